@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 from scipy import sparse
 
-from metaseed.engine.rows import frozen
+from metaseed.engine.blocks import frozen
 from metaseed.engine.scoring import nearest_ellipsoids
 
 WIDEST_FULL = 100  # columns; wider data gets diagonal covariances

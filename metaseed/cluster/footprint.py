@@ -1,8 +1,9 @@
 """The memory that a fit needs beyond its input, worked out before it starts."""
 
 from metaseed.cluster import wide
-from metaseed.engine import memory, screen
+from metaseed.engine import memory
 from metaseed.engine.rows import Rows
+from metaseed.engine.wide import screen
 
 
 def needed_bytes(rows: Rows, k: int, summary_size: int | None) -> float:

@@ -17,10 +17,9 @@ from metaseed.cluster.ellipsoids import Ellipsoids, Moments, NotFinite
 from metaseed.cluster.sample import Sample, search
 from metaseed.cluster.seeding import initial_centers, is_array
 from metaseed.cluster.stage import Outcome, Stage
-from metaseed.engine.blocks import in_memory, per_block, per_row, values_of
 from metaseed.engine.lloyd import Solution, Totals, lloyd
-from metaseed.engine.matching import match_centers
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows import Rows, in_memory
+from metaseed.engine.search.matching import match_centers
 
 _OTHER_STARTS = {"fast": 2, "balanced": 10, "thorough": 60}
 _EXACT_UP_TO = 10_000  # rows; more may stop short of a fixed point
@@ -35,17 +34,17 @@ class Metric(NamedTuple):
     row_weight: float = 1.0  # the weight that counts as one row
 
     def nearest(self, rows: Rows) -> Any:
-        return self._apply(per_row, rows, _nearest)[0]
+        return self._apply(rows.per_row, rows, _nearest)[0]
 
     def distances(self, rows: Rows) -> Any:
-        return self._apply(per_row, rows, _distances)[0]
+        return self._apply(rows.per_row, rows, _distances)[0]
 
     def sse(self, rows: Rows) -> float:
-        return float(sum(self._apply(per_block, rows, _sse)))
+        return float(sum(self._apply(rows.per_block, rows, _sse)))
 
     def tally(self, rows: Rows) -> tuple[Moments, ndarray]:
         """Moments and summed squared distances of the rows nearest to each mean."""
-        moments, errors = zip(*self._apply(per_block, rows, _tally), strict=True)
+        moments, errors = zip(*self._apply(rows.per_block, rows, _tally), strict=True)
         sums = (reduce(np.add, parts) for parts in zip(*moments, strict=True))
         return Moments(*sums), reduce(np.add, errors)
 
@@ -63,17 +62,17 @@ class Metric(NamedTuple):
 
     def _apply(self, driver: Any, rows: Rows, function: Any) -> Any:
         try:
-            return driver(rows, partial(function, self.ellipsoids), self.ellipsoids.work())
+            return driver(partial(function, self.ellipsoids), self.ellipsoids.work())
         except NotFinite:
             rows.refuse_values()
 
 
 def _nearest(ellipsoids: Ellipsoids, block: Rows) -> tuple[ndarray]:
-    return (ellipsoids.nearest(values_of(block))[0],)
+    return (ellipsoids.nearest(block.values())[0],)
 
 
 def _distances(ellipsoids: Ellipsoids, block: Rows) -> tuple[ndarray]:
-    return (np.sqrt(ellipsoids.squared_distances(values_of(block))).astype(block.dtype),)
+    return (np.sqrt(ellipsoids.squared_distances(block.values())).astype(block.dtype),)
 
 
 def _weights(block: Rows) -> ndarray:
@@ -81,11 +80,11 @@ def _weights(block: Rows) -> ndarray:
 
 
 def _sse(ellipsoids: Ellipsoids, block: Rows) -> float:
-    return float(_weights(block) @ ellipsoids.nearest(values_of(block))[1])
+    return float(_weights(block) @ ellipsoids.nearest(block.values())[1])
 
 
 def _tally(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarray]:
-    values, weights = values_of(block), _weights(block)
+    values, weights = block.values(), _weights(block)
     labels, costs = ellipsoids.nearest(values)
     errors = np.bincount(labels, weights * costs, len(ellipsoids.means))
     return Moments.of(values, weights, labels, ellipsoids.means), errors

@@ -9,7 +9,6 @@ from scipy.special import chdtri
 
 from metaseed.cluster.ellipsoids import Ellipsoids, Moments, NotFinite, pseudo_rows
 from metaseed.cluster.sample import Sample
-from metaseed.engine.blocks import per_row, values_of
 from metaseed.engine.rows import Rows
 
 _HIGHEST_SCORE = 2.0**100  # finite in float32
@@ -68,19 +67,19 @@ class OutlierModel(NamedTuple):
         step = _REJOINED_AT_ONCE // (1 if rows.sketched else rows.n_features) + 1
         for start in range(0, len(flagged), step):
             chosen = flagged[start : start + step]
-            labels[chosen] = self.ellipsoids.nearest(values_of(rows, chosen))[0]
+            labels[chosen] = self.ellipsoids.nearest(rows.values(chosen))[0]
         rows.relabel(labels)
         return labels
 
     def _per_row(self, rows: Rows, function: Any) -> Any:
         try:
-            return per_row(rows, partial(function, self), self.ellipsoids.work())[0]
+            return rows.per_row(partial(function, self), self.ellipsoids.work())[0]
         except NotFinite:
             rows.refuse_values()
 
 
 def _scores(model: OutlierModel, block: Rows) -> tuple[ndarray]:
-    costs = model.ellipsoids.nearest(values_of(block))[1]
+    costs = model.ellipsoids.nearest(block.values())[1]
     return (np.minimum(np.sqrt(costs), _HIGHEST_SCORE).astype(block.dtype, copy=False),)
 
 
@@ -89,7 +88,7 @@ def _flags(model: OutlierModel, block: Rows) -> tuple[ndarray]:
 
 
 def _labels(model: OutlierModel, block: Rows) -> tuple[ndarray]:
-    return (model.ellipsoids.nearest(values_of(block))[0],)
+    return (model.ellipsoids.nearest(block.values())[0],)
 
 
 def _as_if_unseen(scores: ndarray, sizes: ndarray, ellipsoids: Ellipsoids) -> ndarray:

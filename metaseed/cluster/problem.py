@@ -6,9 +6,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.validation import as_rows, check_cluster_count
-from metaseed.engine.matching import match_centers
 from metaseed.engine.rows import Rows
-from metaseed.engine.workspace import Workspace
+from metaseed.engine.search.matching import match_centers
+from metaseed.engine.search.workspace import Workspace
 from metaseed.optimize import Problem
 
 _LARGEST_EXACT = 100_000

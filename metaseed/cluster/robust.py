@@ -16,9 +16,8 @@ from metaseed.cluster.screening import Screened, screen
 from metaseed.cluster.seeding import is_array
 from metaseed.cluster.stage import Outcome, Stage
 from metaseed.cluster.validation import as_generator
-from metaseed.engine.blocks import in_memory
 from metaseed.engine.lloyd import Solution
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows import Rows, in_memory
 
 
 class Detection(NamedTuple):

@@ -8,10 +8,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from metaseed.cluster.ellipsoids import is_diagonal
-from metaseed.engine.blocks import draw, in_memory, values_of
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows import Rows, in_memory
+from metaseed.engine.search.workspace import Workspace
 from metaseed.engine.summary import Summary
-from metaseed.engine.workspace import Workspace
 
 _SKETCH_WIDTH = 64
 
@@ -25,8 +24,8 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, size: int, rng: np.random.Generator) -> "Sample":
         """Up to `size` rows of positive weight. Raises ValueError if one is not finite."""
-        drawn, count = draw(rows, size, rng)
-        points = values_of(drawn).astype(float)
+        drawn, count = rows.draw(size, rng)
+        points = drawn.values().astype(float)
         values = points.data if sparse.issparse(points) else points
         if not np.vdot(values, values) < 1e300:
             rows.refuse_values()

@@ -10,7 +10,7 @@ from numpy import ndarray
 from metaseed.cluster.effort import LARGEST_SUMMARY, Effort, start_work
 from metaseed.cluster.problem import CentroidProblem
 from metaseed.engine.rows import Rows
-from metaseed.engine.workspace import Workspace
+from metaseed.engine.search.workspace import Workspace
 from metaseed.optimize import State, minimize
 
 _COARSE = 0.015  # a summary is coarse if it overstates the SSE by this share

@@ -7,7 +7,8 @@ from numpy import ndarray
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from metaseed.engine.rows import Rows, frozen
+from metaseed.engine.blocks import frozen
+from metaseed.engine.rows import Rows
 
 
 def seed_centers(X: Any, n_clusters: int, random_state: Any = None, **options: Any) -> ndarray:

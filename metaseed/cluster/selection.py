@@ -8,7 +8,7 @@ from numpy import ndarray
 from metaseed.cluster.sample import Sample, merge_cheapest, search
 from metaseed.cluster.separation import Valleys, lead_over_clouds
 from metaseed.engine.rows import Rows
-from metaseed.engine.workspace import Workspace
+from metaseed.engine.search.workspace import Workspace
 
 _MOST_BY_DEFAULT = 64
 

@@ -17,9 +17,9 @@ from metaseed.cluster.search import search_centers
 from metaseed.cluster.seeding import initial_centers, is_array
 from metaseed.engine import memory
 from metaseed.engine.lloyd import Solution, Step, lloyd
-from metaseed.engine.matching import match_centers
 from metaseed.engine.rows import Rows
-from metaseed.engine.workspace import Workspace
+from metaseed.engine.search.matching import match_centers
+from metaseed.engine.search.workspace import Workspace
 
 _EXACT_UP_TO = 10_000  # rows; more may stop short of a fixed point
 _HISTORY = np.dtype((np.record, [("seconds", "f8"), ("sse", "f8")]))

@@ -9,9 +9,9 @@ from numpy import ndarray
 from metaseed.cluster.effort import EFFORTS
 from metaseed.cluster.stage import Stage
 from metaseed.cluster.validation import as_generator
-from metaseed.engine.afresh import condensed, totals_of
+from metaseed.engine.afresh import totals_of
 from metaseed.engine.lloyd import Solution, Totals
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows import Rows, condensed
 from metaseed.engine.summary import Summary, joined
 
 _SURPRISE = 2.0  # a batch whose mean cost is this many times the usual brings a search forward

@@ -96,7 +96,7 @@ def _canonical(X: Any) -> Any:
 
 
 def _has_duplicates(X: Any) -> bool:
-    from metaseed.engine import csr
+    from metaseed.engine.sparse import csr
 
     return bool(csr.has_duplicates(csr.as_matrix(X), np.full(X.shape[1], -1)))
 
@@ -111,7 +111,8 @@ def _for_many_passes(X: ndarray) -> ndarray:
 def _kind(X: Any, metric: str) -> type[Rows]:
     if metric != "cosine" and not issparse(X):
         return Rows
-    from metaseed.engine import cosine, sparse
+    from metaseed.engine import cosine
+    from metaseed.engine.sparse import rows as sparse
 
     if not issparse(X):
         return cosine.UnitRows

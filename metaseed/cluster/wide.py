@@ -7,10 +7,11 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.effort import Effort
-from metaseed.engine import memory, screen
-from metaseed.engine.coreset import coreset
+from metaseed.engine import memory
 from metaseed.engine.rows import Rows
-from metaseed.engine.wide import WideSearch
+from metaseed.engine.wide import screen
+from metaseed.engine.wide.coreset import coreset
+from metaseed.engine.wide.search import WideSearch
 
 _ROWS_PER_CLUSTER = 500  # more than this, and the search takes a sample
 _DARING = 0.65  # at first; see `WideSearch.improve`

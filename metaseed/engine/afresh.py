@@ -4,68 +4,24 @@ They serve rows that are too many to keep bounds for, and rows on other machines
 that is lost must be free to be done again.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial, singledispatch
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.lloyd import Totals, squared_shifts
-from metaseed.engine.rows import Outcome, Rows
-from metaseed.engine.summary import Summary, joined
 
-_BLOCK_VALUES = 1 << 23
-_FAN_IN = 8
+if TYPE_CHECKING:
+    from metaseed.engine.rows import Rows
 
 Far = tuple[ndarray, ndarray]  # squared distances, descending, and their rows
 
 
-@singledispatch
-def reduce(
-    rows: Rows, function: Callable[[Rows], Outcome], merge: Callable[[Sequence[Outcome]], Outcome]
-) -> Outcome:
-    """Merge what `function` returns for consecutive blocks, holding only a few results at once."""
-    size, parts = max(64, _BLOCK_VALUES // rows.n_features), []
-    for start in range(0, rows.n_rows, size):
-        span = slice(start, start + size)
-        weights = None if rows.weights is None else rows.weights[span]
-        block = Rows(rows.block(span), weights, rows.threads)
-        block.first_row = start
-        parts.append(function(block))
-        if len(parts) == _FAN_IN:
-            parts = [merge(parts)]
-    return merge(parts)
-
-
-def totals_of(rows: Rows, centers: ndarray) -> Totals:
+def totals_of(rows: "Rows", centers: ndarray) -> Totals:
     """The totals of the partition by nearest centre, with no label kept."""
-    return reduce(rows, partial(block_totals, centers, None), added)
-
-
-def condensed(
-    parts: Sequence[Summary], size: int, rng: np.random.Generator, threads: int
-) -> Summary:
-    """One summary of about `size` points, from several."""
-    whole = joined(list(parts))
-    if not len(whole.points):
-        return whole
-    merged = Rows(whole.points, whole.weights, threads).summary(size, rng)
-    return merged._replace(residual=merged.residual + whole.residual)
-
-
-def summary_of(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
-    """`Rows.summary`, in memory that does not grow with the rows."""
-    seed, n_rows, threads = int(rng.integers(2**63)), rows.n_rows, rows.threads if rows.local else 1
-
-    def summarise_block(block: Rows) -> Summary:
-        share = max(64, block.n_rows // 16, -(-size * block.n_rows // n_rows))
-        return block.summary(min(size, share), np.random.default_rng([seed, block.first_row]))
-
-    def merge(parts: Sequence[Summary]) -> Summary:
-        return condensed(parts, size, np.random.default_rng(seed), threads)
-
-    return reduce(rows, summarise_block, merge)
+    return rows.reduce(partial(block_totals, centers, None), added)
 
 
 def added(parts: Iterable[Totals]) -> Totals:
@@ -73,7 +29,7 @@ def added(parts: Iterable[Totals]) -> Totals:
     return Totals(*map(sum, zip(first, *others, strict=True)))  # type: ignore[arg-type]
 
 
-def block_totals(centers: ndarray, labels: ndarray | None, block: Rows) -> Totals:
+def block_totals(centers: ndarray, labels: ndarray | None, block: "Rows") -> Totals:
     """Assign a block. `labels`, if given, is for all rows and receives this block's."""
     nearest = block.nearest(centers)
     if labels is not None:
@@ -81,7 +37,7 @@ def block_totals(centers: ndarray, labels: ndarray | None, block: Rows) -> Total
     return block.measure(centers, nearest)
 
 
-def _block_farthest(centers: ndarray, donors: ndarray, count: int, block: Rows) -> Far:
+def _block_farthest(centers: ndarray, donors: ndarray, count: int, block: "Rows") -> Far:
     labels, costs = block.nearest(centers), np.empty(block.n_rows)
     block.measure(centers, labels, costs)
     costs *= donors[labels] if block.weights is None else donors[labels] & (block.weights > 0)
@@ -98,7 +54,7 @@ def _farthest(count: int, parts: Iterable[Far]) -> Far:
 class FreshStep:
     """`labels` is an array to fill, or a function that gives the labels for any centres."""
 
-    def __init__(self, rows: Rows, labels: ndarray | Callable[[ndarray], Any]) -> None:
+    def __init__(self, rows: "Rows", labels: ndarray | Callable[[ndarray], Any]) -> None:
         self._rows, self._labels = rows, labels
 
     @property
@@ -113,7 +69,7 @@ class FreshStep:
         if self._rows.spherical:  # centres that overshot their means have left the sphere
             centers[:] = self._rows.as_centers(centers)
         self._centers, out = centers.copy(), None if callable(self._labels) else self._labels
-        self._totals = reduce(self._rows, partial(block_totals, self._centers, out), added)
+        self._totals = self._rows.reduce(partial(block_totals, self._centers, out), added)
         self.mass = self._totals.mass
 
     def means(self, centers: ndarray) -> ndarray:
@@ -128,7 +84,7 @@ class FreshStep:
         empty, donors = np.flatnonzero(mass <= 0), errors - gains > 1e-9 * errors
         if len(empty) and donors.any():
             find = partial(_block_farthest, centers, donors, len(empty))
-            costs, points = reduce(self._rows, find, partial(_farthest, len(empty)))
+            costs, points = self._rows.reduce(find, partial(_farthest, len(empty)))
             means[empty[: np.count_nonzero(costs)]] = points[costs > 0]
         return means
 

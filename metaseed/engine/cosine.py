@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import kernel
+from metaseed.engine.blocks import frozen
+from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.lloyd import NearestCenter, Step
-from metaseed.engine.rows import Rows, frozen
-from metaseed.engine.sparse import SparseRows, WideSparseRows
+from metaseed.engine.rows import Rows
+from metaseed.engine.sparse.rows import SparseRows, WideSparseRows
 
 _LARGEST_COPY = 1 << 28  # bytes; the unit rows of a larger array are made as they are needed
 

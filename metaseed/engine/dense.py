@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel, part
-from metaseed.engine.simd import (
+from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd import (
     VECTOR_BYTES,
     aligned_zeros,
     append_lanes,
@@ -28,7 +28,7 @@ from metaseed.engine.simd import (
     stack_integers,
     store,
 )
-from metaseed.engine.tile import distance, nearest_two, pack, squared_lengths
+from metaseed.engine.jit.tile import distance, nearest_two, pack, squared_lengths
 
 _WIDTH = lane_count(np.float32)
 _CHUNK = 1024  # rows screened at a time; their indices stay in the first cache

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel
-from metaseed.engine.simd import (
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import (
     aligned_zeros,
     bits,
     fma,
@@ -21,7 +21,7 @@ from metaseed.engine.simd import (
     sqrt,
     store,
 )
-from metaseed.engine.tile import Lanes, distance
+from metaseed.engine.jit.tile import Lanes, distance
 
 _CHUNK = 64  # rows that meet one panel while it is in the cache
 _TRUSTED_FROM = 1e-30  # a smaller float32 sum may have lost terms to underflow

@@ -10,11 +10,11 @@ import dask.array as da
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine import blocks
-from metaseed.engine.afresh import FreshStep, reduce, summary_of, totals_of
+from metaseed.engine.afresh import FreshStep, totals_of
+from metaseed.engine.blocks import Outcome
 from metaseed.engine.cosine import UnitRows
 from metaseed.engine.lloyd import Step
-from metaseed.engine.rows import Outcome, Rows
+from metaseed.engine.rows import Rows, in_memory
 from metaseed.engine.summary import Summary
 
 _FAN_IN = 16  # results that one task merges
@@ -50,7 +50,7 @@ class DaskRows(Rows):
         rows.weights = da.asarray(weights).astype(float).rechunk(self.X.chunks[:1])
         return rows
 
-    def tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
+    def _tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
         weights = None if self.weights is None else self.weights.to_delayed()
         shared = dask.delayed(partial(_on_chunk, function), pure=False, traverse=False)
         return [
@@ -66,19 +66,53 @@ class DaskRows(Rows):
     def reduce(
         self, function: Callable[[Rows], Outcome], merge: Callable[[Sequence[Outcome]], Outcome]
     ) -> Outcome:
-        tasks = self.tasks(function)
+        tasks = self._tasks(function)
         while len(tasks) > _FAN_IN:
             groups = [tasks[i : i + _FAN_IN] for i in range(0, len(tasks), _FAN_IN)]
             tasks = [dask.delayed(merge, pure=False)(group) for group in groups]
         return merge(dask.compute(*tasks))
 
-    def per_row(self, function: Callable[[Rows], ndarray], dtype: Any, *width: int) -> Any:
+    def _lazy(self, function: Callable[[Rows], ndarray], dtype: Any, *width: int) -> Any:
         """The lazy array of `function`'s results for the chunks, each (rows, *width)."""
-        return self.joined(self.tasks(function), dtype, *width)
+        return self._joined(self._tasks(function), dtype, *width)
 
-    def joined(self, tasks: list[Any], dtype: Any, *width: int) -> Any:
+    def _joined(self, tasks: list[Any], dtype: Any, *width: int) -> Any:
         pairs = zip(tasks, self.X.chunks[0], strict=True)
         return da.concatenate([da.from_delayed(task, (n, *width), dtype) for task, n in pairs])
+
+    def per_block(self, function: Callable[[Rows], Outcome], work: float) -> list[Outcome]:
+        chunks = dask.compute(*self._tasks(lambda chunk: chunk.per_block(function, work)))
+        return [outcome for chunk in chunks for outcome in chunk]
+
+    def per_row(
+        self, function: Callable[[Rows], tuple[ndarray, ...]], work: float
+    ) -> tuple[Any, ...]:
+        tasks = self._tasks(lambda chunk: chunk.per_row(function, work))
+        likes = function(Rows(np.zeros((1, self.n_features), self.dtype), None, 1))
+        return tuple(
+            self._joined([task[i] for task in tasks], like.dtype, *like.shape[1:])
+            for i, like in enumerate(likes)
+        )
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Rows, int]:
+        def count(chunk: Rows) -> int:
+            return chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
+
+        plain = self.weights is None and not self.spherical
+        counts = self.X.chunks[0] if plain else dask.compute(*self._tasks(count))
+        total, seed = sum(counts), int(rng.integers(2**63))
+        ranks = np.sort(rng.choice(total, min(size, total), replace=False))
+        shares = np.diff(ranks.searchsorted(np.cumsum([0, *counts])))
+        quota = dict(zip(np.cumsum([0, *self.X.chunks[0]]).tolist(), shares.tolist(), strict=False))
+
+        def draw_some(chunk: Rows) -> tuple[ndarray, ndarray]:
+            generator = np.random.default_rng([seed, chunk.first_row])
+            some = chunk.draw(quota[chunk.first_row], generator)[0]
+            return some.X, np.ones(some.n_rows) if some.weights is None else some.weights
+
+        tasks = [task for task, share in zip(self._tasks(draw_some), shares, strict=True) if share]
+        points, weights = map(np.concatenate, zip(*dask.compute(*tasks), strict=True))
+        return in_memory(points, None if plain else weights), total
 
     def block(self, span: slice | ndarray) -> ndarray:
         kind = UnitRows if self.spherical else Rows
@@ -95,11 +129,11 @@ class DaskRows(Rows):
             labels[~self.X.any(axis=1)] = 0
 
     def nearest(self, centers: ndarray) -> Any:
-        return self.per_row(lambda block: block.nearest(centers), np.int32)
+        return self._lazy(lambda block: block.nearest(centers), np.int32)
 
     def distances(self, centers: ndarray) -> Any:
         dtype = np.result_type(self.dtype, centers.dtype)
-        return self.per_row(lambda block: block.distances(centers), dtype, len(centers))
+        return self._lazy(lambda block: block.distances(centers), dtype, len(centers))
 
     def sse(self, centers: ndarray) -> float:
         return float(totals_of(self, centers).errors.sum())
@@ -121,7 +155,7 @@ class DaskRows(Rows):
         return first
 
     def summary(self, size: int, rng: np.random.Generator, k: int = 1) -> Summary:
-        summary = summary_of(self, size, rng)
+        summary = self._summary_by_blocks(size, rng)
         if not len(summary.points):
             raise ValueError("X holds only rows of zeros, which have no direction.")
         return summary
@@ -140,46 +174,3 @@ class DaskRows(Rows):
 def _first_rows(k: int, none: int, labels: ndarray, weights: Any, start: int) -> ndarray:
     first = Rows(np.empty((len(labels), 0)), weights, 1).first_rows(labels, k)
     return np.where(first < len(labels), start + first, none)
-
-
-reduce.register(DaskRows, DaskRows.reduce)
-
-
-@blocks.per_block.register(DaskRows)
-def _per_block(rows: DaskRows, function: Callable[[Rows], Outcome], work: float) -> list[Outcome]:
-    chunks = dask.compute(*rows.tasks(lambda chunk: blocks.per_block(chunk, function, work)))
-    return [outcome for chunk in chunks for outcome in chunk]
-
-
-@blocks.per_row.register(DaskRows)
-def _per_row(
-    rows: DaskRows, function: Callable[[Rows], tuple[ndarray, ...]], work: float
-) -> tuple[Any, ...]:
-    tasks = rows.tasks(lambda chunk: blocks.per_row(chunk, function, work))
-    likes = function(Rows(np.zeros((1, rows.n_features), rows.dtype), None, 1))
-    return tuple(
-        rows.joined([task[i] for task in tasks], like.dtype, *like.shape[1:])
-        for i, like in enumerate(likes)
-    )
-
-
-@blocks.draw.register(DaskRows)
-def _draw(rows: DaskRows, size: int, rng: np.random.Generator) -> tuple[Rows, int]:
-    def count(chunk: Rows) -> int:
-        return chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
-
-    plain = rows.weights is None and not rows.spherical
-    counts = rows.X.chunks[0] if plain else dask.compute(*rows.tasks(count))
-    total, seed = sum(counts), int(rng.integers(2**63))
-    ranks = np.sort(rng.choice(total, min(size, total), replace=False))
-    shares = np.diff(ranks.searchsorted(np.cumsum([0, *counts])))
-    quota = dict(zip(np.cumsum([0, *rows.X.chunks[0]]).tolist(), shares.tolist(), strict=False))
-
-    def draw_some(chunk: Rows) -> tuple[ndarray, ndarray]:
-        generator = np.random.default_rng([seed, chunk.first_row])
-        some = blocks.draw(chunk, quota[chunk.first_row], generator)[0]
-        return some.X, np.ones(some.n_rows) if some.weights is None else some.weights
-
-    tasks = [task for task, share in zip(rows.tasks(draw_some), shares, strict=True) if share]
-    points, weights = map(np.concatenate, zip(*dask.compute(*tasks), strict=True))
-    return blocks.in_memory(points, None if plain else weights), total

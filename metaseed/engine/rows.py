@@ -1,98 +1,34 @@
-"""Passes over all rows, block by block. Threads and memory maps drive the same passes."""
+"""What K-means asks of rows: nearest centres, totals, distances and a summary."""
 
-import copy
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NoReturn, Self, TypeVar
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
+from scipy.sparse import issparse
 
-from metaseed.engine import dense, distances, memory, screen, threads
+from metaseed.engine import dense, distances, memory, threads
+from metaseed.engine.afresh import FreshStep
+from metaseed.engine.blocks import Blocks, frozen
 from metaseed.engine.lloyd import Assigner, NearestCenter, Step, Totals, squared_shifts
 from metaseed.engine.summary import Summary, joined, summarise
+from metaseed.engine.wide import screen
 
-Outcome = TypeVar("Outcome")
 _FEW_ROWS = 16  # laying the centres out for the tile kernel costs more than this many rows
-_LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'
-
-
-def frozen(array: ndarray) -> ndarray:
-    """A read-only view: kernels then compile once for writable and read-only input."""
-    view = array.view(ndarray)
-    view.flags.writeable = False
-    return view
-
-
-NO_WEIGHTS = frozen(np.empty(0))
 _NO_VALUES = np.empty(0)
 
 
-class Rows:
-    """A dense array of any numeric type and layout, in memory or mapped, with optional weights.
+class Rows(Blocks):
+    """A dense array of any numeric type and layout, in memory or mapped.
 
-    The array is never changed, and never copied whole. Other kinds of rows are subclasses.
+    Other kinds of rows are subclasses.
     """
 
-    sketched = False  # whether a summary has coordinates of its own
-    local = True  # whether the rows lie in this process
-    first_row = 0  # of a block, among all rows
     spherical = False  # whether rows and centres have length 1
 
-    def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
-        self.X = X
-        self.weights = None if weights is None else frozen(np.ascontiguousarray(weights, float))
-        self.n_rows, self.n_features = X.shape
-        self.dtype = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
-        self.threads = threads.thread_count(n_jobs)
-
-    def reweighted(self, weights: ndarray) -> Self:
-        """The same rows under other weights."""
-        rows = copy.copy(self)
-        is_long_mask = weights.dtype == bool and not memory.may_keep(self.X, 16 * self.n_rows)
-        rows.weights = frozen(np.ascontiguousarray(weights, bool if is_long_mask else float))
-        return rows
-
-    def block(self, span: slice | ndarray) -> ndarray:
-        """Some rows, as the dense kernels take them."""
-        return frozen(np.ascontiguousarray(self.X[span], self.dtype))
-
-    def block_weights(self, span: slice | ndarray) -> ndarray:
-        if self.weights is None:
-            return NO_WEIGHTS
-        return frozen(self.weights[span].astype(float, copy=False))
-
-    def map(self, function: Callable[[slice], Outcome], work_per_row: float) -> list[Outcome]:
-        """Call `function` on consecutive spans of the rows, in parallel."""
-        spans = threads.split(self.n_rows, self.n_rows * work_per_row)
-        parts = [part for span in spans for part in self._pieces(span)]
-        return threads.run(function, parts, self.threads)
-
-    def add_up(self, function: Callable[[slice, ndarray], None], k: int, work: float) -> ndarray:
-        """Sum the (k, d + 2) tables that `function` fills, in an order that threads don't alter."""
-
-        def fill(span: slice) -> ndarray:
-            table = np.zeros((k, self.n_features + 2))
-            for part in self._pieces(span):
-                function(part, table)
-            return table
-
-        spans = threads.split(self.n_rows, work, most=self.n_rows // (64 * k))
-        first, *others = threads.run(fill, spans, self.threads)
-        for table in others:
-            first += table
-        return first
-
-    @cached_property
-    def piece_size(self) -> int:
-        """The most rows to ask `block` for in a pass."""
-        X = self.X
-        ready = isinstance(X, ndarray) and X.dtype == self.dtype and X.flags.c_contiguous
-        return max(64, self.n_rows if ready else _LARGEST_COPY // self.n_features)
-
-    def _pieces(self, span: slice) -> list[slice]:
-        size = self.piece_size
-        return [slice(i, min(i + size, span.stop)) for i in range(span.start, span.stop, size)]
+    def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
+        weights = None if self.weights is None else self.weights[span]
+        return in_memory(self.values(span), weights, n_jobs)
 
     def pass_work(self, k: int) -> float:
         """Work per row of comparing it with k centres."""
@@ -115,8 +51,6 @@ class Rows:
         """The assignment step for Lloyd's loop from `centers`."""
         if memory.may_keep(self.X, 8 * self.n_rows):
             return NearestCenter(self, centers)
-        from metaseed.engine.afresh import FreshStep  # it imports this module
-
         return FreshStep(self, np.empty(self.n_rows, np.int32))
 
     def as_centers(self, points: ndarray) -> ndarray:
@@ -225,9 +159,7 @@ class Rows:
                 self.refuse_values()
             return Summary(points, weights[kept], 0.0)
         if not memory.may_keep(self.X, self.n_rows * self.n_features):
-            from metaseed.engine.afresh import summary_of  # it imports this module
-
-            return summary_of(self, size, rng)
+            return self._summary_by_blocks(size, rng)
         # Blocks are summarised apart, then their summaries likewise, so the cost is linear.
         count = max(1, self.n_rows // max(16 * size, 1 << 16))
         if count == 1 and self.n_rows > 4 * size:
@@ -241,10 +173,21 @@ class Rows:
         parts = joined(threads.run(summarise_span, tasks, self.threads))
         if not parts.residual < np.inf:
             self.refuse_values()
-        if count <= 2:
-            return parts
-        merged = Rows(parts.points, parts.weights, self.threads).summary(size, rng)
-        return merged._replace(residual=merged.residual + parts.residual)
+        return parts if count <= 2 else condensed([parts], size, rng, self.threads)
+
+    def _summary_by_blocks(self, size: int, rng: np.random.Generator) -> Summary:
+        """In memory that does not grow with the rows."""
+        seed, n_rows = int(rng.integers(2**63)), self.n_rows
+        n_jobs = self.threads if self.local else 1
+
+        def summarise_block(block: Rows) -> Summary:
+            share = max(64, block.n_rows // 16, -(-size * block.n_rows // n_rows))
+            return block.summary(min(size, share), np.random.default_rng([seed, block.first_row]))
+
+        def merge(parts: Sequence[Summary]) -> Summary:
+            return condensed(parts, size, np.random.default_rng(seed), n_jobs)
+
+        return self.reduce(summarise_block, merge)
 
     def refuse_values(self) -> NoReturn:
         """Say why a pass met a distance that is not finite."""
@@ -268,6 +211,26 @@ class Rows:
             return span.start + row, column, block[row, column]
 
         return next(filter(None, self.map(search_span, self.n_features / 3)), None)
+
+
+def in_memory(values: Any, weights: ndarray | None = None, n_jobs: int = 1) -> Rows:
+    """Rows around an array, or a canonical CSR matrix, that needs no checks."""
+    if not issparse(values):
+        return Rows(values, weights, n_jobs)
+    from metaseed.engine.sparse.rows import WideSparseRows
+
+    return WideSparseRows(values, weights, n_jobs)
+
+
+def condensed(
+    parts: Sequence[Summary], size: int, rng: np.random.Generator, n_jobs: int
+) -> Summary:
+    """One summary of about `size` points, from several."""
+    whole = joined(list(parts))
+    if not len(whole.points):
+        return whole
+    merged = Rows(whole.points, whole.weights, n_jobs).summary(size, rng)
+    return merged._replace(residual=merged.residual + whole.residual)
 
 
 class DenseAssigner:

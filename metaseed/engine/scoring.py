@@ -6,8 +6,8 @@ Each row has a lane to itself, so its score does not depend on the rows beside i
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel
-from metaseed.engine.simd import (
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import (
     aligned_zeros,
     bits,
     fma,

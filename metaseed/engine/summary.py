@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel
-from metaseed.engine.simd import aligned_zeros, lane_count, store
-from metaseed.engine.tile import distance, nearest_two, pack
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import aligned_zeros, lane_count, store
+from metaseed.engine.jit.tile import distance, nearest_two, pack
 
 _WIDTH = lane_count(np.float32)
 _WAYS = 16  # most parts that one split makes

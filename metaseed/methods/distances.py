@@ -9,8 +9,10 @@ from numpy import ndarray
 from threadpoolctl import ThreadpoolController
 
 from metaseed.engine import threads
-from metaseed.engine.compiling import kernel
-from metaseed.engine.rows import Assigner, Rows, frozen
+from metaseed.engine.blocks import frozen
+from metaseed.engine.jit.compiling import kernel
+from metaseed.engine.lloyd import Assigner
+from metaseed.engine.rows import Rows
 
 Outcome = TypeVar("Outcome")
 _BLOCK_CELLS = 1 << 17  # a block of distances stays in cache

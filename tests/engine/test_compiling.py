@@ -8,7 +8,8 @@ import numba
 import numpy as np
 import pytest
 
-from metaseed.engine import dense, simd
+from metaseed.engine import dense
+from metaseed.engine.jit import simd
 
 TALLY = """
 import numpy as np

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from metaseed.engine.matching import match_centers
 from metaseed.engine.rows import Rows
+from metaseed.engine.search.matching import match_centers
+from metaseed.engine.search.workspace import Workspace
 from metaseed.engine.summary import Summary
-from metaseed.engine.workspace import Workspace
 
 
 def workspace_of(X, weights=None):

@@ -10,7 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 from metaseed import KMeans, RobustKMeans
-from metaseed.engine import afresh, memory
+from metaseed.engine import blocks, memory
 
 
 def peak_bytes(function):
@@ -27,7 +27,7 @@ def peak_bytes(function):
 def mapped(tmp_path, monkeypatch):
     """Maps an array, with the limits lowered so that it counts as a long file."""
     monkeypatch.setattr(memory, "SPARE", 1 << 21)
-    monkeypatch.setattr(afresh, "_BLOCK_VALUES", 1 << 18)
+    monkeypatch.setattr(blocks, "_LONG_BLOCK", 1 << 18)
 
     def save_and_map(X):
         np.save(tmp_path / "X.npy", X)

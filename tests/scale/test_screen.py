@@ -7,7 +7,7 @@ from sklearn.cluster import KMeans as Reference
 
 from metaseed import KMeans
 from metaseed.engine.rows import DenseAssigner, Rows
-from metaseed.engine.screen import ScreenAssigner
+from metaseed.engine.wide.screen import ScreenAssigner
 
 DTYPES = [np.float32, np.float64]
 

@@ -8,8 +8,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans
 from metaseed.cluster import wide
-from metaseed.engine.coreset import coreset
 from metaseed.engine.rows import Rows
+from metaseed.engine.wide.coreset import coreset
 
 K = 200
 

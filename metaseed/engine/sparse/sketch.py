@@ -13,11 +13,13 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import csr_array
 
-from metaseed.engine import csr, threads
-from metaseed.engine.compiling import kernel
-from metaseed.engine.csr import doubt, products
-from metaseed.engine.rows import Rows, frozen
-from metaseed.engine.simd import aligned_zeros
+from metaseed.engine import threads
+from metaseed.engine.blocks import frozen
+from metaseed.engine.jit.compiling import kernel
+from metaseed.engine.jit.simd import aligned_zeros
+from metaseed.engine.rows import Rows
+from metaseed.engine.sparse import csr
+from metaseed.engine.sparse.csr import doubt, products
 
 _ROUNDS = 4
 _MOST_SWEEPS = 100

@@ -10,11 +10,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine import cells, threads
-from metaseed.engine.cells import Candidates, Cells, Members
-from metaseed.engine.codes import Codes, Grid, Panels
-from metaseed.engine.int8 import PANEL, ROWS
+from metaseed.engine import threads
+from metaseed.engine.jit.int8 import PANEL, ROWS
 from metaseed.engine.rows import Rows
+from metaseed.engine.wide import cells
+from metaseed.engine.wide.cells import Candidates, Cells, Members
+from metaseed.engine.wide.codes import Codes, Grid, Panels
 
 _BRANCHES = 40  # clusters in each coarse cell, on average: most then fit in one panel
 _ROWS_PER_CELL = 24  # in the sample that cells are first halved on

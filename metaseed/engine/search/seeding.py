@@ -5,9 +5,8 @@ from time import perf_counter
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel
-from metaseed.engine.packed import Packed
-from metaseed.engine.simd import (
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import (
     aligned_zeros,
     append_lanes,
     fma,
@@ -20,7 +19,8 @@ from metaseed.engine.simd import (
     store,
     total,
 )
-from metaseed.engine.tile import four_distances
+from metaseed.engine.jit.tile import four_distances
+from metaseed.engine.search.packed import Packed
 
 _UNSEEDED = 1e20  # beyond any squared distance in a Frame
 _LONGEST_CALL = 2e7  # work between looks at the clock and at Ctrl-C

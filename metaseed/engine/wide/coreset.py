@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.afresh import reduce, totals_of
+from metaseed.engine.afresh import totals_of
 from metaseed.engine.rows import Rows
 
 
@@ -30,4 +30,4 @@ def coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
         points, weights = zip(*parts, strict=True)
         return np.concatenate(points), np.concatenate(weights)
 
-    return Rows(*reduce(rows, draw, join), rows.threads)
+    return Rows(*rows.reduce(draw, join), rows.threads)

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, part
-from metaseed.engine.packed import Packed
-from metaseed.engine.simd import (
+from metaseed.engine.jit.compiling import inline, part
+from metaseed.engine.jit.simd import (
     aligned_zeros,
     append_lanes,
     bits,
@@ -33,7 +32,8 @@ from metaseed.engine.simd import (
     total,
     where,
 )
-from metaseed.engine.tile import Lanes, distance, four_distances, keep_two, nearest_two
+from metaseed.engine.jit.tile import Lanes, distance, four_distances, keep_two, nearest_two
+from metaseed.engine.search.packed import Packed
 
 # Kinds of pass, and bits of State.awake. For a plain int, numba would compile a copy per value.
 LLOYD, HARTIGAN, LOSSES = np.int64(1), np.int64(2), np.int64(4)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine import relocation, seeding, threads
-from metaseed.engine.descent import SSE, WORK, State
-from metaseed.engine.packed import Frame, pack_rows
+from metaseed.engine import threads
+from metaseed.engine.search import relocation, seeding
+from metaseed.engine.search.descent import SSE, WORK, State
+from metaseed.engine.search.packed import Frame, pack_rows
 from metaseed.engine.summary import Summary
 
 _UNNOTICED_WORK = 1e8  # a kernel call this short need not be open to Ctrl-C

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel
-from metaseed.engine.int8 import PANEL, load_panel, store_bytes
-from metaseed.engine.simd import aligned_zeros, largest, maximum, total
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.int8 import PANEL, load_panel, store_bytes
+from metaseed.engine.jit.simd import aligned_zeros, largest, maximum, total
 
 _ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
 _LARGEST_STEP = 1e12  # beyond this, squared distances come near float32's limit

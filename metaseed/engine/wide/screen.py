@@ -17,9 +17,8 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import memory
-from metaseed.engine.codes import Codes, Grid, Panels
-from metaseed.engine.compiling import inline, kernel
-from metaseed.engine.int8 import (
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.int8 import (
     HAS_DOT_INSTRUCTION,
     PANEL,
     ROWS,
@@ -29,8 +28,7 @@ from metaseed.engine.int8 import (
     products,
     smallest,
 )
-from metaseed.engine.lloyd import Assigner
-from metaseed.engine.simd import (
+from metaseed.engine.jit.simd import (
     aligned_zeros,
     bits,
     fma,
@@ -38,7 +36,9 @@ from metaseed.engine.simd import (
     store,
     where,
 )
-from metaseed.engine.tile import Lanes, distance
+from metaseed.engine.jit.tile import Lanes, distance
+from metaseed.engine.lloyd import Assigner
+from metaseed.engine.wide.codes import Codes, Grid, Panels
 
 if TYPE_CHECKING:
     from metaseed.engine.rows import Rows

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline
-from metaseed.engine.simd import (
+from metaseed.engine.jit.compiling import inline
+from metaseed.engine.jit.simd import (
     fma,
     four_columns,
     full,

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel
-from metaseed.engine.simd import aligned_zeros, lane_count, lanes, largest, load
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import aligned_zeros, lane_count, lanes, largest, load
 
 
 class Packed(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import kernel
-from metaseed.engine.tile import distance
+from metaseed.engine.jit.compiling import kernel
+from metaseed.engine.jit.tile import distance
 
 
 def match_centers(reference: ndarray, centers: ndarray) -> ndarray:

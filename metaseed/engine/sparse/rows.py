@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine import csr, threads
+from metaseed.engine import threads
+from metaseed.engine.blocks import frozen
 from metaseed.engine.lloyd import Assigner, Totals
-from metaseed.engine.rows import Rows, frozen
-from metaseed.engine.sketch import Sketch, rank_for
+from metaseed.engine.rows import Rows
+from metaseed.engine.sparse import csr
+from metaseed.engine.sparse.sketch import Sketch, rank_for
 from metaseed.engine.summary import Summary
 
 

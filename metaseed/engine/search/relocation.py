@@ -7,20 +7,8 @@ descend, and keep the result if it is better.
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.compiling import inline, kernel, part
-from metaseed.engine.descent import (
-    HARTIGAN,
-    LLOYD,
-    LOSSES,
-    SSE,
-    WORK,
-    State,
-    descend,
-    publish,
-    sweep,
-)
-from metaseed.engine.packed import Packed
-from metaseed.engine.simd import (
+from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd import (
     bits,
     fma,
     full,
@@ -32,6 +20,18 @@ from metaseed.engine.simd import (
     total,
     where,
 )
+from metaseed.engine.search.descent import (
+    HARTIGAN,
+    LLOYD,
+    LOSSES,
+    SSE,
+    WORK,
+    State,
+    descend,
+    publish,
+    sweep,
+)
+from metaseed.engine.search.packed import Packed
 
 # Scores are blurred by a random factor, u ** noise, so that no two tries are the same.
 _SPLIT_NOISE, _REMOVAL_NOISE = 0.2, 0.06

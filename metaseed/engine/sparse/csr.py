@@ -12,9 +12,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
-from metaseed.engine.compiling import inline, kernel, part
-from metaseed.engine.rows import frozen
-from metaseed.engine.simd import aligned_zeros, fma, full, lane_count, lanes, load, store
+from metaseed.engine.blocks import frozen
+from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd import aligned_zeros, fma, full, lane_count, lanes, load, store
 
 _EPSILON = 2.0**-23
 

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from metaseed.engine.simd import (
+from metaseed.engine.jit.simd import (
     CPU_FEATURES,
     Vector,
     _address,
