@@ -26,6 +26,11 @@ def pseudo_rows(sizes: ndarray, d: int) -> ndarray:
     return min(d, WIDEST_FULL) + 1 + 0.05 * sizes
 
 
+def trust_in_correlations(d: int, freedom: float) -> float:
+    """The factor by which correlations among d columns shrink, given these degrees of freedom."""
+    return 1 - min(max((d / max(freedom, 1)) ** 2, 1e-6), 1)
+
+
 class Moments(NamedTuple):
     """Weighted sums over each cluster's rows, taken about given centres."""
 
@@ -93,7 +98,7 @@ class Ellipsoids(NamedTuple):
         units = variances if diagonal else np.outer(variances**0.5, variances**0.5)
         shape = np.ones(d)
         if not diagonal:
-            shape = scatter.sum(axis=0) / total / units * (1 - np.clip((d / total) ** 2, 1e-6, 1))
+            shape = scatter.sum(axis=0) / total / units * trust_in_correlations(d, total)
             np.fill_diagonal(shape, 1)
         covariances = shape[None]
         if not pooled:

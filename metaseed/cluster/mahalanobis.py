@@ -7,21 +7,30 @@ covariances are brought to equal volume, or the widest cluster would swallow the
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import chain
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.cluster.ellipsoids import Ellipsoids, Moments, NotFinite
+from metaseed.cluster.ellipsoids import (
+    Ellipsoids,
+    Moments,
+    NotFinite,
+    is_diagonal,
+    trust_in_correlations,
+)
 from metaseed.cluster.sample import Sample, search
 from metaseed.cluster.seeding import initial_centers, is_array
 from metaseed.cluster.stage import Outcome, Stage
 from metaseed.engine.lloyd import Solution, Totals, lloyd
 from metaseed.engine.rows import Rows, in_memory
 from metaseed.engine.search.matching import match_centers
+from metaseed.engine.search.pooled import PooledDescent
 
-_OTHER_STARTS = {"fast": 2, "balanced": 10, "thorough": 60}
+_SEEDS = {"fast": 2, "balanced": 6, "thorough": 30}  # for each view
+_HISTORY = np.dtype([("seconds", "f8"), ("sse", "f8")])
 _EXACT_UP_TO = 10_000  # rows; more may stop short of a fixed point
 
 
@@ -131,56 +140,66 @@ def fit(stage: Stage, rows: Rows, k: int, pooled: bool, rng: Any) -> tuple[Outco
     """Try several starts on a sample, and finish the most compact on all rows."""
     began = perf_counter()
     sample = Sample.of(rows, max(4000, 50 * k, 20 * rows.n_features), rng)
-    floors, few = sample.floors(however_rare=True), in_memory(sample.points, sample.weights)
+    floors, scales = sample.floors(however_rare=True), sample.deviations()
+    origin = np.median(sample.points[:: 1 + len(sample.points) // 32], axis=0)
+    standard = sample._replace(points=(sample.points - origin) / scales)
+    searching = stage
+    if not isinstance(stage.init, str):
+        searching = replace(
+            stage, init=(initial_centers(stage.init, rows, k, rng) - origin) / scales
+        )
+    labels = _most_compact(searching, standard, floors / scales**2, k, rng, rows.threads)
 
-    def descended(labels: ndarray, pooled: bool) -> Metric:
-        centers = sample.means(labels, k)
-        moments = Moments.of(sample.points, sample.weights, labels, centers)
-        metric = Metric(Ellipsoids(centers, np.empty(0)), pooled, floors).refitted(moments)
-        return _descend(few, metric, stage.max_iter, 1e-6)[1]
-
-    def volume(metric: Metric) -> float:
-        # Rounded, so that the columns' units cannot break a tie between equal partitions.
-        return round(float(metric.ellipsoids.log_volumes()[0] - unit), 9)
-
-    unit = np.log(sample.deviations()).mean()
-    best = min(
-        (descended(labels, True) for labels in _starts(stage, rows, sample, k, rng)), key=volume
-    )
-    if not pooled:
-        best = descended(best.nearest(few), False)
+    centers = sample.means(labels, k)
+    moments = Moments.of(sample.points, sample.weights, labels, centers)
+    best = Metric(Ellipsoids(centers, np.empty(0)), pooled, floors).refitted(moments)
+    if not pooled and sample.stands_for > 1:
+        best = _descend(in_memory(sample.points, sample.weights), best, stage.max_iter, 1e-6)[1]
     solution, metric = finish(stage, rows, best._replace(row_weight=sample.row_weight))
     if is_array(stage.init):
-        scales = sample.deviations()
         order = match_centers(np.asarray(stage.init) / scales, solution.centers / scales)
     else:
         order = np.argsort(rows.first_rows(solution.labels, k), kind="stable")
-    history = np.rec.fromrecords(
-        [(perf_counter() - began, solution.sse)], formats="f8,f8", names="seconds,sse"
-    )
+    history = np.rec.array([(perf_counter() - began, solution.sse)], dtype=_HISTORY)
     return Outcome(solution.reordered(order), history), metric.select(order)
 
 
-def _starts(stage: Stage, rows: Rows, sample: Sample, k: int, rng: Any) -> Iterator[ndarray]:
-    """Partitions of the sample: the optimizer's on standardised columns, then other views."""
-    origin, scales = sample.points.mean(axis=0), sample.deviations()
-    standard = sample._replace(points=(sample.points - origin) / scales)
-    if not isinstance(stage.init, str):
-        stage = replace(stage, init=(initial_centers(stage.init, rows, k, rng) - origin) / scales)
-    yield stage.run(Rows(standard.points, standard.weights, rows.threads), k, rng).solution.labels
-    if stage.optimizer is None or k == 1:
-        return
-    # Standardising blows rare flags up, so look also with no column's step longer than 1.
-    steps = np.sqrt(12 * sample.floors(however_rare=True))
-    if (steps > scales).any():
-        view = sample._replace(points=(sample.points - origin) / np.maximum(scales, steps))
+def _most_compact(
+    stage: Stage, standard: Sample, floors: ndarray, k: int, rng: Any, n_threads: int
+) -> ndarray:
+    """The partition of standardised points whose pooled covariance has the least determinant."""
+    points, weights = standard.points, standard.weights
+    n, d = points.shape
+    trust = 0 if is_diagonal(points) else trust_in_correlations(d, n - k)
+    # The floors are added, as if each step of a column were blurred. Otherwise a cluster for each
+    # category would shrink the determinant more than any real groups could.
+    descend = PooledDescent(points, weights, k, floors, trust)
+    starts = [stage.run(Rows(points, weights, n_threads), k, rng).solution.labels]
+    others = (
+        () if stage.optimizer is None or k == 1 else _other_starts(stage, standard, floors, k, rng)
+    )
+    ends = (descend(labels, stage.max_iter) for labels in chain(starts, others))
+    # Rounded, so that the columns' units cannot break a tie between equal partitions.
+    return min(ends, key=lambda end: round(end[0], 9))[1]
+
+
+def _other_starts(
+    stage: Stage, standard: Sample, floors: ndarray, k: int, rng: Any
+) -> Iterator[ndarray]:
+    """Partitions from other views of the points, and from plain seeds."""
+    # Standardising blows flags and categories up, so look also at the other columns all but alone.
+    steps = np.sqrt(12 * floors)
+    if (steps > 1).any():
+        view = standard._replace(points=standard.points / np.where(steps > 1, 100 * steps, 1))
         yield view.nearest(search(view.workspace(), k, rng)[0])
     # Parallel, stretched clusters come apart only once the data's own stretch is undone.
     standard = standard.narrowed(rng)
-    spreads, axes = np.linalg.eigh(standard.points.T @ standard.points)
-    white = standard.points @ axes / np.sqrt(np.maximum(spreads, 1e-6 * spreads[-1] or 1.0))
+    centered = standard.points - standard.points.mean(axis=0)
+    spreads, axes = np.linalg.eigh(centered.T @ centered)
+    white = centered @ axes / np.sqrt(np.maximum(spreads, 1e-6 * spreads[-1] or 1.0))
     for view in standard._replace(points=white), standard:
         workspace = view.workspace()
-        yield view.nearest(search(workspace, k, rng)[0])
-        for centers in workspace.seed(k, _OTHER_STARTS[stage.effort] // 2, rng).centers:
+        if view is not standard:  # the optimizer has searched that one
+            yield view.nearest(search(workspace, k, rng)[0])
+        for centers in workspace.seed(k, _SEEDS[stage.effort], rng).centers:
             yield view.nearest(centers)
