@@ -6,11 +6,12 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.sample import Sample, merge_cheapest, search
-from metaseed.cluster.separation import Valleys, lead_over_clouds
+from metaseed.cluster.separation import Valleys, lead_over_clouds, mixture_fit
 from metaseed.engine.rows import Rows
 from metaseed.engine.search.workspace import Workspace
 
 _MOST_BY_DEFAULT = 64
+_SHARP = 2  # at an elbow, the last centre gains this many times as much as the next
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +132,10 @@ def _sweep(
     points, weights, residual = workspace.summary
     mean = points[0] + np.average(points - points[0], 0, weights)
     total = residual + weights @ ((points - mean) ** 2).sum(axis=1)
+    rounding = 1e-20 * weights.sum() * _typical_square(points)
     centers, sse = [mean[None]] * 2, [total] * 2
     for k in range(2, top + 1):
-        if sse[-1] - residual <= 1e-20 * total:  # every distinct row has its centre
+        if sse[-1] - residual <= rounding:  # every distinct row has its centre
             found, error = np.vstack([centers[-1], mean]), sse[-1]
         else:
             found, error = search(workspace, k, rng, centers[-1])
@@ -146,12 +148,18 @@ def _sweep(
         merged, cost = merge_cheapest(centers[k + 1], mass)
         if sse[k + 1] + cost < sse[k] * (1 - 1e-4):
             centers[k], sse[k] = search(workspace, k, rng, merged)
-    return centers, np.array(sse)
+    return centers, np.maximum(sse, rounding)
+
+
+def _typical_square(points: ndarray) -> float:
+    """A point's squared distance from the middle. Unlike the mean, one wild value leaves it be."""
+    squares = ((points - np.median(points[:: 1 + len(points) // 64], axis=0)) ** 2).sum(axis=1)
+    return float(np.quantile(squares[squares > 0], 0.25)) if squares.any() else 0.0
 
 
 def _calinski_harabasz(sse: ndarray, n_rows: float) -> ndarray:
     k = np.arange(len(sse))
-    within = np.maximum(sse / (sse[0] or 1.0), 1e-24)
+    within = np.maximum(sse / (sse[0] or 1.0), 1e-290)
     scores = (1 - within) / np.maximum(k - 1, 1) / within * np.maximum(n_rows - k, 0)
     return np.where((k > 1) & (sse[0] > 0), scores, 0.0)
 
@@ -167,7 +175,7 @@ def _find_groups(
     following = np.append(scores, 0)[ks + 1]
     peaks = ks[(scores[ks] > scores[ks - 1]) & (scores[ks] >= following)]
     peaks = peaks[np.argsort(-scores[peaks], kind="stable")][:5]
-    gains = np.maximum(-np.diff(sse), 1e-24 * sse[0])  # of one more centre
+    gains = np.maximum(-np.diff(sse), 1e-4 * sse[1:] / top)  # of one more centre
     falls = gains[ks[:-1] - 1] / gains[ks[:-1]]
     elbows = ks[np.argsort(-falls, kind="stable")][: min(6, (falls > 1.2).sum())]
     valleys = {int(k): Valleys.between(sample, centers[k]) for k in {*peaks, *elbows, top}}
@@ -177,9 +185,17 @@ def _find_groups(
         found = _rejoin_halves(sample, centers, found, valleys[found])
     # The index favours a few far supergroups over the groups inside them.
     found = max([found, *(k for k in valleys if valleys[k].all_apart())])
+    # Many groups that touch can hide from the index, but the SSE stops falling once each has its
+    # centre. So it does after halving stretched groups, whose halves fit as Gaussians no better.
+    sharp = [int(k) for k in elbows if k > found and falls[k - 2] > _SHARP]
+    if sharp and not (found > 1 and Valleys.between(sample, centers[found]).all_apart()):
+        rivals = sorted({found, *sharp, sharp[0] + 1})
+        finer = max(rivals, key=lambda k: mixture_fit(sample, centers[k]))
+        if found > 1 or (finer > 3 and lead_over_clouds(sample, finer, rng) > 3.5):
+            return finer
     if found > 1:
         return found
-    # Groups that touch leave no valley, but a few centres still fit them better than a cloud.
+    # A few groups that touch leave no valley, but their centres fit them better than a cloud.
     few = {2, min(3, top), *peaks[peaks <= 10][:1].tolist()}
     ranked = sorted(few, key=lambda k: -scores[k] * k**0.15)  # the finer one on a near tie
     return next((k for k in ranked if lead_over_clouds(sample, k, rng) > 3.5), 1)

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from scipy.special import logsumexp
 
+from metaseed.cluster.ellipsoids import Ellipsoids, Moments
 from metaseed.cluster.sample import Sample, search
 
 _WINDOW = 0.15  # half the width in which rows are counted, as a share of the centres' distance
@@ -109,6 +111,20 @@ def _positions(offsets: ndarray, axis: ndarray, sizes: tuple[int, int]) -> tuple
     lengths = np.maximum(p * p * squares + 2 * p * q * products + q * q, 1e-12)
     along = (1 + start) * (p * squares + q * products) / lengths
     return along, (1 + start) ** 2 * squares - along**2 * lengths
+
+
+def mixture_fit(sample: Sample, centers: ndarray) -> float:
+    """The log likelihood of the clusters as overlapping Gaussians, less one for each parameter."""
+    (k, d), weights = centers.shape, sample.weights
+    moments = Moments.of(sample.points, weights, sample.nearest(centers), centers)
+
+    def fit(pooled: bool) -> float:
+        ellipsoids = Ellipsoids.fit(moments, centers, np.zeros(d), pooled)
+        heights = -ellipsoids.squared_distances(sample.points) / 2 - d * ellipsoids.log_volumes()
+        parameters = k * (d + 1) + len(ellipsoids.whiteners) * d * (d + 1) / 2
+        return float(weights @ logsumexp(heights, 1, moments.mass / weights.sum()) - parameters)
+
+    return max(fit(True), fit(False))
 
 
 def lead_over_clouds(sample: Sample, k: int, rng: np.random.Generator) -> float:
