@@ -17,7 +17,17 @@ def write_findings(findings: Any, page: Path, folder: Path, inputs: Iterable[Pat
         (plot.title, embed_figure(figure, plot.title))
         for plot, figure in zip(findings.plots, figures, strict=True)
     ]
-    html = render_page("paper.html", title=findings.title, findings=findings, images=images)
+    html = render_page(
+        "paper.html",
+        title=findings.title,
+        findings=findings,
+        claims=[
+            (claim.text, "holds" if claim.holds else "does not hold", claim.evidence)
+            for claim in findings.claims
+        ],
+        tables=[(table, dict(enumerate(table.header))) for table in findings.tables],
+        images=images,
+    )
     page.write_text(html, encoding="utf-8")
 
     names = [f"{table.name}.csv" for table in findings.tables]
