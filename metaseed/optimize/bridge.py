@@ -120,6 +120,15 @@ class PymooOptimizer(_Bridge):
     def new_algorithm(self) -> Any:
         return copy.deepcopy(self.algorithm)
 
+    def ask(self, progress: float) -> np.ndarray:
+        try:
+            return super().ask(progress)
+        except (TypeError, AttributeError) as error:  # pymoo never checks that a problem suits
+            raise ValueError(
+                f"{type(self.algorithm).__name__} failed ({error}); give an algorithm for one "
+                "objective and real variables."
+            ) from error
+
 
 @dataclass(eq=False)
 class DE(_Bridge):

@@ -10,7 +10,7 @@ from typing import Any
 from metaseed.optimize import Optimizer, Problem, require_count, require_number
 from metaseed.optimize.driver import check_budget
 from metaseed.optimize.optimizer import missing_members, require_members
-from metaseed.study.controls import CONTROLS, Restarts, is_clustering
+from metaseed.study.controls import CONTROLS, Restarts, is_clustering, on_one_thread
 from metaseed.study.export import write_tables
 from metaseed.study.fingerprint import fingerprint
 from metaseed.study.folder import Folder
@@ -84,6 +84,8 @@ def compare(
         None if max_evals is None else int(max_evals),
         None if time_limit is None else float(time_limit),
     )
+    if time_limit:
+        bench.problems = {label: on_one_thread(item) for label, item in bench.problems.items()}
     compared = list(bench.problems)
     pairings = _pairings(bench, controls, bias_check)
     # Round by round, so that a study cut short is even, and a busy spell slows everyone alike.

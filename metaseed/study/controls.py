@@ -38,6 +38,21 @@ def is_clustering(problem: Problem) -> bool:
     return all(hasattr(problem, member) for member in Restarts.requires)
 
 
+def on_one_thread(problem: Any) -> Problem:
+    """Keep a timed search for centres to the one core that its control gets, unless told not to."""
+    if not is_clustering(problem) or problem.n_jobs is not None:
+        return problem
+    from metaseed.cluster.problem import CentroidProblem
+
+    if type(problem) is not CentroidProblem:
+        return problem
+    single = CentroidProblem(
+        problem.X, problem.n_clusters, problem.refine, sample_weight=problem.sample_weight, n_jobs=1
+    )
+    single.name, single.minimum = problem.name, problem.minimum
+    return single
+
+
 def exact_sse(clustering: Any, candidate: np.ndarray) -> float:
     """Score centres on all rows; the problem's own fitness may come from float32 or a summary."""
     from metaseed.cluster.validation import as_rows

@@ -4,9 +4,11 @@ import pickle
 import signal
 import threading
 import uuid
+import warnings
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -20,6 +22,8 @@ _SECONDS_ALONE = 1.0
 _CRASHED = "The process that made this run ended abruptly."
 # A Dask worker may make several runs at once, and a problem holds the state of one.
 _unpacked = threading.local()
+# Its threads share one interpreter, so timed runs would take their seconds from each other.
+_clock = threading.Lock()
 
 Runs = Generator[Run, None, None]
 
@@ -118,17 +122,37 @@ def _run_settled(task: Task) -> Run | None:
 def _run_packed(task: Task, study: str, packed: bytes) -> Run | None:
     if getattr(_unpacked, "study", None) != study:
         _unpacked.bench, _unpacked.study = pickle.loads(packed), study
-    return _unpacked.bench.run(Task(*task))
+    with _clock if _unpacked.bench.time_limit else nullcontext():
+        return _unpacked.bench.run(Task(*task))
 
 
 def _on_dask(packed: bytes, tasks: list[Task], client: Any) -> Runs:
+    from distributed.client import ClosedClientError
+
+    try:
+        if client.status == "running" and not client.nthreads():
+            warnings.warn("The Dask cluster has no worker yet; the study waits.", stacklevel=1)
+        # Dask blames a worker's death on every task that it held, so each is tried again alone.
+        suspects = yield from _submit(packed, tasks, client)
+        for task in suspects:
+            if (yield from _submit(packed, [task], client)):
+                yield Run.failed(task, _CRASHED)
+    except ClosedClientError as error:
+        raise OSError("The connection to the Dask cluster has closed.") from error
+
+
+def _submit(packed: bytes, tasks: list[Task], client: Any) -> Generator[Run, None, list[Task]]:
+    """Yield the runs that end, and return the tasks under which workers kept dying."""
     from distributed import KilledWorker, as_completed
 
     study = uuid.uuid4().hex
     # Unlike scattered data, a task's result is made again if the worker that holds it dies.
-    shared = client.submit(bytes, packed, key=f"study-{study}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(bytes, packed, key=f"study-{study}")
     keys = {f"run-{study}-{number}": task for number, task in enumerate(tasks)}
     futures = client.map(_run_packed, tasks, key=list(keys), study=study, packed=shared)
+    killed = []
     try:
         ended = as_completed(futures, client.loop, with_results=True, raise_errors=False)
         for future, outcome in ended:
@@ -138,6 +162,7 @@ def _on_dask(packed: bytes, tasks: list[Task], client: Any) -> Runs:
             error = outcome if future.cancelled() else future.exception()
             if not isinstance(error, KilledWorker):
                 raise OSError(f"The Dask cluster could not make a run: {error!r}")
-            yield Run.failed(keys[future.key], _CRASHED)
+            killed.append(keys[future.key])
     finally:
         client.cancel([shared, *futures])
+    return killed

@@ -3,7 +3,7 @@
 import cma
 import numpy as np
 import pytest
-from pymoo.algorithms.soo.nonconvex.ga import GA
+from pymoo.algorithms.soo.nonconvex.ga import BGA, GA
 from pymoo.operators.sampling.lhs import LHS
 
 from metaseed import Problem, minimize
@@ -41,3 +41,8 @@ def test_ctrl_c_inside_cma_ends_the_run(monkeypatch):
     monkeypatch.setattr(cma.CMAEvolutionStrategy, "tell", interrupted)
     with pytest.raises(KeyboardInterrupt):
         minimize(booth, "cmaes", max_evals=200, random_state=0)
+
+
+def test_an_algorithm_for_bits_is_refused():
+    with pytest.raises(ValueError, match=r"BGA failed.*real variables"):
+        minimize(booth, BGA(pop_size=10), max_evals=50)

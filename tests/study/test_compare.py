@@ -106,6 +106,56 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_dies(tmp_path):
     assert len(listed(tmp_path / "out")) == 12
 
 
+@pytest.fixture
+def one_worker():
+    """A client of one worker process with two threads, which gives up a task at its first death."""
+    distributed = pytest.importorskip("distributed")
+    scheduler = {"dashboard_address": "127.0.0.1:0", "allowed_failures": 0}
+    with (
+        distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs=scheduler,
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.mark.filterwarnings("ignore:The Dask cluster has no worker")
+def test_runs_on_one_dask_worker_do_each_other_no_harm(one_worker, tmp_path):
+    class Crashing(PSO):
+        def ask(self, progress):
+            os._exit(1)
+
+    def alone(x):
+        (tmp_path / "busy").touch(exist_ok=False)
+        time.sleep(0.005)
+        (tmp_path / "busy").unlink()
+        return x[:, 0]
+
+    slow = Problem(lambda x: time.sleep(0.05) or x[:, 0], [0], [1])
+    study = compare([Crashing(), "abc"], slow, runs=1, max_evals=200, client=one_worker)
+    assert [run.error[-9:] for run in study.runs] == ["abruptly.", ""]
+    timed = compare("abc", Problem(alone, [0], [1]), runs=4, time_limit=0.03, client=one_worker)
+    assert [run.error for run in timed.runs] == [""] * 4
+
+    one_worker.close()
+    with pytest.raises(OSError, match="has closed"):
+        compare("abc", "booth", client=one_worker, **SMALL)
+
+
+def test_a_timed_search_for_centres_keeps_to_one_thread():
+    class Asking(PSO):
+        def start(self, problem, rng):
+            raise RuntimeError(f"n_jobs={problem.n_jobs}")
+
+    (run,) = compare(Asking(), "blobs", runs=1, time_limit=0.01, n_jobs=1).runs
+    assert "n_jobs=1" in run.error
+
+
 def test_what_is_found_after_the_time_limit_does_not_count():
     calls = []
 
