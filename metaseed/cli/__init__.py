@@ -4,11 +4,7 @@ A sub-command is the function `command` of its module. The modules import nothin
 top, so that `--help` answers at once.
 """
 
-import atexit
-import gc
-import os
 import signal
-import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -16,6 +12,7 @@ from typing import Any
 
 import typer
 
+from metaseed.cli import process
 from metaseed.cli.terminal import tell
 
 COMMANDS = ("cluster", "predict", "optimizers", "compare", "check", "reproduce")
@@ -25,7 +22,7 @@ INTERRUPTED = 130  # the shell's status for Ctrl-C
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command on `arguments` (by default the process's own) and return its exit status."""
     if arguments is None:
-        _tune_process()
+        process.tune()
     # Being asked to end unwinds as Ctrl-C does, so that no half-written file stays behind.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -45,22 +42,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
     return 0
-
-
-def _tune_process() -> None:
-    """Set up memory for a process that runs one command and ends."""
-    # The collector would comb the libraries' objects all through their import, and again at exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    if sys.platform != "win32":
-        import resource
-
-        # polars' allocator keeps hundreds of freed megabytes, which is fast but counts under a cap.
-        limits = [
-            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)
-        ]
-        is_capped = any(limit != resource.RLIM_INFINITY for limit in limits)
-        os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1" + ",retain:false" * is_capped)
 
 
 def _build_app() -> typer.Typer:

@@ -10,10 +10,11 @@ import typer
 
 from metaseed._files import whole_files
 from metaseed.cli import table_options as options
-from metaseed.cli.terminal import show, show_table, tell
+from metaseed.cli.process import load_scikit_learn
+from metaseed.cli.table_output import show_clusters, show_json, told_warnings
+from metaseed.cli.terminal import tell
 
 OUTPUTS = ("clusters.csv", "model.json", "report.html")
-_SHOWN_CLUSTERS = 100
 
 
 def _option(metavar: str, description: str, *names: str) -> Any:
@@ -33,6 +34,9 @@ def command(
     scale: Annotated[str, _option("HOW", "standard, minmax or none.")] = "standard",
     keep_outliers: Annotated[
         bool, typer.Option("--keep-outliers", help="Let every row pull on the centres.")
+    ] = False,
+    keep_placeholders: Annotated[
+        bool, typer.Option("--keep-placeholders", help="Never take -999 and the like for missing.")
     ] = False,
     optimizer: Annotated[
         str | None, _option("NAME", "One of `metaseed optimizers`, or none.  [default: memetic]")
@@ -63,13 +67,15 @@ def command(
     reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "separator": separator}
     reading |= {"decimal": decimal, "header_row": header_row}
     preparing: dict[str, Any] = {"columns": columns, "ignore": ignore or [], "scale": scale}
-    preparing |= {"keep_outliers": keep_outliers, "date_format": date_format}
+    preparing |= {"keep_outliers": keep_outliers, "keep_placeholders": keep_placeholders}
+    preparing |= {"date_format": date_format}
     out = out or Path(f"{file.stem}-clusters")
     given = {"method": method, **search, **preparing, **reading, "seed": seed, "out": out}
 
     targets = [out / name for name in OUTPUTS]
-    with whole_files(targets, [file]) as drafts, options.told_warnings() as warnings:
+    with whole_files(targets, [file]) as drafts, told_warnings() as warnings:
         table = read_table(file, **reading)
+        load_scikit_learn()
         # A large table's matrix goes beside the results, since /tmp is often memory.
         result = cluster_table(
             table, n_clusters, random_state=seed, scratch=drafts[0].parent, **preparing, **settings
@@ -83,7 +89,7 @@ def command(
     if result.model is None:
         tell(f"The method {method} cannot assign new rows, so no model.json was written.")
     summary |= {"warnings": warnings, "outputs": [str(path) for path in targets if path.exists()]}
-    (options.show_json if as_json else _show_summary)(summary)
+    (show_json if as_json else show_clusters)(summary)
 
 
 def _cluster_count(text: str) -> int | str:
@@ -142,29 +148,3 @@ def _repeat_command(file: Path, k: str, given: dict[str, Any]) -> str:
             for item in value if isinstance(value, list) else [value]:
                 words += [flag, str(item)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-
-
-def _show_summary(summary: dict[str, Any]) -> None:
-    from metaseed.report.wording import traits, why_this_k
-
-    options.show_reading(summary)
-    show(f"Used: {options.listing([column['name'] for column in summary['columns_used']])}.")
-    if skewed := [column["name"] for column in summary["columns_used"] if column["log_scale"]]:
-        show(f"On a log scale, being skewed: {options.listing(skewed)}.")
-    if left_out := [f"{c['name']} ({c['reason']})" for c in summary["columns_left_out"]]:
-        show(f"Left out: {options.listing(left_out)}.")
-    options.show_missing(summary)
-    show()
-    show(why_this_k(summary))
-    rows = [
-        (c["cluster"], f"{c['size']:,}", f"{c['n_outliers']:,}", ", ".join(traits(summary, c)))
-        for c in summary["clusters"][:_SHOWN_CLUSTERS]
-    ]
-    show_table(("cluster", "rows", "outliers", "what sets it apart"), rows, right=3)
-    if summary["k"] > _SHOWN_CLUSTERS:
-        show(f"and {summary['k'] - _SHOWN_CLUSTERS:,} more clusters, which --json lists.")
-    show()
-    show(
-        f"SSE {summary['sse']:.6g} ({summary['scale']} scale); outliers: {summary['n_outliers']:,}."
-    )
-    show(f"Wrote {', '.join(summary['outputs'])}.")

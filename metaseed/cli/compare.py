@@ -9,6 +9,7 @@ from metaseed.cli.terminal import show, show_table, tell
 
 _DEFAULT_EVALS = 2000
 _TABLE_DEFAULTS: dict[str, Any] = {"k": None, "refine": True, "scale": "standard", "ignore": ""}
+_TABLE_DEFAULTS |= {"keep_placeholders": False}
 
 
 def command(
@@ -89,7 +90,7 @@ def command(
 
 def _table_problem(text: str) -> Any:
     """Return the clustering problem that the text describes, or None if it names no file."""
-    from metaseed.optimize import registry
+    from metaseed.optimize import registry, require_count
     from metaseed.study.specs import parse
 
     head, words, given = parse(text)
@@ -102,8 +103,10 @@ def _table_problem(text: str) -> Any:
     options = _TABLE_DEFAULTS | dict.fromkeys(words, True) | given
     if options["k"] is None or options["k"] is True:
         raise ValueError(f"A table needs its number of clusters, as in {head}:k=3.")
-    if options["refine"] not in (True, False):
-        raise ValueError(f"refine is true or false, not {options['refine']!r}.")
+    require_count(f"In {text}, k", options["k"], 1)
+    for name in "refine", "keep_placeholders":
+        if options[name] not in (True, False):
+            raise ValueError(f"{name} is true or false, not {options[name]!r}.")
 
     from metaseed.cluster.problem import CentroidProblem
     from metaseed.tables import prepare_table
@@ -114,7 +117,10 @@ def _table_problem(text: str) -> Any:
         path,
         ignore=[str(name) for name in names if name != ""],
         scale=str(options["scale"]).lower(),
+        keep_placeholders=options["keep_placeholders"],
     )
+    if options["k"] > len(rows):
+        raise ValueError(f"k={options['k']} is more than the {len(rows):,} rows of {path.name}.")
     for name, reason in left_out.items():
         tell(f"{path.name}: left out {name!r} ({reason.replace('--ignore', 'ignore=')}).")
     # Runs share the cores among themselves, so each keeps to one.

@@ -7,7 +7,8 @@ import typer
 
 from metaseed._files import whole_files
 from metaseed.cli import table_options as options
-from metaseed.cli.terminal import show, show_table
+from metaseed.cli.process import load_scikit_learn
+from metaseed.cli.table_output import show_assigned, show_json, told_warnings
 
 
 def command(
@@ -26,12 +27,13 @@ def command(
     as_json: options.AsJson = False,
 ) -> None:
     """Assign the rows of a new table to the clusters of a model."""
+    load_scikit_learn()
     from metaseed._progress import ProgressBar
     from metaseed.methods import METHODS
     from metaseed.tables import TableModel, read_table
 
     out = out or Path(f"{file.stem}-clusters.csv")
-    with whole_files([out], [model, file]) as (draft,), options.told_warnings() as warnings:
+    with whole_files([out], [model, file]) as (draft,), told_warnings() as warnings:
         fitted = TableModel.load(model, METHODS)
         table = read_table(
             file,
@@ -46,12 +48,4 @@ def command(
             rows.write_csv(draft, progress=lambda share: progress("Writing", share))
 
     summary = rows.summary() | {"warnings": warnings, "outputs": [str(out)]}
-    if as_json:
-        options.show_json(summary)
-        return
-    options.show_reading(summary)
-    options.show_missing(summary)
-    show_table(
-        ("cluster", "rows"), ((c, f"{n:,}") for c, n in enumerate(summary["sizes"])), right=2
-    )
-    show(f"Outliers: {summary['n_outliers']:,}. Wrote {out}.")
+    (show_json if as_json else show_assigned)(summary)

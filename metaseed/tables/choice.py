@@ -11,6 +11,7 @@ from metaseed.tables import identifiers
 from metaseed.tables.columns import Column, level_keys
 from metaseed.tables.dates import choose_format, fitting_formats
 from metaseed.tables.numbers import is_missing, tidy, units_shown
+from metaseed.tables.placeholders import are_among, find_placeholders
 from metaseed.tables.table import Table
 from metaseed.tables.writing import RESULT_COLUMNS
 
@@ -20,7 +21,11 @@ _MIXED = "mixes numbers and text"
 
 
 def choose_columns(
-    table: Table, named: Sequence[str] | None, ignored: Sequence[str], date_format: str | None
+    table: Table,
+    named: Sequence[str] | None,
+    ignored: Sequence[str],
+    date_format: str | None,
+    seek_placeholders: bool,
 ) -> tuple[list[Column], dict[str, str]]:
     """Return the columns to use, and the reason for each other one.
 
@@ -30,7 +35,7 @@ def choose_columns(
     unwanted = set(_resolve(table, ignored))
     numbers = table.numbers(table.sample).get_columns()
     categories = {table.columns[i] for i in table.origin.categories}
-    used, left_out = [], {}
+    used, left_out, placeholders = [], {}, {}
     for cells, parsed in zip(table.sample.get_columns(), numbers, strict=True):
         if cells.name in unwanted:
             left_out[cells.name] = "named in --ignore"
@@ -38,7 +43,13 @@ def choose_columns(
         if wanted is not None and cells.name not in wanted:
             left_out[cells.name] = "not named in --columns"
             continue
-        reason = _why_left_out(cells, parsed)
+        # They would hide what the column is: a postcode of -999 looks like a measurement.
+        known = cells
+        if seek_placeholders and (codes := find_placeholders(cells.name, parsed.to_numpy())):
+            placeholders[cells.name] = codes
+            absent = np.flatnonzero(are_among(parsed.to_numpy(), codes))
+            known, parsed = (series.clone().scatter(absent, None) for series in (cells, parsed))
+        reason = _why_left_out(known, parsed)
         if reason is None and cells.name in categories:
             reason = _CATEGORY
         # Standardised, a yes or no written as 1 or 0 would split every group in two.
@@ -65,6 +76,9 @@ def choose_columns(
             f"{table.origin.name} has no column of measurements to cluster ({reasons}); "
             "name the columns to use with --columns."
         )
+    for column in used:
+        if column.kind == "number":
+            column.placeholders = placeholders.get(column.name, [])
     return used, left_out
 
 

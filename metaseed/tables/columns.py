@@ -8,6 +8,7 @@ import polars as pl
 
 from metaseed.tables.dates import parse_dates
 from metaseed.tables.numbers import tidy
+from metaseed.tables.placeholders import are_among
 from metaseed.tables.table import Table
 
 KINDS = ("number", "date", "category")
@@ -17,7 +18,7 @@ KINDS = ("number", "date", "category")
 class Column:
     """A number or date is one feature, (value - center) / scale; a category is one a level.
 
-    With a `knee`, asinh(value / knee) stands in for the value.
+    With a `knee`, asinh(value / knee) stands in for the value. `placeholders` count as missing.
     `shares` describes the fitted values, to notice drift: the share at or below each of
     `quantiles`, or the share of each of `levels`.
     """
@@ -27,6 +28,7 @@ class Column:
     unit: str = ""
     date_format: str = ""
     levels: list[str] = field(default_factory=list)
+    placeholders: list[float] = field(default_factory=list)
     knee: float = 0.0
     center: float = 0.0
     scale: float = 1.0
@@ -58,6 +60,8 @@ def read_values(table: Table, cells: pl.DataFrame, columns: Sequence[Column]) ->
             levels = pl.Enum(level_keys(pl.Series(column.levels, dtype=pl.String)))
             series[column.name] = level_keys(cells[column.name]).cast(levels, strict=False)
         values[:, j] = series[column.name].to_physical().to_numpy()
+        if column.placeholders:
+            values[are_among(values[:, j], column.placeholders), j] = np.nan
     values[np.isinf(values)] = np.nan
     return values
 

@@ -199,6 +199,8 @@ class _Text:
         """Parse with polars, which is fast but takes only well-formed CSV."""
         if self.padded or ("\r" in text and re.search(r"\r(?!\n)", text)):
             return None
+        if '"' in text and not self._is_well_quoted(text):
+            return None
         try:
             block = pl.read_csv(
                 text.encode(),
@@ -207,10 +209,16 @@ class _Text:
                 schema={str(i): pl.String for i in range(self.fields)},
                 missing_columns="insert",
             )
-        except pl.exceptions.PolarsError:
+        except (pl.exceptions.PolarsError, OSError):  # it takes a leading x^ for compressed data
             return None
         has_surplus = any(cells.count() for cells in block.get_columns()[self.width :])
         return None if has_surplus else block[:, : self.width]
+
+    def _is_well_quoted(self, text: str) -> bool:
+        """polars does not check, and would read the cell `"a" or "b"` without its quotes."""
+        ends = rf"\x{ord(self.separator):02x}\r\n"
+        cell = f'(?:"(?:[^"]|"")*"|[^"{ends}]*)'
+        return bool(pl.Series([text]).str.contains(f"^{cell}(?:[{ends}]{cell})*$").item())
 
     def _parse_irregular(self, text: str, rest: TextIO, above: int) -> tuple[pl.DataFrame, int]:
         """Parse with Python's reader, which takes stray quotes and knows the line of a fault."""
@@ -218,13 +226,18 @@ class _Text:
         reader = _reader(chain(lines, iter(rest.readline, "")), self.separator, self.padded, True)
         rows = []
         while reader.line_num < len(lines):
-            line = above + reader.line_num + 1
+            typed, line = lines[reader.line_num], above + reader.line_num + 1
             try:
                 row = next(reader)
             except csv.Error as error:
-                raise ValueError(
-                    f"Line {line} of {self.path} has a quoted cell that is not closed at its end."
-                ) from error
+                # A program that never quotes leaves the quotes of `"Best" shop` in their cell.
+                row = typed.rstrip("\r\n").split(self.separator)
+                are_paired = all(cell.count('"') % 2 == 0 for cell in row)
+                if above + reader.line_num > line or len(row) != self.fields or not are_paired:
+                    raise ValueError(
+                        f"Line {line} of {self.path} has a quoted cell that is not closed at its "
+                        "end."
+                    ) from error
             if len(row) != self.width:
                 if "".join(row[self.width :]).strip():
                     raise ValueError(

@@ -11,7 +11,10 @@ FLAG = "two-valued code"
 
 # Matched against the name in lower case, with single spaces between its words.
 _ROW_NAME = re.compile(r"#|unnamed.*|level \d|index|idx|(row|line)( ?(n[or]|num|number|index))?|no")
-_ID_NAME = re.compile(r"(.* )?(id|uuid|guid|sku|ean|upc|isbn|iban|ssn)( \d+)?|id .*|.*(编号|代码)")
+_ID_NAME = re.compile(
+    r"(.* )?(id|uuid|guid|sku|ean|upc|isbn|iban|ssn)( \d+)?|id .*|.*(编号|代码)|"
+    r"index level \d+"  # pandas' index, in Parquet
+)
 _MAYBE_ID_NAME = re.compile(
     r"(.* )?(no|nr|num|number|code|key|ref|reference|serial|phone|tel|telephone|mobile|fax)|.*#|"
     r"(?!.*(paid|bid|acid|valid|fluid|liquid|solid|lipid|grid)$).*(id|nr|nummer|号)|"

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from metaseed._files import whole_files
+from metaseed.tables import filling
 from metaseed.tables.preparation import Prepared
 from metaseed.tables.table import Table
 from metaseed.tables.writing import RESULT_COLUMNS, beside_results, result_columns, write_rows
@@ -89,6 +90,7 @@ class LabelledRows:
             "k": self.n_clusters,
             "sizes": self.sizes.tolist(),
             "n_outliers": int(np.count_nonzero(self.outliers)),
+            "missing_rule": filling.RULE,
             "missing_cells": {
                 column.name: int(count)
                 for column, count in zip(self.prepared.columns, self.prepared.missing, strict=True)

@@ -53,6 +53,7 @@ class TableModel:
             "profiles": self.preparation.profiles.tolist(),
             "dtype": self.preparation.dtype,
             "n_sampled": self.preparation.n_sampled,
+            "seeks_placeholders": self.preparation.seeks_placeholders,
             "method": type(self.estimator).__name__ if is_method else _OWN_METHOD,
             "state": self.estimator.export_state() if is_method else export_state(self.estimator),
         }
@@ -124,7 +125,9 @@ def _preparation(document: dict[str, Any]) -> Preparation:
     _require(all(_all(float, row) and len(row) == width for row in profiles), "profiles")
     _require(document.get("dtype") in ("float32", "float64"), "dtype")
     _require(_all(float, [document.get("n_sampled")]) and document["n_sampled"] > 0, "n_sampled")
-    return Preparation(columns, np.array(profiles, float), document["dtype"], document["n_sampled"])
+    _require(isinstance(document.get("seeks_placeholders"), bool), "seeks_placeholders")
+    settings = (document[name] for name in ("dtype", "n_sampled", "seeks_placeholders"))
+    return Preparation(columns, np.array(profiles, float), *settings)
 
 
 def _column(entry: Any) -> Column:
@@ -136,6 +139,7 @@ def _column(entry: Any) -> Column:
     _require(_all(float, [column.center, column.missing_share]), "center")
     _require(_all(float, [column.scale]) and column.scale > 0, "scale")
     _require(_all(float, [column.knee]) and column.knee >= 0, "knee")
+    _require(_all(float, column.placeholders), "placeholders")
     _require(_all(float, column.quantiles), "quantiles")
     _require(_all(str, column.levels), "levels")
     keys = level_keys(pl.Series(column.levels, dtype=pl.String)).drop_nulls()

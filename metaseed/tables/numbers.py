@@ -9,7 +9,7 @@ MISSING = {
     *("", "-", "--", "---", ".", "..", "...", "?", "na", "n/a", "n.a.", "n.a", "k.a.", "<na>"),
     *("nan", "-nan", "nat", "null", "(null)", "\\n", "none", "nil", "missing", "unknown"),
     *("(blank)", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#wert!", "#ref!", "#num!"),
-    *("#name?", "#null!"),
+    *("#name?", "#null!", "#spill!", "#calc!", "#data!"),
 }
 
 _CURRENCY = (
@@ -31,8 +31,10 @@ _DIGITS = (
     r"|[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
 )
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
+_FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "bn": 1e9}  # not m, which is also metres
+_FACTOR = rf"(?:{'|'.join(_FACTORS)})\b"
 # Written in the syntax that Python and polars share.
-NUMBER = rf"^[-+(]? ?(?:{_CURRENCY} *[-+(]?)?{_DIGITS}{_EXPONENT}[-)]? ?{UNIT}?[-)]?$"
+NUMBER = rf"^[-+(]? ?(?:{_CURRENCY} *[-+(]?)?{_DIGITS}{_EXPONENT}(?:{_FACTOR})?[-)]? ?{UNIT}?[-)]?$"
 _BODY = rf"([.,]?[0-9][0-9., ']*{_EXPONENT})"
 _EITHER_MARK = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _SURE_POINT = (
@@ -65,7 +67,7 @@ def is_missing(cells: pl.Series) -> pl.Series:
 
 
 def parse_numbers(cells: pl.DataFrame, decimal_marks: dict[str, str]) -> pl.DataFrame:
-    """Read each cell as a float, or null. 15% is 0.15.
+    """Read each cell as a float, or null. 15% is 0.15, and 1.2k is 1200.
 
     A column's decimal mark settles only the cells that could be read both ways, such as 1,234.
     """
@@ -104,7 +106,8 @@ def _dressed_numbers(cells: pl.Series, decimal_mark: str) -> pl.Series:
     )
     sign = pl.when(text.str.contains(r"^[^0-9]*[-(]|-[^0-9]*$")).then(-1.0).otherwise(1.0)
     divisor = pl.when(text.str.contains("%", literal=True)).then(100.0).otherwise(1.0)
-    return _bodies(cells).select(sign * size / divisor).to_series()
+    factor = text.str.extract(rf"[0-9]({_FACTOR})").replace_strict(_FACTORS, default=1.0)
+    return _bodies(cells).select(sign * size * factor / divisor).to_series()
 
 
 def _bodies(cells: pl.Series) -> pl.DataFrame:
@@ -156,5 +159,6 @@ def units_shown(cells: pl.Series) -> list[str]:
     if cells.dtype != pl.String or not (has_more := cells.str.contains("[^-+0-9., eE]")).any():
         return []
     dressed = _bodies(cells.filter(has_more)).drop_nulls()["text"]
-    units = dressed.str.replace(_BODY, "").str.strip_chars("-+() ").replace(_SAME_UNIT)
+    units = dressed.str.replace(f"{_BODY}(?:{_FACTOR})?", "")
+    units = units.str.strip_chars("-+() ").replace(_SAME_UNIT)
     return sorted(set(units.unique()) - {""})

@@ -15,6 +15,7 @@ from metaseed.tables.columns import Column, encode, feature_owners, read_values
 from metaseed.tables.dates import choose_format
 from metaseed.tables.filling import fill, fit_profiles
 from metaseed.tables.numbers import is_missing
+from metaseed.tables.placeholders import are_among, find_placeholders
 from metaseed.tables.scaling import fit_scales
 from metaseed.tables.table import Table, block_rows
 
@@ -66,9 +67,12 @@ class Preparation:
     profiles: np.ndarray
     dtype: str
     n_sampled: int
+    seeks_placeholders: bool
 
     @classmethod
-    def fit(cls, table: Table, columns: list[Column], scale: str, robust: bool) -> "Preparation":
+    def fit(
+        cls, table: Table, columns: list[Column], scale: str, robust: bool, seeks_placeholders: bool
+    ) -> "Preparation":
         """Learn the preparation of `columns` from `table`."""
         sample = read_values(table, table.sample, columns)
         fit_scales(table, columns, sample, scale, robust)
@@ -80,7 +84,7 @@ class Preparation:
         )
         is_large = table.n_rows * features.shape[1] > _FLOAT64_CELLS
         dtype = "float32" if is_large and fits_float32 else "float64"
-        return cls(columns, fit_profiles(features), dtype, len(sample))
+        return cls(columns, fit_profiles(features), dtype, len(sample), seeks_placeholders)
 
     def matched_to(self, table: Table, date_format: str | None = None) -> "Preparation":
         """Return this preparation under the names of another table, warning of what has changed."""
@@ -100,6 +104,11 @@ class Preparation:
                 column.date_format = found or column.date_format
             unit = single_unit(table, cells) if column.kind == "number" else ""
             values = read_values(table, table.sample, [column])[:, 0]
+            if self.seeks_placeholders and column.kind == "number":
+                low, high = column.quantiles[0], column.quantiles[-1]
+                new = [c for c in find_placeholders(column.name, values) if not low <= c <= high]
+                column.placeholders = column.placeholders + new
+                values[are_among(values, new)] = np.nan
             if change := drift.change(column, values, unit, self.n_sampled):
                 warnings.warn(f"Column {column.name!r} {change}.", stacklevel=3)
         return replace(self, columns=columns)
@@ -110,7 +119,7 @@ class Preparation:
         store = _Store(table.n_rows, width, self.dtype, scratch)
         holes = None
         missing = np.zeros(len(self.columns), int)
-        unreadable = _Unreadable(self.columns)
+        unreadable = _Unreadable(table, self.columns)
         blank_rows = [np.empty(0, int)]
 
         def read(block: pl.DataFrame, start: int) -> tuple:
@@ -172,24 +181,33 @@ class _Store:
 class _Unreadable:
     """Cells that hold something, but nothing that their column can use."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns = columns
-        self._found: dict[int, tuple[int, int, str]] = {}  # count, first row, first cell
+    def __init__(self, table: Table, columns: Sequence[Column]) -> None:
+        self._table, self._columns = table, columns
+        # By column, and whether they are placeholders: the count, the first row and its cell.
+        self._found: dict[tuple[int, bool], tuple[int, int, str]] = {}
 
     def count(self, block: pl.DataFrame, absent: np.ndarray, start: int) -> None:
         for j in np.flatnonzero(absent.any(axis=0)).tolist():
             cells, rows = block[self._columns[j].name], np.flatnonzero(absent[:, j])
-            rows = rows[~is_missing(cells.gather(rows)).to_numpy()].tolist()
-            if rows:
-                count, row, cell = self._found.get(j, (0, start + rows[0], str(cells[rows[0]])))
-                self._found[j] = (count + len(rows), row, cell)
+            rows = rows[~is_missing(cells.gather(rows)).to_numpy()]
+            is_code = np.zeros(len(rows), bool)
+            if codes := self._columns[j].placeholders:
+                numbers = self._table.numbers(cells.gather(rows).to_frame()).to_series()
+                is_code = are_among(numbers.to_numpy(), codes)
+            for are_codes in np.unique(is_code).tolist():
+                own = rows[is_code == are_codes].tolist()
+                first = (0, start + own[0], str(cells[own[0]]))
+                count, row, cell = self._found.get((j, are_codes), first)
+                self._found[j, are_codes] = (count + len(own), row, cell)
 
     def warn(self) -> None:
-        for j, (count, row, cell) in self._found.items():
+        for (j, are_codes), (count, row, cell) in self._found.items():
             column = self._columns[j]
             kind = "known category" if column.kind == "category" else column.kind
+            verdict = "is taken for a placeholder" if are_codes else f"is not a {kind}"
+            advice = " If they are real values, cluster with --keep-placeholders." * are_codes
             warnings.warn(
-                f"In column {column.name!r}, {cell[:40]!r} (data row {row + 1:,}) is not a {kind}; "
-                f"such cells count as missing: {count:,}.",
+                f"In column {column.name!r}, {cell[:40]!r} (data row {row + 1:,}) {verdict}; "
+                f"such cells count as missing: {count:,}.{advice}",
                 stacklevel=4,
             )

@@ -77,8 +77,10 @@ def as_table(data: Any) -> Table:
         return read_table(data)
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
+    elif hasattr(data, "npartitions") and hasattr(data, "columns"):  # a Dask frame
+        data = data.compute()
     elif isinstance(data, dict) or hasattr(data, "column_names"):  # the latter is an Arrow table
         data = pl.DataFrame(data, strict=False)
     if hasattr(data, "columns") and hasattr(data, "shape"):
         return from_frame(data, Origin("The table", frame=data))
-    return from_array(np.asarray(data), Origin("The array"))
+    return from_array(np.asanyarray(data), Origin("The array"))

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from metaseed.tables import filling
 from metaseed.tables.choice import choose_columns
-from metaseed.tables.explanation import Profiles, describe_outliers, map_rows
 from metaseed.tables.labelled import LabelledRows, without_outliers
 from metaseed.tables.model import TableModel
+from metaseed.tables.outlier_causes import describe_outliers
 from metaseed.tables.preparation import Preparation
+from metaseed.tables.profiles import Profiles
 from metaseed.tables.reading import as_table
+from metaseed.tables.row_map import map_rows
 from metaseed.tables.scaling import SCALES
+from metaseed.tables.table import Table
 
 
 @dataclass(eq=False, repr=False)
@@ -48,7 +50,6 @@ class Segmentation(LabelledRows):
             "columns_left_out": [
                 {"name": name, "reason": reason} for name, reason in self.left_out.items()
             ],
-            "missing_rule": filling.RULE,
             "k_selection": _plain_selection(getattr(self.estimator, "k_selection_", None)),
             "k_was_given": self.estimator.n_clusters != "auto",
             "outliers_sought": hasattr(self.estimator, "outliers_"),
@@ -74,6 +75,7 @@ def cluster_table(
     ignore: Sequence[str] = (),
     scale: str = "standard",
     keep_outliers: bool = False,
+    keep_placeholders: bool = False,
     date_format: str | None = None,
     method: type | None = None,
     random_state: int | None = 0,
@@ -89,6 +91,8 @@ def cluster_table(
     scale : "standard", "minmax" or "none"
     keep_outliers : bool
         Fit `KMeans` to all rows, in place of `RobustKMeans`.
+    keep_placeholders : bool
+        Take numbers such as -999 as they are, though they seem to stand for a missing value.
     date_format : str, optional
         Such as "%d/%m/%Y", for a date among `columns` whose day and month could be swapped.
     method : class, optional
@@ -100,7 +104,9 @@ def cluster_table(
     """
     table = as_table(data)
     _check_count(n_clusters, table.n_rows, table.origin.name)
-    preparation, left_out = _plan(table, columns, ignore, scale, not keep_outliers, date_format)
+    preparation, left_out = _plan(
+        table, columns, ignore, scale, not keep_outliers, not keep_placeholders, date_format
+    )
     prepared = preparation.apply(table, scratch)
     _check_count(n_clusters, len(prepared.matrix), table.origin.name)
     if method is None:
@@ -123,28 +129,30 @@ def prepare_table(
     columns: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
     scale: str = "standard",
+    keep_placeholders: bool = False,
 ) -> tuple[np.ndarray, dict[str, str]]:
     """Return the matrix that `KMeans` would get for a table, and each unused column's reason."""
     table = as_table(data)
-    preparation, left_out = _plan(table, columns, ignore, scale, False, None)
+    preparation, left_out = _plan(table, columns, ignore, scale, False, not keep_placeholders, None)
     return preparation.apply(table).matrix, left_out
 
 
 def _plan(
-    table: Any,
+    table: Table,
     named: Sequence[str] | None,
     ignored: Sequence[str],
     scale: str,
     robust: bool,
+    seek_placeholders: bool,
     date_format: str | None,
 ) -> tuple[Preparation, dict[str, str]]:
     if scale not in SCALES:
         raise ValueError(f"The scale must be one of {', '.join(SCALES)}, not {scale!r}.")
     if table.n_rows == 1:
         raise ValueError(f"{table.origin.name} has only one row, so there is nothing to cluster.")
-    used, left_out = choose_columns(table, named, ignored, date_format)
+    used, left_out = choose_columns(table, named, ignored, date_format, seek_placeholders)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # overflow is refused
-        return Preparation.fit(table, used, scale, robust), left_out
+        return Preparation.fit(table, used, scale, robust, seek_placeholders), left_out
 
 
 def _check_count(n_clusters: object, n_rows: int, source: str) -> None:

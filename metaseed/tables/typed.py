@@ -1,8 +1,10 @@
 """Reading sources whose columns have types: npy, Parquet, arrays and data frames."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,14 @@ import polars as pl
 from metaseed.tables.table import Origin, Table, block_rows
 
 _SLICE_CELLS = 2_000_000
+_NPY_HEADER_BYTES = 10**6  # numpy's own limit ends at some 600 named columns
 
 
 def read_npy(path: Path, origin: Origin) -> Table:
     """Map an npy file into memory, without reading it whole or unpickling anything."""
     try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError) as error:
+        array = np.load(path, mmap_mode="r", allow_pickle=False, max_header_size=_NPY_HEADER_BYTES)
+    except (ValueError, EOFError, SyntaxError, TokenError) as error:
         raise ValueError(f"{path} is cut off or is not an array of numbers ({error}).") from error
     return from_array(array, origin)
 
@@ -25,6 +28,8 @@ def read_npy(path: Path, origin: Origin) -> Table:
 def from_array(array: np.ndarray, origin: Origin) -> Table:
     """Make a table of a matrix, a vector (one column) or an array of records."""
     names = array.dtype.names
+    if np.ma.is_masked(array) and array.dtype.kind in "biuf":
+        array = np.ma.filled(array.astype(float), np.nan)
     if array.ndim not in ((1,) if names else (1, 2)) or array.dtype.kind == "c":
         raise ValueError(
             f"{origin.name} holds {array.dtype} of shape {array.shape}, "
@@ -48,6 +53,8 @@ def _from_numpy(name: str, cells: np.ndarray) -> pl.Series:
     if cells.ndim == 1 and cells.dtype.kind == "f":
         floats = np.float32 if cells.itemsize <= 4 else np.float64
         return pl.Series(name, cells.astype(floats, copy=False))
+    if cells.dtype.kind == "S":
+        cells = np.char.decode(cells, "utf-8", "backslashreplace")
     return pl.Series(name, [str(cell) for cell in cells], pl.String)
 
 
@@ -62,13 +69,18 @@ def read_parquet(path: Path, origin: Origin) -> Table:
         for start in range(0, rows.select(pl.len()).collect().item(), step):
             yield from _flattened(rows.slice(start, step).collect()).iter_slices(size)
 
+    # Otherwise polars panics at a zone such as +05:30, which pandas writes.
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
     try:
         rows = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        names = rows.collect_schema().names()
+        schema = rows.collect_schema()
+        names, origin.categories = schema.names(), _categories(schema.dtypes())
         return Table(blocks, names, len(names), origin)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).splitlines()[0]
-        raise ValueError(f"{path} is a cut-off or damaged Parquet file ({cause}).") from error
+        raise ValueError(
+            f"{path} is cut off or damaged, or is Parquet of a kind that cannot be read ({cause})."
+        ) from error
 
 
 def from_frame(frame: Any, origin: Origin) -> Table:
@@ -79,14 +91,15 @@ def from_frame(frame: Any, origin: Origin) -> Table:
         cells = pl.DataFrame(
             [_from_pandas(str(i), frame.iloc[:, i]) for i in range(frame.shape[1])]
         )
-    origin.categories = [
-        i
-        for i, dtype in enumerate(frame.dtypes)
-        if str(dtype).lower().startswith(("categor", "enum"))
-    ]
+    origin.categories = _categories(frame.dtypes)
     cells = _flattened(cells)
     header = [str(name) for name in frame.columns]
     return Table(lambda: cells.iter_slices(block_rows(cells.width)), header, cells.width, origin)
+
+
+def _categories(dtypes: Iterable[Any]) -> list[int]:
+    names = (str(dtype).lower() for dtype in dtypes)
+    return [i for i, name in enumerate(names) if name.startswith(("categor", "enum", "extension"))]
 
 
 def _from_pandas(name: str, cells: Any) -> pl.Series:
@@ -106,6 +119,10 @@ def _flattened(block: pl.DataFrame) -> pl.DataFrame:
 
 def _flat(cells: pl.Series) -> pl.Series:
     dtype = cells.dtype
+    if isinstance(dtype, pl.BaseExtension):
+        return _flat(cells.ext.storage())
+    if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
+        return cells.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
     if dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime, pl.Boolean):
         return cells
     if dtype == pl.Binary:

@@ -4,7 +4,7 @@ import datetime
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -26,7 +26,8 @@ MAX_UNPACKED_BYTES = 2 * 10**9
 MAX_CELLS = 50_000_000
 # Real workbooks pack 5 to 30 times; one that packs far more is filler.
 _MAX_PACKING, _HARMLESS_BYTES = 200, 50_000_000
-_ROW_NUMBER = re.compile(rb'row r="(\d+)"')
+# Rows and cells that have a format but no value take no memory.
+_ROW_NUMBER = re.compile(rb'row r="(\d+)"(?![^>]*/>|[^>]*>(?:<c [^>]*/>)*</row>)')
 _FAR_COLUMN = re.compile(rb' r="([A-Z]{2,3})\d+"[^>/]*>')
 
 
@@ -36,15 +37,23 @@ def read_workbook(path: Path, origin: Origin, header_row: int | None) -> Table:
         if zipfile.is_zipfile(path):
             _check_size(path)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheet = _choose_sheet(book, origin)
+            return _read_sheet(_choose_sheet(book, origin), origin, header_row)
+    except OverflowError as error:
+        raise ValueError(
+            f"{path} has a number that is formatted as a time, and is too large for one."
+        ) from error
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(
             f"{path} is cut off, damaged or locked by a password ({error}); save it again as xlsx."
         ) from error
+
+
+def _read_sheet(sheet: CalamineSheet, origin: Origin, header_row: int | None) -> Table:
     origin.sheet = sheet.name
-    head = sheet.to_python(skip_empty_area=False, nrows=HEAD_ROWS, preserve_errors=True)
-    left = sheet.start[1] if sheet.start else 0
-    layout = find_layout([[_text(cell) for cell in row[left:]] for row in head], header_row)
+    # calamine counts rows from the top of the sheet, but columns from the first that is filled.
+    top = sheet.start[0] if sheet.start else 0
+    head: Iterable[Any] = islice(sheet.iter_rows(preserve_errors=True), top + HEAD_ROWS)
+    layout = find_layout([[_text(cell) for cell in row] for row in head], header_row)
     origin.notes += layout.notes
 
     rows = islice(sheet.iter_rows(preserve_errors=True), layout.start, None)
@@ -81,9 +90,12 @@ def _check_size(path: Path) -> None:
 
 def _cells_spanned(xml: IO[bytes]) -> int:
     """The area up to the farthest cell, all of which calamine allocates, filled or not."""
-    height, width, text = 0, 26, b""
-    while chunk := xml.read(1 << 22):
-        text = text[-200:] + chunk
+    height, width, rest = 0, 26, b""
+    while text := rest + (chunk := xml.read(1 << 22)):
+        # The last row may be cut short, so it waits for the next chunk.
+        starts = [text.rfind(tag, -(1 << 20)) for tag in (b"<row ", b"<") if chunk]
+        cut = next((start for start in starts if start >= 0), len(text))
+        text, rest = text[:cut], text[cut:]
         height = max([height, *map(int, _ROW_NUMBER.findall(text))])
         for letters in set(_FAR_COLUMN.findall(text)):
             width = max(width, sum((c - 64) * 26**i for i, c in enumerate(reversed(letters))))

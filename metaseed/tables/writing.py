@@ -15,6 +15,7 @@ RESULT_COLUMNS = ("cluster", "outlier", "outlier_score")
 _FORMULA = r"^[\t\r]|^\s*[-+=@]"
 # One fast scan clears most columns: it finds empty cells, and those above but plain numbers.
 _SUSPECT = r"(?s)^$|^[\t\r]|^\s*(?:[=@]|[-+].*[^0-9.,])"
+_FARTHEST_DAY = 90_000_000  # from 1970; polars cannot write a date much beyond it
 _NOTHING_TO_RUN = r"^[\s-]*$"
 
 
@@ -52,7 +53,7 @@ def write_rows(
     def as_csv(rows: pl.DataFrame) -> bytes:
         # Not straight to the file: only Python's own errors tell a full disk from other faults.
         text = io.BytesIO()
-        cells = pl.DataFrame([_defused(column) for column in rows.get_columns()])
+        cells = pl.DataFrame([_defused(_finite_dates(column)) for column in rows.get_columns()])
         cells.write_csv(
             text, include_header=False, separator=separator, decimal_comma=decimal_comma
         )
@@ -70,6 +71,19 @@ def write_rows(
             file.write(text)
             if progress:
                 progress(n_written / table.n_rows)
+
+
+def _finite_dates(cells: pl.Series) -> pl.Series:
+    """Spell out the dates that databases store for infinity."""
+    if cells.dtype not in (pl.Date, pl.Datetime):
+        return cells
+    days = cells.cast(pl.Date).to_physical().cast(pl.Int64)
+    is_far = days.abs() > _FARTHEST_DAY
+    if not is_far.any():
+        return cells
+    word = pl.when(days > 0).then(pl.lit("infinity")).otherwise(pl.lit("-infinity"))
+    near = cells.clone().scatter(is_far.arg_true(), None).dt.to_string("iso:strict")
+    return pl.select(pl.when(is_far).then(word).otherwise(near).alias(cells.name)).to_series()
 
 
 def _defused(cells: pl.Series) -> pl.Series:

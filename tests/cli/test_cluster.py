@@ -211,3 +211,19 @@ def test_help_imports_nothing_heavy():
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "predict" in printed and printed.endswith("set()\n")
+
+
+def test_the_command_loads_no_library_that_it_does_not_use():
+    script = (
+        "import sys; from metaseed.cli import main; main(['cluster', 'in.csv']);"
+        "assert not {'pandas', 'matplotlib', 'pymoo'} & set(sys.modules); import pandas"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert adjusted_rand_score(GROUPS, labels()) == 1
+
+
+def test_placeholders_are_told_and_can_be_kept(run):
+    save(Path("in.csv"), [HEADER, *([*row[:-1], "-999"] for row in ROWS[:12]), *ROWS[12:]])
+    assert "--keep-placeholders" in run("cluster in.csv").err
+    assert adjusted_rand_score(GROUPS, labels()) == 1
+    assert "Missing" not in run("cluster in.csv --keep-placeholders").out

@@ -38,7 +38,8 @@ def test_a_function_and_a_table(command, tmp_path):
     ("problem", "words"),
     [
         ("iris.csv", "iris.csv:k=3"),
-        ("iris.csv:k=151", "150"),
+        ("iris.csv:k=151", "k=151 is more than the 150 rows of iris.csv"),
+        ("iris.csv:k=few", "k=few, k must be"),
         ("iris.csv:k=3:refin=false", "did you mean 'refine'"),
         ("iris.csv:k=3:refine=no", "true or false"),
         ("iris.csv:k=3:scale=unit", "minmax"),

@@ -3,12 +3,15 @@ import datetime
 import zipfile
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
-from customers import HEADER, MEASUREMENTS, as_text, customers, measurements, respelled, save
+from customers import HEADER, MEASUREMENTS, as_text, customers, load, measurements, respelled, save
 
-from metaseed.tables import delimited, read_table, table
+from metaseed.tables import cluster_table, delimited, prepare_table, read_table, table
 from metaseed.tables.dates import choose_format, parse_dates
 from metaseed.tables.numbers import parse_numbers
 
@@ -142,7 +145,8 @@ def test_small_layouts(tmp_path, text, columns, values):
             ("-$1,000.5", ".", -1000.5),
         ],
         *[("１２", ".", 12), (" 7 kg ", ".", 7), ("1,5E-2", ",", 0.015), ("50 %", ".", 0.5)],
-        *[("Shop 4", ".", None), ("1.2.2024", ".", None), ("1-2", ".", None), ("1.2k", ".", None)],
+        *[("Shop 4", ".", None), ("1.2.2024", ".", None), ("1-2", ".", None), ("4 K", ".", None)],
+        *[("1.2k", ".", 1200), ("-$3,5M", ",", -3.5e6), ("2km", ".", 2), ("3MB", ".", 3)],
     ],
 )
 def test_numbers_as_typed(cell, mark, value):
@@ -272,3 +276,76 @@ def test_subtotals_are_found_across_blocks_and_a_customer_called_total_stays(tmp
 def test_an_accountants_dash_beside_a_currency_is_zero():
     cells = pl.DataFrame({"a": [" $-   ", "-   €", "-", " $(5.00)"]})
     assert parse_numbers(cells, {})["a"].to_list() == [0, 0, None, -5]
+
+
+@pytest.mark.parametrize("cell", ["x^2", '"Best" shop', '"a" or "b"', r'"a \"b\" c"'])
+def test_cells_that_polars_would_misread_stay_as_typed(tmp_path, cell):
+    read = read_table(written(tmp_path, f"name\tn\n{cell}\t1.5\nplain\t2.5\nplain\t4.5\n"))
+    assert read.sample.rows()[:2] == [(cell, "1.5"), ("plain", "2.5")]
+
+
+def test_thousands_written_as_k_are_no_unit_and_no_gap():
+    matrix, _ = prepare_table({"a": ["$950", "$1.2k", "$700", "$2M"]}, scale="none")
+    assert matrix.ravel().tolist() == [950, 1200, 700, 2e6]
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (pa.array([0] * 60, pa.timestamp("ms", "+05:30")), "1970-01-01T00:00:00.000+0000"),
+        (pa.array([2**31 - 1] + [0] * 59, pa.date32()), "infinity"),
+        (pa.array([1 - 2**63] + [0] * 59, pa.timestamp("us")), "'-infinity"),
+        (pa.array(pd.Series(pd.PeriodIndex(["2020-01", "2021-06"] * 30, freq="M"))), "600"),
+        (pa.array(["10", "25", "70"] * 20).dictionary_encode(), "10"),
+    ],
+    ids=["half-hour zone", "last date", "first time", "period", "category"],
+)
+def test_parquet_columns_that_are_no_measurements_pass_through(tmp_path, cells, first):
+    pq.write_table(pa.table({"c": cells, "a": measurements(ROWS)[:, 0]}), tmp_path / "t.parquet")
+    result = cluster_table(tmp_path / "t.parquet", 3)
+    result.write_csv(tmp_path / "out.csv")
+    assert (list(result.left_out), load(tmp_path / "out.csv")[1][0]) == (["c"], first)
+
+
+def test_the_index_that_pandas_saves_in_parquet_is_left_out(tmp_path):
+    index = np.random.default_rng(0).choice(10**6, 60)
+    pd.DataFrame(measurements(ROWS), index, MEASUREMENTS).to_parquet(tmp_path / "t.parquet")
+    assert prepare_table(tmp_path / "t.parquet")[1] == {"__index_level_0__": "identifier"}
+
+
+def test_npy_records_may_be_many_and_hold_bytes(tmp_path):
+    np.save(tmp_path / "t.npy", np.rec.fromarrays([[b"ab", b"c"], *np.ones((700, 2))]))
+    assert read_table(tmp_path / "t.npy").sample.row(0) == ("ab", *[1] * 700)
+
+
+@pytest.mark.parametrize(("good", "bad"), [(b"}", b" "), (b"<f8", b",f8")])
+def test_a_damaged_npy_header_is_refused(tmp_path, good, bad):
+    path = tmp_path / "t.npy"
+    np.save(path, np.ones((3, 2)))
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    with pytest.raises(ValueError, match="cut off"):
+        read_table(path)
+
+
+def test_masked_cells_are_missing():
+    values = np.ma.masked_equal([[1, 2], [0, 3], [5, 7], [6, 9]], 0)
+    assert cluster_table(values, 2).summary()["missing_cells"] == {"x1": 1}
+
+
+def test_a_table_far_down_a_sheet_that_is_formatted_to_its_end(tmp_path):
+    values = np.random.default_rng(0).random((4, 60)).round(3)
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for i, row in enumerate([[f"c{j}" for j in range(60)], *values]):
+            sheet.write_row(300 + i, 2, row)
+        sheet.write_blank(1_000_000, 0, None, book.add_format({"bold": True}))
+        sheet.set_row(1_048_575, 30)
+    read = read_table(tmp_path / "t.xlsx")
+    np.testing.assert_array_equal(numbers_of(read, [f"c{j}" for j in range(60)]), values)
+
+
+def test_an_impossible_duration_is_refused(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        book.add_worksheet().write("A1", 1e18, book.add_format({"num_format": "[h]:mm"}))
+    with pytest.raises(ValueError, match="formatted as a time"):
+        read_table(tmp_path / "t.xlsx")

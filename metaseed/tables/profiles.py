@@ -1,20 +1,15 @@
-"""What the clusters are like in the table's own units, why rows are outliers, and a map."""
+"""What the clusters are like, in the table's own units."""
 
 import datetime
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
 
-from metaseed.tables import identifiers
 from metaseed.tables.columns import encode, feature_owners
 from metaseed.tables.labelled import LabelledRows
 
 _TRAITS, _LEAST_TRAIT = 3, 0.3  # how many a cluster gets, and from how many standard deviations
-_WORST_OUTLIERS = 50
-_MAP_ROWS, _MAP_CELLS, _MAP_ROWS_PER_CLUSTER = 3_000, 1_000_000, 20
-_NAMING_REASONS = (identifiers.IDENTIFIER, "text", identifiers.CODE)
 
 
 class Profiles:
@@ -76,7 +71,7 @@ class Profiles:
                 "n_outliers": int(self.n_outliers[c]),
                 "means": [self.original(j, mean) for j, mean in enumerate(self.shown[c].tolist())],
                 "contrasts": contrasts.round(2).tolist(),
-                "stands_out": _largest(np.abs(contrasts), _LEAST_TRAIT),
+                "stands_out": leading_features(np.abs(contrasts), _LEAST_TRAIT),
             }
             for c, contrasts in enumerate(self.contrasts)
         ]
@@ -107,94 +102,6 @@ def _moments(
         return origin + mean, np.sqrt(np.maximum(squares / count - mean**2, 0))
 
 
-def _largest(values: np.ndarray, least: float) -> list[int]:
+def leading_features(values: np.ndarray, least: float) -> list[int]:
+    """Return the positions of the few largest values that reach `least`."""
     return [int(j) for j in np.argsort(-values, kind="stable")[:_TRAITS] if values[j] >= least]
-
-
-def _worst(rows: LabelledRows, count: int) -> np.ndarray:
-    _, outliers, scores = rows.assignment
-    flagged = np.flatnonzero(outliers)
-    return flagged[np.argsort(-scores[flagged], kind="stable")[:count]]
-
-
-def describe_outliers(
-    rows: LabelledRows, profiles: Profiles, left_out: Mapping[str, str]
-) -> list[dict[str, Any]]:
-    """List the worst outliers, each with the features in which it is farthest from its cluster."""
-    worst = _worst(rows, _WORST_OUTLIERS)
-    labels, _, scores = rows.assignment
-    table_rows = rows.prepared.table_rows(worst)
-    names = _row_names(rows, table_rows, left_out)
-    described = []
-    for i, row, features in zip(worst, table_rows, rows.prepared.observed(worst), strict=True):
-        usual = profiles.means[labels[i]]
-        spread = np.fmax(profiles.spreads[labels[i]], 0.02 * profiles.overall_spread)
-        distances = np.nan_to_num(np.abs(features - usual) / spread)
-        causes = [
-            {
-                "feature": j,
-                "value": profiles.original(j, features[j]),
-                "cluster_mean": profiles.original(j, profiles.shown[labels[i], j]),
-            }
-            for j in _largest(distances, max(min(3, distances.max()), 1e-9))
-        ]
-        described.append(
-            {"row": int(row) + 1, "name": names.get(row), "cluster": int(labels[i])}
-            | {"score": float(scores[i]), "causes": causes}
-        )
-    return described
-
-
-def _row_names(rows: LabelledRows, wanted: np.ndarray, left_out: Mapping[str, str]) -> dict:
-    """The cells by which a reader finds these rows, from the first column that names rows."""
-    column = next((n for why in _NAMING_REASONS for n in left_out if left_out[n] == why), None)
-    names, start = {}, 0
-    if column is not None and len(wanted):
-        for block in rows.table.blocks():
-            for row in wanted[(wanted >= start) & (wanted < start + block.height)].tolist():
-                cell = block[column][row - start]
-                names[row] = None if cell is None else str(cell)
-            start += block.height
-    return names
-
-
-def map_rows(rows: LabelledRows, profiles: Profiles) -> dict[str, Any]:
-    """Place a sample of rows on two axes: the features if there are two, else principal ones."""
-    matrix, (labels, outliers, _) = rows.prepared.matrix, rows.assignment
-    n, d = matrix.shape
-    rng = np.random.default_rng(0)
-    drawn = rng.choice(n, min(n, _MAP_ROWS, max(200, _MAP_CELLS // d)), replace=False)
-    # A small cluster would be missed by the draw.
-    rare = np.flatnonzero(np.bincount(labels[drawn], minlength=rows.n_clusters) < 5)[:100]
-    extra = [np.flatnonzero(labels == c)[:_MAP_ROWS_PER_CLUSTER].copy() for c in rare]
-    shown = np.unique(np.concatenate([drawn, _worst(rows, _WORST_OUTLIERS), *extra]))
-    points = np.array(matrix[shown], float)
-    names = [feature["name"] for feature in profiles.features()]
-    share = 1.0
-    if d == 1:
-        points = np.column_stack([points, rng.random(len(points))])
-        axes = [names[0], "(spread out at random)"]
-    elif d == 2:
-        axes = names
-    else:
-        inliers = points if outliers[shown].all() else points[~outliers[shown]]
-        centered = inliers - inliers.mean(axis=0)
-        # A row of zeros changes nothing, but makes sure of two directions.
-        _, lengths, directions = np.linalg.svd(np.vstack([centered, np.zeros(d)]), False)
-        lengths, directions = lengths[:2], directions[:2]
-        # Each axis points toward more of its leading feature.
-        directions *= np.sign(directions[[0, 1], np.abs(directions).argmax(axis=1)])[:, None]
-        points = (points - inliers.mean(axis=0)) @ directions.T
-        share = float((lengths**2).sum() / ((centered**2).sum() or 1))
-        axes = [
-            ", ".join(f"{'more' if axis[j] > 0 else 'less'} {names[j]}" for j in leading[:2])
-            for axis in directions
-            for leading in [_largest(np.abs(axis), np.abs(axis).max() / 2)]
-        ]
-    return {
-        "points": points,
-        "labels": labels[shown],
-        "outliers": outliers[shown],
-        "axes": axes,
-        "share": share,
-    }

@@ -1,0 +1,33 @@
+"""Settings that suit a process which runs one command and ends, but not a library."""
+
+import atexit
+import gc
+import os
+import sys
+
+
+def tune() -> None:
+    """Set up the collector and the allocator, before any large library loads."""
+    # The collector would comb the libraries' objects all through their import, and again at exit:
+    # a sixth of a small run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if sys.platform != "win32":
+        import resource
+
+        # polars' allocator keeps hundreds of freed megabytes, which is fast but counts under a cap.
+        limits = [
+            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)
+        ]
+        is_capped = any(limit != resource.RLIM_INFINITY for limit in limits)
+        os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1" + ",retain:false" * is_capped)
+
+
+def load_scikit_learn() -> None:
+    """Import scikit-learn without pandas, which it loads wherever installed and never uses here."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        try:
+            import sklearn  # noqa: F401
+        finally:
+            del sys.modules["pandas"]  # a plugin may want it
