@@ -1,22 +1,22 @@
 """The `metaseed` command: one module a sub-command, and one place where failures become a sentence.
 
-A sub-command is the function `command` of its module. The modules import nothing heavy at their
-top, so that `--help` answers at once.
+A module has `add_options(parser)` and `command(given)`, which may return an exit status. It imports
+nothing heavy at its top, so that `--help` answers at once.
 """
 
 import signal
+import sys
 import warnings
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
-
-import typer
+from typing import Any, NoReturn
 
 from metaseed.cli import process
 from metaseed.cli.terminal import tell
 
 COMMANDS = ("cluster", "predict", "optimizers", "compare", "check", "reproduce")
-INTERRUPTED = 130  # the shell's status for Ctrl-C
+MISUSED, INTERRUPTED = 2, 130  # the usual statuses for a bad option, and for Ctrl-C
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,10 +28,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            _build_app()(args=arguments, prog_name="metaseed")
+            parser = _build_parser()
+            given = parser.parse_args(arguments)
+            if "command" not in given:
+                parser.print_help(sys.stderr)
+                return MISUSED
+            return given.command(given) or 0
     except SystemExit as end:
-        if end.code == INTERRUPTED:
-            tell("Interrupted.")
         return int(end.code or 0)
     except KeyboardInterrupt:
         tell("Interrupted.")
@@ -41,25 +44,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
-    return 0
 
 
-def _build_app() -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        tell(f"Error: {message}; see {self.prog} --help.")
+        raise SystemExit(MISUSED)
+
+
+def _build_parser() -> ArgumentParser:
+    parser = _Parser(
+        prog="metaseed",
+        description="Cluster tables with K-means, and compare the optimizers that search for the "
+        "centres.",
     )
-    app.callback()(_root)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        app.command(name)(import_module(f"metaseed.cli.{name}").command)
-    return app
-
-
-def _root() -> None:
-    """Cluster tables with K-means, and compare the optimizers that search for the centres."""
+        module = import_module(f"metaseed.cli.{name}")
+        about = module.command.__doc__
+        own = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        own.set_defaults(command=module.command)
+        module.add_options(own)
+    return parser
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

@@ -1,28 +1,25 @@
 """`metaseed check`."""
 
-from typing import Annotated
-
-import typer
+from argparse import ArgumentParser, Namespace
 
 from metaseed.cli.terminal import show
 
 _MARKS = {"passed": "ok    ", "advice": "advice", "failed": "FAILED"}
 
 
-def command(
-    optimizer: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE.py", help="A file that defines optimizers, or a registered name."
-        ),
-    ],
-) -> None:
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "optimizer", metavar="FILE.py", help="A file that defines optimizers, or a registered name."
+    )
+
+
+def command(given: Namespace) -> int:
     """Check that an optimizer keeps the rules, and say what to change where it does not."""
     from metaseed.optimize.conformance import run_checks
     from metaseed.study.specs import labelled_optimizers
 
     failures = 0
-    for label, instance in labelled_optimizers([optimizer]).items():
+    for label, instance in labelled_optimizers([given.optimizer]).items():
         show(label)
         for check, status, remedy in run_checks(instance):
             show(f"  {_MARKS[status]}  {check}")
@@ -30,5 +27,4 @@ def command(
                 show(f"          {remedy}")
             failures += status == "failed"
     show(f"{failures} failed." if failures else "No check failed.")
-    if failures:
-        raise typer.Exit(1)
+    return 1 if failures else 0

@@ -3,93 +3,71 @@
 import os
 import shlex
 import subprocess
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from metaseed._files import whole_files
-from metaseed.cli import table_options as options
 from metaseed.cli.process import load_scikit_learn
+from metaseed.cli.table_options import add_table_options, flag, reading_options
 from metaseed.cli.table_output import show_clusters, show_json, told_warnings
 from metaseed.cli.terminal import tell
 
 OUTPUTS = ("clusters.csv", "model.json", "report.html")
+_PREPARING = ("columns", "ignore", "scale", "keep_outliers", "keep_placeholders", "date_format")
 
 
-def _option(metavar: str, description: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=description)
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-k", "--clusters", metavar="N|auto", default="auto", help="How many. [auto]")
+    add("--out", metavar="DIR", type=Path, help="The folder for the results. [FILE-clusters]")
+    add("--columns", metavar="A,B", action="append", help="Use exactly these, of any kind.")
+    add("--ignore", metavar="A,B", action="append", default=[], help="Leave these columns out.")
+    add("--scale", metavar="HOW", default="standard", help="standard, minmax or none. [standard]")
+    add("--keep-outliers", action="store_true", help="Let every row pull on the centres.")
+    add("--keep-placeholders", action="store_true", help="Take -999 and the like as real values.")
+    add("--optimizer", metavar="NAME", help="One of `metaseed optimizers`, or none. [memetic]")
+    add("--effort", metavar="LEVEL", help="fast, balanced or thorough. [balanced]")
+    add("--method", metavar="NAME", help="A published method, such as gfpa or density-weight.")
+    add("--seed", metavar="N", type=int, default=0, help="Random seed. [0]")
+    add_table_options(parser)
 
 
-def command(
-    file: options.File,
-    k: Annotated[str, _option("N|auto", "The number of clusters.", "-k", "--clusters")] = "auto",
-    out: Annotated[
-        Path | None, _option("DIR", "The folder for the results.  [default: FILE-clusters]")
-    ] = None,
-    columns: Annotated[
-        list[str] | None, _option("A,B", "Use exactly these; categories and dates are encoded.")
-    ] = None,
-    ignore: Annotated[list[str] | None, _option("A,B", "Leave these columns out.")] = None,
-    scale: Annotated[str, _option("HOW", "standard, minmax or none.")] = "standard",
-    keep_outliers: Annotated[
-        bool, typer.Option("--keep-outliers", help="Let every row pull on the centres.")
-    ] = False,
-    keep_placeholders: Annotated[
-        bool, typer.Option("--keep-placeholders", help="Never take -999 and the like for missing.")
-    ] = False,
-    optimizer: Annotated[
-        str | None, _option("NAME", "One of `metaseed optimizers`, or none.  [default: memetic]")
-    ] = None,
-    effort: Annotated[
-        str | None, _option("LEVEL", "fast, balanced or thorough.  [default: balanced]")
-    ] = None,
-    method: Annotated[
-        str | None, _option("NAME", "A published method, such as gfpa or density-weight.")
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Random seed.")] = 0,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header_row: options.HeaderRow = None,
-    date_format: options.DateFormat = None,
-    as_json: options.AsJson = False,
-) -> None:
+def command(given: Namespace) -> None:
     """Find the groups in a table; write clusters.csv, model.json and report.html."""
     from metaseed._progress import ProgressBar
     from metaseed.report.segments import write_report
     from metaseed.tables import cluster_table, read_table
 
-    n_clusters = _cluster_count(k)
-    search = {"optimizer": optimizer, "effort": effort}
-    settings = _settings(method, n_clusters, search, keep_outliers)
-    reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "separator": separator}
-    reading |= {"decimal": decimal, "header_row": header_row}
-    preparing: dict[str, Any] = {"columns": columns, "ignore": ignore or [], "scale": scale}
-    preparing |= {"keep_outliers": keep_outliers, "keep_placeholders": keep_placeholders}
-    preparing |= {"date_format": date_format}
-    out = out or Path(f"{file.stem}-clusters")
-    given = {"method": method, **search, **preparing, **reading, "seed": seed, "out": out}
+    n_clusters = _cluster_count(given.clusters)
+    if not 0 <= given.seed < 2**32:
+        raise ValueError(f"--seed takes a whole number from 0 to {2**32 - 1}, not {given.seed}.")
+    search = {"optimizer": given.optimizer, "effort": given.effort}
+    settings = _settings(given.method, n_clusters, search, given.keep_outliers)
+    reading = reading_options(given)
+    preparing = {name: getattr(given, name) for name in _PREPARING}
+    out = given.out or Path(f"{given.file.stem}-clusters")
+    options = {"method": given.method, **search, **preparing, **reading}
+    repeat = _repeat_command(given.file, given.clusters, options | {"seed": given.seed, "out": out})
 
     targets = [out / name for name in OUTPUTS]
-    with whole_files(targets, [file]) as drafts, told_warnings() as warnings:
-        table = read_table(file, **reading)
+    with whole_files(targets, [given.file]) as (rows, model, report), told_warnings() as warnings:
+        table = read_table(given.file, **reading)
         load_scikit_learn()
         # A large table's matrix goes beside the results, since /tmp is often memory.
         result = cluster_table(
-            table, n_clusters, random_state=seed, scratch=drafts[0].parent, **preparing, **settings
+            table, n_clusters, random_state=given.seed, scratch=rows.parent, **preparing, **settings
         )
         with ProgressBar(enabled=True) as progress:
-            result.write_csv(drafts[0], progress=lambda share: progress("Writing", share))
+            result.write_csv(rows, progress=lambda share: progress("Writing", share))
         if result.model is not None:
-            result.model.save(drafts[1])
-        summary = write_report(result, drafts[2], _repeat_command(file, k, given), warnings)
+            result.model.save(model)
+        summary = write_report(result, report, repeat, warnings)
 
     if result.model is None:
-        tell(f"The method {method} cannot assign new rows, so no model.json was written.")
+        tell(f"The method {given.method} cannot assign new rows, so no model.json was written.")
     summary |= {"warnings": warnings, "outputs": [str(path) for path in targets if path.exists()]}
-    (show_json if as_json else show_clusters)(summary)
+    (show_json if given.json else show_clusters)(summary)
 
 
 def _cluster_count(text: str) -> int | str:
@@ -133,18 +111,11 @@ def _settings(
 
 
 def _repeat_command(file: Path, k: str, given: dict[str, Any]) -> str:
-    words = [
-        "metaseed",
-        "cluster",
-        f"./{file}" if str(file).startswith("-") else str(file),
-        "-k",
-        k,
-    ]
+    words = ["metaseed", "cluster", "./" * str(file).startswith("-") + str(file), "-k", k]
     for name, value in given.items():
-        flag = f"--{name.replace('_', '-')}"
         if value is True:
-            words.append(flag)
+            words.append(flag(name))
         elif value is not None and value is not False:
-            for item in value if isinstance(value, list) else [value]:
-                words += [flag, str(item)]
+            for item in map(str, value if isinstance(value, list) else [value]):
+                words += [f"{flag(name)}={item}"] if item.startswith("-") else [flag(name), item]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

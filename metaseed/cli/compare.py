@@ -1,57 +1,51 @@
 """`metaseed compare`."""
 
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from metaseed.cli.terminal import show, show_table, tell
 
-_DEFAULT_EVALS = 2000
+_DEFAULT_EVALS, _DEFAULT_PROBLEMS = 2000, "booth,mccormick,hump,price1"
 _TABLE_DEFAULTS: dict[str, Any] = {"k": None, "refine": True, "scale": "standard", "ignore": ""}
 _TABLE_DEFAULTS |= {"keep_placeholders": False}
 
 
-def command(
-    optimizers: Annotated[
-        list[str],
-        typer.Option(
-            metavar="A,B",
-            help="Names or .py files, each with any parameters: fpa,pso:pop_size=40,mine.py",
-        ),
-    ],
-    problems: Annotated[
-        list[str],
-        typer.Option(
-            metavar="A,B",
-            help="Test functions, or tables with a k: booth, rastrigin:dim=30:shifted:rotated, "
-            "data.csv:k=5, data.csv:k=5:refine=false:scale=none:ignore=label",
-        ),
-    ] = ["booth,mccormick,hump,price1"],  # noqa: B006
-    runs: Annotated[int, typer.Option(help="Runs of each optimizer on each problem.")] = 30,
-    max_evals: Annotated[
-        int | None, typer.Option(help=f"Evaluations a run.  [default: {_DEFAULT_EVALS}]")
-    ] = None,
-    time_limit: Annotated[
-        float | None, typer.Option(help="Seconds a run, in place of --max-evals.")
-    ] = None,
-    controls: Annotated[
-        bool, typer.Option("--controls", help="Add random search and k-means++ restarts.")
-    ] = False,
-    bias_check: Annotated[
-        bool, typer.Option("--bias-check", help="Look for a bias toward the middle of the box.")
-    ] = False,
-    tolerance: Annotated[float, typer.Option(help="Final values this close are a tie.")] = 1e-8,
-    seed: Annotated[int, typer.Option(help="The seed from which each run's own comes.")] = 0,
-    jobs: Annotated[int | None, typer.Option(help="Processes.  [default: every core]")] = None,
-    scheduler: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", help="Make the runs on this Dask scheduler's workers."),
-    ] = None,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The study's folder. The same command resumes it.")
-    ] = Path("study"),
-) -> None:
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--optimizers",
+        metavar="A,B",
+        action="append",
+        required=True,
+        help="Names or .py files, each with any parameters: fpa,pso:pop_size=40,mine.py",
+    )
+    add(
+        "--problems",
+        metavar="A,B",
+        action="append",
+        help="Test functions, or tables with a k: rastrigin:dim=30:shifted:rotated, data.csv:k=5, "
+        f"data.csv:k=5:refine=false:scale=none:ignore=label [{_DEFAULT_PROBLEMS}]",
+    )
+    add("--runs", metavar="N", type=int, default=30, help="Of each optimizer on each problem. [30]")
+    add("--max-evals", metavar="N", type=int, help=f"Evaluations a run. [{_DEFAULT_EVALS}]")
+    add("--time-limit", metavar="S", type=float, help="Seconds a run, in place of --max-evals.")
+    add("--controls", action="store_true", help="Add random search and k-means++ restarts.")
+    add("--bias-check", action="store_true", help="Look for a bias toward the middle of the box.")
+    add("--tolerance", metavar="X", type=float, default=1e-8, help="Values this close tie. [1e-8]")
+    add("--seed", metavar="N", type=int, default=0, help="Each run's own seed comes from it. [0]")
+    add("--jobs", metavar="N", type=int, help="Processes. [every core]")
+    add("--scheduler", metavar="ADDRESS", help="Make the runs on this Dask scheduler's workers.")
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default="study",
+        help="The study's folder. The same command resumes it. [study]",
+    )
+
+
+def command(given: Namespace) -> int:
     """Compare optimizers at an equal budget, and say whether they really differ."""
     from contextlib import ExitStack
 
@@ -59,20 +53,22 @@ def command(
     from metaseed.study import compare
     from metaseed.study.specs import split_list
 
-    texts = split_list(",".join(problems))
+    texts = split_list(",".join(given.problems or [_DEFAULT_PROBLEMS]))
+    out, scheduler = given.out, given.scheduler
+    has_budget = given.max_evals is not None or given.time_limit is not None
     with ExitStack() as stack, ProgressBar(True) as bar:
         study = compare(
-            split_list(",".join(optimizers)),
+            split_list(",".join(given.optimizers)),
             [_table_problem(text) or text for text in texts],
-            runs=runs,
-            max_evals=_DEFAULT_EVALS if max_evals is None and time_limit is None else max_evals,
-            time_limit=time_limit,
-            random_state=seed,
-            controls=controls,
-            bias_check=bias_check,
-            tolerance=tolerance,
+            runs=given.runs,
+            max_evals=given.max_evals if has_budget else _DEFAULT_EVALS,
+            time_limit=given.time_limit,
+            random_state=given.seed,
+            controls=given.controls,
+            bias_check=given.bias_check,
+            tolerance=given.tolerance,
             out=out,
-            n_jobs=jobs,
+            n_jobs=given.jobs,
             client=stack.enter_context(_dask_client(scheduler)) if scheduler else None,
             progress=lambda done, total: bar(f"Run {done:,} of {total:,}", done / total),
         )
@@ -84,8 +80,7 @@ def command(
 
     write_report(study, out / "report.html")
     show(f"Wrote {out / 'report.html'}, {out / 'runs.csv'} and the tables in {out / 'tables'}.")
-    if all(run.error for run in study.runs):
-        raise typer.Exit(1)
+    return 1 if all(run.error for run in study.runs) else 0
 
 
 def _table_problem(text: str) -> Any:

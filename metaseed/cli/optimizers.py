@@ -1,9 +1,15 @@
 """`metaseed optimizers`."""
 
+from argparse import ArgumentParser, Namespace
+
 from metaseed.cli.terminal import show_table
 
 
-def command() -> None:
+def add_options(parser: ArgumentParser) -> None:
+    """There are none."""
+
+
+def command(given: Namespace) -> None:
     """List the optimizers that are installed, with their parameters."""
     import inspect
 

@@ -10,17 +10,22 @@ def tune() -> None:
     """Set up the collector and the allocator, before any large library loads."""
     # The collector would comb the libraries' objects all through their import, and again at exit:
     # a sixth of a small run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
-    if sys.platform != "win32":
-        import resource
+    if _memory_is_capped():
+        # What these two reserve and never touch also counts under a cap: for OpenBLAS, 80 MB for
+        # each further core; for polars' allocator, all that it has freed.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,retain:false")
 
-        # polars' allocator keeps hundreds of freed megabytes, which is fast but counts under a cap.
-        limits = [
-            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)
-        ]
-        is_capped = any(limit != resource.RLIM_INFINITY for limit in limits)
-        os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1" + ",retain:false" * is_capped)
+
+def _memory_is_capped() -> bool:
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+    return any(limit != resource.RLIM_INFINITY for limit in limits)
 
 
 def load_scikit_learn() -> None:

@@ -1,55 +1,50 @@
 """`metaseed reproduce`."""
 
-from enum import StrEnum
+from argparse import ArgumentParser, Namespace
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from metaseed.cli.terminal import show, show_table, tell
 
+_PAPERS = ("gfpa", "density-weight", "local-space")
 _GLASS_FEATURES = 9
 _MOST_GLASS_ROWS = 5_000
 
 
-class Paper(StrEnum):
-    GFPA = "gfpa"
-    DENSITY_WEIGHT = "density-weight"
-    LOCAL_SPACE = "local-space"
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paper", choices=_PAPERS, help="Whose experiments to run.")
+    add("--out", metavar="DIR", type=Path, help="Where the files go. [reproduced-PAPER]")
+    add(
+        "--glass",
+        metavar="FILE",
+        type=Path,
+        help="UCI's glass data, for density-weight: any id, nine features, then the class.",
+    )
+    add("--runs", metavar="N", type=int, help="Repeats. [the paper's 50 or 100]")
+    add("--seed", metavar="N", type=int, default=0, help="Each run's own seed comes from it. [0]")
 
 
-def command(
-    paper: Annotated[Paper, typer.Argument(help="Whose experiments to run.")],
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where the files go.  [default: reproduced-PAPER]"),
-    ] = None,
-    glass: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="UCI's glass data, for density-weight: any id, nine features, then the class.",
-        ),
-    ] = None,
-    runs: Annotated[
-        int | None, typer.Option(min=1, help="Repeats.  [default: the paper's 50 or 100]")
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="The seed from which each run's own comes.")] = 0,
-) -> None:
+def command(given: Namespace) -> None:
     """Rerun a paper's experiments, and write its tables and plots, published beside measured."""
     from metaseed._files import whole_files
     from metaseed._progress import ProgressBar
     from metaseed.methods.experiments.trials import Bench
+    from metaseed.optimize import require_count
     from metaseed.report.paper import write_findings
 
-    if glass and paper != Paper.DENSITY_WEIGHT:
+    paper, glass = given.paper, given.glass
+    require_count("--seed", given.seed, 0)
+    if given.runs is not None:
+        require_count("--runs", given.runs, 1)
+    if glass and paper != "density-weight":
         raise ValueError(f"--glass is for density-weight; the {paper} paper does not use it.")
-    out = out or Path(f"reproduced-{paper}")
+    out = given.out or Path(f"reproduced-{paper}")
     data, inputs = ({"glass": _read_glass(glass)}, [glass]) if glass else ({}, [])
-    experiments = import_module(f"metaseed.methods.experiments.{paper.name.lower()}")
+    experiments = import_module(f"metaseed.methods.experiments.{paper.replace('-', '_')}")
     with whole_files([out / "report.html"], inputs) as (page,), ProgressBar(True) as bar:
-        findings = experiments.reproduce(Bench(runs, seed, bar), **data)
+        findings = experiments.reproduce(Bench(given.runs, given.seed, bar), **data)
         write_findings(findings, page, out, inputs)
 
     for notice in findings.notices:

@@ -1,17 +1,33 @@
 """The options that `cluster` and `predict` share."""
 
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+_READING = {
+    "sheet": ("NAME", str, "The sheet of a workbook."),
+    "encoding": ("NAME", str, "Such as utf-8 or cp1252."),
+    "separator": ("CHAR", str, "A character, tab or space."),
+    "decimal": ("CHAR", str, "The decimal mark: . or ,"),
+    "header_row": ("N", int, "The row with the column names; 0 for none."),
+}
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, text, xlsx, Parquet or npy.")]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Such as utf-8 or cp1252.")]
-Separator = Annotated[str | None, typer.Option(metavar="CHAR", help="A character, tab or space.")]
-Decimal = Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark: . or ,")]
-HeaderRow = Annotated[
-    int | None, typer.Option(metavar="N", help="The row with the column names; 0 for none.")
-]
-DateFormat = Annotated[str | None, typer.Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+
+def add_table_options(parser: ArgumentParser) -> None:
+    """Add the table's file, the options for reading it, and --json."""
+    parser.add_argument("file", metavar="FILE", type=Path, help="CSV, text, xlsx, Parquet or npy.")
+    parser.add_argument("--json", action="store_true", help="Print the summary as JSON.")
+    add = parser.add_argument_group("reading (by default, worked out from the file)").add_argument
+    for name, (metavar, kind, description) in _READING.items():
+        add(flag(name), metavar=metavar, type=kind, help=description)
+    add("--date-format", metavar="FORMAT", help="Such as %%d/%%m/%%Y.")
+
+
+def reading_options(given: Namespace) -> dict[str, Any]:
+    """Return the keywords for `read_table`."""
+    return {name: getattr(given, name) for name in _READING}
+
+
+def flag(name: str) -> str:
+    """Spell a keyword as an option."""
+    return f"--{name.replace('_', '-')}"

@@ -12,7 +12,7 @@ import polars as pl
 
 from metaseed.tables.table import Origin, Table, block_rows
 
-_SLICE_CELLS = 2_000_000
+_SLICE_CELLS = 8_000_000
 _NPY_HEADER_BYTES = 10**6  # numpy's own limit ends at some 600 named columns
 
 
