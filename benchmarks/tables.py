@@ -8,10 +8,12 @@ python benchmarks/tables.py [csv] [xlsx] [help] [big]
 import argparse
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 METASEED = [sys.executable, "-m", "metaseed.cli"]
@@ -35,10 +37,13 @@ import polars as pl
 path, n, d = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 rng = np.random.default_rng(0)
 centers, shares, units = 2 * rng.normal(size=(8, d)), rng.dirichlet([4] * 8), rng.uniform(1, 200, d)
+groups = []
 
 
 def rows(count):
-    return (10 + centers[rng.choice(8, count, p=shares)] + rng.normal(size=(count, d))) * units
+    drawn = rng.choice(8, count, p=shares)
+    groups.append(drawn.astype(np.int8))
+    return (10 + centers[drawn] + rng.normal(size=(count, d))) * units
 
 
 if path.endswith("npy"):
@@ -46,22 +51,25 @@ if path.endswith("npy"):
     for start in range(0, n, 100_000):
         array[start : start + 100_000] = rows(min(100_000, n - start))
 elif path.endswith("parquet"):
-    blocks = [pl.DataFrame(rows(100_000).astype(np.float32)) for _ in range(n // 100_000)]
-    pl.concat(blocks).write_parquet(path)
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema({f"x{j}": pa.float32() for j in range(d)})
+    with pq.ParquetWriter(path, schema) as file:  # row groups of a million, as pandas writes them
+        for start in range(0, n, 2**20):
+            columns = rows(min(2**20, n - start)).T.astype(np.float32, order="C")
+            file.write_table(pa.table(list(columns), schema=schema))
 else:
     table = pl.DataFrame(rows(n).round(3))
     table.write_excel(path) if path.endswith("xlsx") else table.write_csv(path)
+np.save(f"{path}.groups.npy", np.concatenate(groups))
 """
 
 
-def run(command, cap=None):
-    """Return a process's seconds and peak resident megabytes; `cap` bounds its own memory."""
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-
+def run(command):
+    """Return a process's seconds and peak resident megabytes."""
     began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=cap and limit)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"Failed: {command}")
@@ -99,13 +107,43 @@ def start_up():
     print(f"--help {ours:.3f} s; importing scikit-learn's {theirs:.3f} s; {ours / theirs:.2f}x")
 
 
+def run_capped(command, cap):
+    """Return a process's seconds and the most private megabytes seen, with those capped."""
+    import psutil
+
+    began, peak = time.perf_counter(), 0
+    limit = partial(resource.setrlimit, resource.RLIMIT_DATA, (cap, cap))
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=limit)
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().data)
+        time.sleep(0.02)
+    if process.returncode:
+        raise SystemExit(f"Failed: {command}")
+    return time.perf_counter() - began, peak / 1e6
+
+
+def agreement(table, out):
+    """The adjusted Rand index of the clusters written against the groups generated."""
+    import numpy as np
+    import polars as pl
+    from sklearn.metrics import adjusted_rand_score
+
+    labels = pl.scan_csv(out / "clusters.csv").select("cluster").collect(engine="streaming")
+    return adjusted_rand_score(np.load(f"{table}.groups.npy"), labels["cluster"])
+
+
 def past_memory(folder, gigabytes):
     for name in ("big.npy", "big.parquet"):
         table = make(folder / name, int(gigabytes * 1e9 / 256), 64)
         command = [*METASEED, "cluster", table, "-k", "8", "--out", folder / "out"]
-        seconds, _ = run(command, cap=10**9)
-        print(f"{name}, {table.stat().st_size / 1e9:.1f} GB, under a 1 GB cap: {seconds:.0f} s")
+        seconds, megabytes = run_capped(command, 10**9)
+        print(
+            f"{name}, {table.stat().st_size / 1e9:.2f} GB, under a 1 GB cap: {seconds:.0f} s, "
+            f"{megabytes:.0f} MB, ARI {agreement(table, folder / 'out'):.4f}",
+            flush=True,
+        )
         table.unlink()
+        shutil.rmtree(folder / "out")
 
 
 def main():
