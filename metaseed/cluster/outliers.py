@@ -12,7 +12,7 @@ from metaseed.cluster.sample import Sample
 from metaseed.engine.rows import Rows
 
 _HIGHEST_SCORE = 2.0**100  # finite in float32
-_REJOINED_AT_ONCE = 1 << 20  # values
+_REJOINED_AT_ONCE = 1 << 21  # values
 
 
 class OutlierModel(NamedTuple):
@@ -30,7 +30,8 @@ class OutlierModel(NamedTuple):
         ellipsoids = Ellipsoids.fit(moments, centers, floors)
         scores = np.sqrt(ellipsoids.nearest(sample.points)[1])
         unseen = _as_if_unseen(scores[kept], moments.mass[labels[kept]], ellipsoids)
-        return cls(ellipsoids, _threshold(unseen, scores, ellipsoids)), scores
+        doubt = _doubt(moments.mass.sum() - len(centers))
+        return cls(ellipsoids, doubt * _threshold(unseen, scores, ellipsoids)), scores
 
     def flagging(self, share: float | None, scores: ndarray, spared: int) -> "OutlierModel":
         """This model, set to flag `share` of `scores` if given, and to leave `spared` of them."""
@@ -56,18 +57,17 @@ class OutlierModel(NamedTuple):
     def scores(self, rows: Rows) -> Any:
         return self._per_row(rows, _scores)
 
-    def flags(self, rows: Rows) -> Any:
-        return self._per_row(rows, _flags)
+    def inliers(self, rows: Rows) -> Any:
+        return self._per_row(rows, _inliers)
 
     def rejoined(self, rows: Rows, labels: Any, outliers: Any) -> Any:
         """`labels`, overwritten for the outliers with their Mahalanobis-nearest clusters."""
         if not isinstance(labels, ndarray):
             return np.where(outliers, self._per_row(rows, _labels), labels)
-        flagged = np.flatnonzero(outliers)
         step = _REJOINED_AT_ONCE // (1 if rows.sketched else rows.n_features) + 1
-        for start in range(0, len(flagged), step):
-            chosen = flagged[start : start + step]
-            labels[chosen] = self.ellipsoids.nearest(rows.values(chosen))[0]
+        for start in range(0, len(labels), step):
+            if len(chosen := start + np.flatnonzero(outliers[start : start + step])):
+                labels[chosen] = self.ellipsoids.nearest(rows.values(chosen))[0]
         rows.relabel(labels)
         return labels
 
@@ -83,8 +83,8 @@ def _scores(model: OutlierModel, block: Rows) -> tuple[ndarray]:
     return (np.minimum(np.sqrt(costs), _HIGHEST_SCORE).astype(block.dtype, copy=False),)
 
 
-def _flags(model: OutlierModel, block: Rows) -> tuple[ndarray]:
-    return (_scores(model, block)[0] > model.threshold,)
+def _inliers(model: OutlierModel, block: Rows) -> tuple[ndarray]:
+    return (_scores(model, block)[0] <= model.threshold,)
 
 
 def _labels(model: OutlierModel, block: Rows) -> tuple[ndarray]:
@@ -99,6 +99,14 @@ def _as_if_unseen(scores: ndarray, sizes: ndarray, ellipsoids: Ellipsoids) -> nd
     leverage = scores**2 * (1 + prior / len(scores)) / (sizes + prior)
     leverage = np.minimum(leverage / (d if ellipsoids.diagonal else 1), 0.75)
     return np.asarray(scores * sizes / (sizes - 1) / np.sqrt(1 - leverage))
+
+
+def _doubt(freedom: float) -> float:
+    """How many times wider clusters may be than they look, from these degrees of freedom.
+
+    Few rows say little about a spread and less about a tail, and K-means picks the closest of them.
+    """
+    return float(min(1 + (14 / max(freedom, 1)) ** 1.5, 6))
 
 
 def _threshold(inliers: ndarray, scores: ndarray, ellipsoids: Ellipsoids) -> float:

@@ -30,6 +30,24 @@ def test_groups_within_far_groups_are_counted(make):
     assert fit(np.vstack([X, X + 100])).n_clusters_ == 6
 
 
+@pytest.mark.parametrize("wild", [1e15, 1e30, 1e100])
+def test_a_wild_value_hides_no_group(make, wild):
+    X = make.blobs(250, 5, 4)[0]
+    X[5, 0] = wild
+    assert fit(X, range(1, 12)).n_clusters_ == 6
+
+
+@pytest.mark.parametrize(("n", "d", "gap"), [(2000, 10, 4), (5000, 5, 3.2)])
+def test_many_blobs_that_touch_are_counted(make, n, d, gap):
+    assert fit(make.blobs(n, 12, d, gap)[0], range(1, 20)).n_clusters_ == 12
+
+
+def test_stretched_blobs_that_touch_are_not_halved(make):
+    groups = np.arange(1500) % 2
+    X = make.rng.normal([0, 0], [2, 1], (1500, 2)) + groups[:, None] * [5, 3]
+    assert fit(X, range(1, 10)).n_clusters_ == 2
+
+
 @pytest.mark.parametrize("name", ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance", "birch1"])
 def test_public_sets(make, data_folder, name):
     X, groups = make.table(data_folder, name)
@@ -41,7 +59,7 @@ def test_one_cloud_is_one_cluster(make, d):
     rng = make.rng
     stretched = rng.normal(size=(400, d)) @ rng.normal(size=(d, d))
     for X in rng.random((400, d)), stretched, rng.integers(1, 6, (400, d)):
-        model = fit(X)
+        model = fit(X, range(1, 20))
         assert model.n_clusters_ == 1 < model.k_selection_.best_k
         assert "no clearly separated groups" in str(model.k_selection_)
 

@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 from metaseed import KMeans, RobustKMeans
 from metaseed.cluster.metrics import matched_accuracy
 from metaseed.engine.scoring import nearest_ellipsoids, neighbor_distances
+from metaseed.engine.search.pooled import PooledDescent
 
 
 def fit(X, k=3, seed=0, **options):
@@ -95,3 +96,25 @@ def test_a_rare_flag_does_not_take_over(estimator):
     X = np.column_stack([blobs, np.arange(900) < 5])
     labels = estimator(3, metric="mahalanobis", random_state=0).fit(X).labels_
     assert adjusted_rand_score(groups, labels) > 0.95
+
+
+@pytest.mark.parametrize("estimator", [KMeans, RobustKMeans])
+@pytest.mark.parametrize(("k", "categories"), [(2, [5]), (4, [2]), (7, [3, 4])])
+def test_one_hot_columns_do_not_take_over(make, estimator, k, categories):
+    X, groups, _ = make.blobs(300, k, 2)
+    X = np.hstack([X, *(np.eye(c)[make.rng.integers(c, size=300)] for c in categories)])
+    labels = estimator(k, metric="mahalanobis", random_state=0).fit(X).labels_
+    assert adjusted_rand_score(groups, labels) > 0.99
+
+
+@pytest.mark.parametrize("trust", [0, 0.9])
+def test_the_pooled_descent_against_numpy(make, trust):
+    X, weights = make.rng.random((120, 3)) @ make.rng.normal(size=(3, 3)), make.rng.random(120)
+    ridge = np.array([0, 0.01, 0])
+    volume, labels = PooledDescent(X, weights, 4, ridge, trust)(np.arange(120) % 4, 100)
+    means = np.array([np.average(X[labels == c], 0, weights[labels == c]) for c in range(4)])
+    covariance = np.cov((X - means[labels]).T, aweights=weights, bias=True)
+    covariance = np.where(np.eye(3), covariance + np.diag(ridge), trust * covariance)
+    assert volume == pytest.approx(np.linalg.slogdet(covariance)[1] / 3)
+    nearest = cdist(X, means, "mahalanobis", VI=np.linalg.inv(covariance)).argmin(axis=1)
+    np.testing.assert_array_equal(labels, nearest)

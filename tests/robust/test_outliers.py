@@ -83,6 +83,21 @@ def test_clean_data_is_left_alone(make, d):
         assert np.isfinite(ratings.outlier_scores_).all()
 
 
+@pytest.mark.parametrize("k", [2, "auto"])
+@pytest.mark.parametrize("draw", ["normal", "lognormal"])
+def test_small_clean_tables_are_left_alone(make, draw, k):
+    shapes = [(n, d) for n in (4, 6, 8, 10, 15, 25) for d in (1, 2, 5)]
+    shares = [fit(getattr(make.rng, draw)(size=shape), k).outliers_.mean() for shape in shapes]
+    assert np.mean(shares) <= 0.02
+
+
+@pytest.mark.parametrize("k", [2, "auto"])
+def test_a_typo_among_ten_rows_is_flagged(make, k):
+    X = make.blobs(10, 2, 2)[0]
+    X[3, 1] = 150
+    assert np.flatnonzero(fit(X, k).outliers_).tolist() == [3]
+
+
 def test_wine():
     X, classes = load_wine(return_X_y=True)
     assert matched_accuracy(classes, fit(scale(X), 3).labels_) > 0.94

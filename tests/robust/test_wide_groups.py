@@ -23,3 +23,18 @@ def test_strays_scattered_over_one_far_region_are_flagged(k, n, strays):
     model = RobustKMeans(k, random_state=0).fit(X)
     assert model.n_clusters_ == 4
     assert np.flatnonzero(model.outliers_).tolist() == list(range(n, n + strays))
+
+
+@pytest.mark.parametrize(
+    ("strays", "draw"),
+    [
+        (60, lambda rng, shape: rng.uniform(500, 700, shape)),
+        (30, lambda rng, shape: rng.uniform(30, 80, shape)),
+        (30, lambda rng, shape: rng.normal(600, 150, shape)),
+    ],
+)
+def test_many_strays_in_one_region_do_not_become_clusters(make, strays, draw):
+    X = np.vstack([make.blobs(300, 4, 4)[0], draw(make.rng, (strays, 4))])
+    model = RobustKMeans(range(1, 20), random_state=0).fit(X)
+    assert model.n_clusters_ == 4
+    assert np.flatnonzero(model.outliers_).tolist() == list(range(300, 300 + strays))
