@@ -106,24 +106,30 @@ class RobustKMeans(KMeans):
             self._stage(),
         )
         screened = screen(rows, self._counts(rows), self.contamination, rng, self._unit_free)
-        suspects = screened.model.flags(rows)
+        kept = screened.model.inliers(rows)
         if stage.time_limit is not None:
             stage = replace(stage, time_limit=max(began + stage.time_limit - perf_counter(), 1e-3))
-        solution, history = self._cluster(stage, _without(rows, suspects), rng)
+        solution, history = self._cluster(stage, _only(rows, kept), rng)
+        # Labels are quickly found again. Without them, no more is ever held than the result.
+        solution = solution._replace(labels=np.empty(0))
 
         # The screening's clusters were a sample's. The final scores concern the final clusters.
         model = self._model_of(screened, solution.centers)
         model, scores = model.applied(rows, self.contamination)
-        outliers = scores > model.threshold
-        inliers = _without(rows, outliers)
-        if (outliers != suspects).any():
+        unchanged = bool((kept == (scores <= model.threshold)).all())
+        del kept
+        if unchanged:
+            solution = solution._replace(labels=self._nearest(rows, solution.centers))
+        else:
+            inliers = _only(rows, scores <= model.threshold)
             solution, model = self._finish(stage, inliers, solution, model)
+            del inliers
             history.sse[-1] = solution.sse
 
         self._outlier_model, self.outlier_threshold_ = model, model.threshold
         self._keep(Outcome(solution, history))
-        self.outliers_, self.outlier_scores_ = outliers, scores
-        self.labels_ = model.rejoined(rows, solution.labels, outliers)
+        self.outliers_, self.outlier_scores_ = scores > model.threshold, scores
+        self.labels_ = model.rejoined(rows, solution.labels, self.outliers_)
         return self
 
     def detect(self, X: Any) -> Detection:
@@ -141,7 +147,7 @@ class RobustKMeans(KMeans):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the SSE of the rows that are not outliers."""
         rows = self._new_rows(X, sample_weight)
-        return -self._sse(_without(rows, self._outlier_model.flags(rows)))
+        return -self._sse(_only(rows, self._outlier_model.inliers(rows)))
 
     def _takes_batches(self) -> bool:
         return False
@@ -169,7 +175,7 @@ class RobustKMeans(KMeans):
         return solution.reordered(order), model._replace(ellipsoids=model.ellipsoids.select(order))
 
 
-def _without(rows: Rows, outliers: Any) -> Rows:
-    if isinstance(outliers, ndarray) and not outliers.any():
+def _only(rows: Rows, kept: Any) -> Rows:
+    if isinstance(kept, ndarray) and kept.all():
         return rows
-    return rows.reweighted(~outliers if rows.weights is None else ~outliers * rows.weights)
+    return rows.reweighted(kept if rows.weights is None else kept * rows.weights)
