@@ -104,10 +104,9 @@ def wide(n_rows, n_features, k):
     ours(X[:20_000], k // 4)  # compiles
     fits = {e: timed(partial(ours, X, k, effort=e), 3) for e in ("fast", "balanced")}
     runs = {f'effort="{e}"': (s, model.cluster_centers_) for e, (s, model) in fits.items()}
-    # Its one pass over all rows only labels them: the centres are those of the search.
-    fast = fits["fast"][1]
-    if fast.n_iter_ == 1:
-        runs['effort="fast", before labelling'] = fast.history_.seconds[-2], fast.cluster_centers_
+    codebook = partial(metaseed.seed_centers, X, k, 0, effort="fast")
+    runs['seed_centers, effort="fast"'] = timed(codebook, 3)
+    own = list(runs)
     runs["SuperKMeans"] = timed(lambda: SuperKMeans(k, n_features).train(X), 3)
     assign = partial(SuperKMeans(k, n_features).assign, X, runs["SuperKMeans"][1])
     runs["SuperKMeans, with labels"] = runs["SuperKMeans"][0] + timed(assign)[0], assign.args[1]
@@ -116,9 +115,13 @@ def wide(n_rows, n_features, k):
     errors = {key: sse(X, centers) for key, centers in scored.items()}
     for name, (seconds, centers) in runs.items():
         error = errors[id(centers)]
-        enough = [s for s, fit in fits.values() if errors[id(fit.cluster_centers_)] <= error]
-        share = "" if "effort" in name else f"{min(enough) / seconds:.2f}" if enough else "missed"
-        yield [title(n_rows, n_features, k), name, f"{seconds:.2f} s", f"{error:,.0f}", share]
+        times = {each: runs[each][0] for each in own if errors[id(runs[each][1])] <= error}
+        whole = [s for each, s in times.items() if not each.startswith("seed_centers")]
+        shares = [
+            f"{min(some) / seconds:.2f}" if some else "missed" for some in (times.values(), whole)
+        ]
+        cells = f"{seconds:.2f} s", f"{error:,.0f}", *(["", ""] if name in own else shares)
+        yield [title(n_rows, n_features, k), name, *cells]
 
 
 def fit_under_cap(path, estimator, k):
@@ -196,7 +199,7 @@ PARTS = {
     "wide": (
         wide,
         "200000x768x1024 500000x128x4096",
-        [SHAPE, "Method", "Time", "SSE", "Our time to that SSE ÷ its time"],
+        [SHAPE, "Method", "Time", "SSE", "Our time to that SSE ÷ its time", "With our labels too"],
     ),
     "file": (
         file,

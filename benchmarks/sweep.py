@@ -14,6 +14,8 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import dask.array as da
+import dask_ml.cluster
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -48,23 +50,41 @@ def fit_cases():
     yield "data frame", pd.DataFrame(mid), 12, None
     yield "weights", mid, 12, RNG.lognormal(size=len(mid))
     yield "repeated rows", RNG.random((300, 4))[RNG.integers(300, size=300_000)], 10, None
+    yield "2,000 × 3,000", blobs(2000, 3000, 12, 30), 10, None
     yield "500 × 5,000", blobs(500, 5000, 12, 30), 8, None
     yield "20,000 × 384, float32", blobs(20_000, 384, 30, 25).astype(np.float32), 16, None
     yield "2,000,000 × 4", blobs(2_000_000, 4, 12), 10, None
+    for n_rows, n_features in (150, 4), (200_000, 12):
+        X = blobs(n_rows, n_features, 10)
+        yield f"partial_fit, {n_rows:,} rows", X, 8, None, in_batches, cluster.MiniBatchKMeans
+        yield f"Dask, {n_rows:,} rows", X, 8, None, on_dask, dask_ml.cluster.KMeans
 
 
-def fit_row(name, X, k, weights):
-    """The cheapest setting whose SSE is no higher than scikit-learn's, and the default."""
+def at_once(model, X, weights):
+    model.fit(X, sample_weight=weights)
+
+
+def in_batches(model, X, weights):
+    for batch in np.array_split(X, max(3, len(X) // 5000)):
+        model.partial_fit(batch)
+
+
+def on_dask(model, X, weights):
+    model.fit(da.from_array(X, chunks=(len(X) // 2, -1), name=False))
+
+
+def fit_row(name, X, k, weights, job=at_once, peer=cluster.KMeans):
+    """The cheapest setting whose SSE is no higher than the peer's, and the default."""
 
     def fits(make):
-        models = [make(k, random_state=seed) for seed in range(SEEDS)]
-        make(k).fit(X, sample_weight=weights)
+        models = [make(k, random_state=seed) for seed in range(SEEDS * (5 if X.size < 1e5 else 1))]
+        job(make(k), X, weights)
         waiting = iter(models)
-        seconds, _ = timed(lambda: next(waiting).fit(X, sample_weight=weights), SEEDS)
+        seconds, _ = timed(lambda: job(next(waiting), X, weights), len(models))
         scores = [m.inertia_ if weights is not None else sse(X, m.cluster_centers_) for m in models]
         return seconds, np.mean(scores)
 
-    peer_seconds, peer_sse = fits(cluster.KMeans)
+    peer_seconds, peer_sse = fits(peer)
     settings = {"optimizer=None": {"optimizer": None}, "fast": {"effort": "fast"}, "default": {}}
     ours = {label: fits(partial(metaseed.KMeans, **given)) for label, given in settings.items()}
     equal = [label for label in ours if ours[label][1] <= peer_sse * (1 + 1e-5)] or ["default"]
@@ -92,11 +112,6 @@ def feature_cases(X):
     def both(name, job, peer="KMeans", other=plain):
         return name, partial(job, fast), peer, partial(job, other)
 
-    def batches(make):
-        model = make()
-        for batch in np.array_split(X, max(3, len(X) // 5000)):
-            model.partial_fit(batch)
-
     def forest_then_kmeans():
         plain().fit(X[ensemble.IsolationForest(random_state=0).fit_predict(X) > 0])
 
@@ -108,7 +123,14 @@ def feature_cases(X):
     yield both("Pipeline", lambda m: make_pipeline(preprocessing.StandardScaler(), m()).fit(X))
     yield both("GridSearchCV", lambda m: GridSearchCV(m(), {"n_clusters": [4, 9]}, cv=2).fit(X))
     yield both("sparse", lambda m: m().fit(thin))
-    yield both("partial_fit", batches, "MiniBatchKMeans", partial(cluster.MiniBatchKMeans, 8))
+    lazy = da.from_array(X, chunks=(len(X) // 2, -1))
+    spread = dask_ml.cluster.KMeans(8, init=theirs.cluster_centers_, max_iter=1).fit(lazy)
+    yield (
+        "predict on Dask",
+        lambda: ours.predict(lazy).compute(),
+        "dask-ml",
+        lambda: spread.predict(lazy).compute(),
+    )
     yield (
         "cosine",
         lambda: fast(metric="cosine").fit(X),
@@ -134,7 +156,8 @@ def feature_cases(X):
 def feature_rows():
     def row(name, ours, peer_name, peer):
         ours(), peer()
-        seconds, peer_seconds = timed(ours, 3)[0], timed(peer, 3)[0]
+        repeats = int(np.clip(0.3 / timed(peer)[0], 3, 100))
+        seconds, peer_seconds = timed(ours, repeats)[0], timed(peer, repeats)[0]
         return name, peer_name, f"{1000 * peer_seconds:.2f}", f"{seconds / peer_seconds:.2f}"
 
     for X in blobs(150, 4, 6), blobs(200_000, 12, 10):
@@ -195,7 +218,7 @@ if __name__ == "__main__":
     if "fits" in parts:
         columns = [
             "Fit",
-            "scikit-learn, ms",
+            "Peer, ms",
             "Cheapest as good",
             "Its time, SSE",
             "Default's time, SSE",

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metaseed.cluster.detector import OutlierDetector
-    from metaseed.cluster.kmeans import KMeans
+    from metaseed.cluster.kmeans import KMeans, seed_centers
     from metaseed.cluster.problem import CentroidProblem
     from metaseed.cluster.robust import RobustKMeans
-    from metaseed.cluster.seeding import seed_centers
     from metaseed.optimize import (
         Optimizer,
         Problem,
@@ -41,7 +40,7 @@ _HOMES = {
     "OutlierDetector": "cluster.detector",
     "RobustKMeans": "cluster.robust",
     "compare": "study",
-    "seed_centers": "cluster.seeding",
+    "seed_centers": "cluster.kmeans",
 }
 
 

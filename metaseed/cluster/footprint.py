@@ -9,18 +9,21 @@ from metaseed.engine.wide import screen
 def needed_bytes(rows: Rows, k: int, summary_size: int | None) -> float:
     """An estimate of the peak. `summary_size` is None for the search of wide rows."""
     n, d = rows.n_rows if rows.local else 0, rows.n_features
-    last_stage = n * (12 if memory.may_keep(rows.X, 8 * n) else 8) + 48 * k * d
-    codes = screen.code_bytes(rows) if rows.local and screen.suits(rows, k, True) else 0
-    codes *= memory.may_keep(rows.X, codes)
+    last_stage = 4 * n + 48 * k * d
+    if rows.sketched:
+        last_stage += 20 * n
+    elif rows.local and screen.suits(rows, k, repeated=True):
+        codes = screen.code_bytes(rows)
+        last_stage += 8 * n + codes * memory.may_keep(rows.X, codes)
     if summary_size is None:
         seen = wide.searched_rows(rows, k)
         sample = seen * d * 2 * rows.dtype.itemsize if seen < rows.n_rows else 0
         search = max(seen * (d + 60), sample) + 48 * k * d
-        return max(search, last_stage + codes)
+        return max(search, last_stage)
     width = rows.search_features(k)
-    merging = n * width if memory.may_keep(rows.X, n * width) else memory.SPARE / 2
+    merging = n * width if rows.resident else memory.SPARE / 2
     search = 20 * min(rows.n_rows, 2 * summary_size) * (width + 2)
-    return max(merging if n > 4 * summary_size else 0, search, last_stage + codes)
+    return max(merging if n > 4 * summary_size else 0, search, last_stage)
 
 
 def check_memory(rows: Rows, k: int, summary_size: int | None) -> None:

@@ -148,6 +148,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self._keep(self._cluster(self._stage(), rows, as_generator(self.random_state)))
         return self
 
+    def _seeds(self, X: Any) -> ndarray:
+        self._validate_params()
+        rows, rng = self._rows(X, None), as_generator(self.random_state)
+        if isinstance(self.n_clusters, Integral) and not self._unit_free:
+            found = self._stage().seeds(rows, self._counts(rows)[0], rng)
+            if found is not None:
+                return found
+        self._keep(self._cluster(self._stage(), rows, rng))
+        return self.cluster_centers_
+
     def _takes_batches(self) -> bool:
         return isinstance(self.n_clusters, Integral) and not self._unit_free
 
@@ -295,6 +305,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         return tags
+
+
+def seed_centers(X: Any, n_clusters: int, random_state: Any = None, **options: Any) -> ndarray:
+    """Search for centres, as an `init` for scikit-learn's KMeans or as a codebook.
+
+    `options` are those of `metaseed.KMeans`, such as `optimizer` and `effort`. For many clusters
+    among wide rows, it leaves out the exact passes with which a fit ends.
+
+    Examples
+    --------
+    >>> import sklearn.cluster
+    >>> model = sklearn.cluster.KMeans(8, init=seed_centers, n_init=1)
+    """
+    return KMeans(n_clusters, random_state=random_state, **options)._seeds(X)
 
 
 @cache

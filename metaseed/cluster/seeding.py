@@ -1,4 +1,4 @@
-"""First centres: the forms of `init`, and the search as an `init` for scikit-learn."""
+"""First centres: the forms of `init`."""
 
 from typing import Any
 
@@ -9,21 +9,6 @@ from sklearn.utils import check_array
 
 from metaseed.engine.blocks import frozen
 from metaseed.engine.rows import Rows
-
-
-def seed_centers(X: Any, n_clusters: int, random_state: Any = None, **options: Any) -> ndarray:
-    """Search for centres, as an `init` for scikit-learn's KMeans or MiniBatchKMeans.
-
-    `options` are those of `metaseed.KMeans`, such as `optimizer` and `effort`.
-
-    Examples
-    --------
-    >>> import sklearn.cluster
-    >>> model = sklearn.cluster.KMeans(8, init=seed_centers, n_init=1)
-    """
-    from metaseed.cluster.kmeans import KMeans  # it imports this module
-
-    return KMeans(n_clusters, random_state=random_state, **options).fit(X).cluster_centers_
 
 
 def is_array(init: Any) -> bool:

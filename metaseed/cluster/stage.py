@@ -15,7 +15,7 @@ from metaseed.cluster.effort import EFFORTS, Effort, effort_for
 from metaseed.cluster.footprint import check_memory
 from metaseed.cluster.search import search_centers
 from metaseed.cluster.seeding import initial_centers, is_array
-from metaseed.engine import memory
+from metaseed.engine import span
 from metaseed.engine.lloyd import Solution, Step, lloyd
 from metaseed.engine.rows import Rows
 from metaseed.engine.search.matching import match_centers
@@ -81,20 +81,26 @@ class Stage:
         history.append((perf_counter() - began, best.sse))
         return Outcome(best, np.array(history, _HISTORY).view(np.recarray))
 
+    def seeds(self, rows: Rows, k: int, rng: np.random.Generator) -> ndarray | None:
+        """Centres alone, where the search sees the rows themselves and labels cost more than it."""
+        if not self._is_wide(rows, k):
+            return None
+        check_memory(rows, k, None)
+        deadline = perf_counter() + (self.time_limit or np.inf)
+        found = self._searched_start(rows, k, rng, deadline, lambda sse, progress: None)
+        return rows.as_centers(found).astype(rows.dtype)
+
     def finish(self, rows: Rows, centers: ndarray, bar: ProgressBar | None = None) -> Solution:
         """Lloyd on all rows, under this stage's rule for stopping."""
         centers = rows.as_centers(centers).astype(rows.dtype)
-        loose = self.tol is None and rows.n_rows > _EXACT_UP_TO
         return lloyd(
             self.step(rows, centers) if self.step else rows.step(centers),
             centers,
             max_iter=self.max_iter,
             tol=self.tol * rows.mean_variance() if self.tol else 0.0,
-            min_gain=self._min_gain(rows, len(centers)) if loose else 0.0,
-            lazy=loose and self._is_wide(rows, len(centers)),
-            stride=1.6 if loose and self.optimizer is not None else 1.0,
             verbose=bool(self.verbose) and self.verbose != "bar",
             on_pass=None if bar is None else lambda n: bar(f"K-means, pass {n}", n / self.max_iter),
+            **self._shortcuts(rows, len(centers)),
         )
 
     def workspace(self, rows: Rows, k: int, rng: np.random.Generator) -> Workspace:
@@ -107,12 +113,20 @@ class Stage:
             return EFFORTS[self.effort]
         return effort_for(self.time_limit, rows.n_rows, rows.search_features(k), k)
 
-    def _min_gain(self, rows: Rows, k: int) -> float:
-        effort = self._effort(rows, k)
-        # Late passes are cheap only where bounds let them skip rows.
-        bounded = rows.local and memory.may_keep(rows.X, 8 * rows.n_rows)
-        least = effort.min_gain * (1 if bounded else 10)
-        return max(least, wide.min_gain(effort, k)) if self._is_wide(rows, k) else least
+    def _shortcuts(self, rows: Rows, k: int) -> dict[str, Any]:
+        """The options of `lloyd` by which many rows may stop short of a fixed point."""
+        if self.tol is not None or rows.n_rows <= _EXACT_UP_TO:
+            return {}
+        effort, stride = self._effort(rows, k), 1.0 if self.optimizer is None else 1.6
+        # Late passes are cheap only where bounds let them skip rows, and none need be fetched.
+        least = effort.min_gain * (1 if rows.resident else 10)
+        if self._is_wide(rows, k):
+            return {
+                "min_gain": max(least, wide.min_gain(effort, k)),
+                "stride": stride,
+                "lazy": True,
+            }
+        return {"min_gain": least, "stride": stride}
 
     def _is_wide(self, rows: Rows, k: int) -> bool:
         """Whether the default search takes its form for wide rows and many clusters."""
@@ -148,11 +162,15 @@ class Stage:
         deadline: float,
         report: Callable[[float | None, float], None],
     ) -> ndarray:
-        effort, count = self._effort(rows, k), self._start_count()
+        """Wide rows have searches of their own; each gives None where it cannot be trusted."""
+        effort, count, found = self._effort(rows, k), self._start_count(), None
         if self._is_wide(rows, k):
             found = wide.wide_centers(rows, k, rng, count, effort, deadline, report)
-            if found is not None:
-                return found
+        elif self._plus_plus and span.suits(rows, k):
+            space = span.Span(rows)
+            found = space.lifted(self._searched_start(space.rows, k, rng, deadline, report))
+        if found is not None:
+            return found
         workspace, given = self.workspace(rows, k, rng), []
         if not self._plus_plus:
             given = [initial_centers(self.init, rows, k, rng) for _ in range(count)]

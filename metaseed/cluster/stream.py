@@ -10,16 +10,22 @@ from metaseed.cluster.effort import EFFORTS
 from metaseed.cluster.stage import Stage
 from metaseed.cluster.validation import as_generator
 from metaseed.engine.afresh import totals_of
-from metaseed.engine.lloyd import Solution, Totals
+from metaseed.engine.lloyd import Solution
 from metaseed.engine.rows import Rows, condensed
 from metaseed.engine.summary import Summary, joined
+from metaseed.engine.tracking import Totals
 
 _SURPRISE = 2.0  # a batch whose mean cost is this many times the usual brings a search forward
+_LEAST_SHARE = 0.25  # of the summary's size, for one batch: coarser cells blur the borders
 
 
 def _partition(rows: Rows, centers: ndarray) -> tuple[ndarray, Totals]:
     labels = rows.nearest(centers)
     return labels, rows.measure(centers, labels) if rows.local else totals_of(rows, centers)
+
+
+def _searches(rows: Rows, stage: Stage) -> bool:
+    return stage.optimizer is not None and not rows.sketched  # each sketch has axes of its own
 
 
 class Stream:
@@ -37,7 +43,7 @@ class Stream:
     def begin_with(self, rows: Rows, stage: Stage, rng: np.random.Generator) -> None:
         """Keep a finer summary of the fit's rows than its clusters are."""
         self._open(rng)
-        if not rows.sketched:
+        if _searches(rows, stage):
             self._parts = [rows.summary(self._size(stage), rng)]
 
     def _open(self, rng: np.random.Generator) -> None:
@@ -62,18 +68,20 @@ class Stream:
         sums = totals.offsets + totals.mass[:, None] * (centers - self._means)
         self._mass += totals.mass
         self._means += sums / np.where(self._mass > 0, self._mass, 1)[:, None]
-        if not rows.sketched:  # each batch's sketch would have axes of its own
-            self._remember(rows, self._size(stage))
-            surprised = totals.errors.sum() > _SURPRISE * self._usual_cost * totals.mass.sum()
-            surprised &= totals.errors.sum() > 0.01 * self._usual_cost * self._mass.sum()
+        if _searches(rows, stage):
+            error, mass = totals.errors.sum(), totals.mass.sum()
+            surprised = error > self._usual_cost * max(_SURPRISE * mass, 0.01 * self._mass.sum())
+            share = 1.0 if error > _SURPRISE * self._usual_cost * mass else mass / self._mass.sum()
+            self._remember(rows, self._size(stage), share)
             if surprised or self._mass.sum() >= 2 * self._searched_mass:
                 self._search(stage, rows.threads)
         centers = rows.as_centers(self._means).astype(centers.dtype)
         labels, totals = _partition(rows, centers)
         return Solution(centers, labels, totals.errors, self._mass.copy(), 1, True)
 
-    def _remember(self, rows: Rows, size: int) -> None:
-        self._parts.append(rows.summary(size, self._rng))
+    def _remember(self, rows: Rows, size: int, share: float) -> None:
+        """A batch like the earlier ones needs only its share of the summary's points."""
+        self._parts.append(rows.summary(int(size * max(share, _LEAST_SHARE)), self._rng))
         if sum(len(part.points) for part in self._parts) > 8 * size or len(self._parts) > 256:
             self._parts = [condensed(self._parts, size, self._rng, rows.threads)]
 

@@ -1,17 +1,13 @@
-"""Passes that carry nothing from one to the next.
+"""Passes that carry nothing from one to the next, so that a lost block can be done again."""
 
-They serve rows that are too many to keep bounds for, and rows on other machines, where a block
-that is lost must be free to be done again.
-"""
-
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.lloyd import Totals, squared_shifts
+from metaseed.engine.tracking import Totals, squared_shifts
 
 if TYPE_CHECKING:
     from metaseed.engine.rows import Rows
@@ -21,20 +17,16 @@ Far = tuple[ndarray, ndarray]  # squared distances, descending, and their rows
 
 def totals_of(rows: "Rows", centers: ndarray) -> Totals:
     """The totals of the partition by nearest centre, with no label kept."""
-    return rows.reduce(partial(block_totals, centers, None), added)
+    return rows.reduce(partial(_block_totals, centers), _added)
 
 
-def added(parts: Iterable[Totals]) -> Totals:
+def _added(parts: Iterable[Totals]) -> Totals:
     first, *others = parts
     return Totals(*map(sum, zip(first, *others, strict=True)))  # type: ignore[arg-type]
 
 
-def block_totals(centers: ndarray, labels: ndarray | None, block: "Rows") -> Totals:
-    """Assign a block. `labels`, if given, is for all rows and receives this block's."""
-    nearest = block.nearest(centers)
-    if labels is not None:
-        labels[block.first_row : block.first_row + block.n_rows] = nearest
-    return block.measure(centers, nearest)
+def _block_totals(centers: ndarray, block: "Rows") -> Totals:
+    return block.measure(centers, block.nearest(centers))
 
 
 def _block_farthest(centers: ndarray, donors: ndarray, count: int, block: "Rows") -> Far:
@@ -52,24 +44,20 @@ def _farthest(count: int, parts: Iterable[Far]) -> Far:
 
 
 class FreshStep:
-    """`labels` is an array to fill, or a function that gives the labels for any centres."""
+    """A step of Lloyd's loop for rows on other machines."""
 
-    def __init__(self, rows: "Rows", labels: ndarray | Callable[[ndarray], Any]) -> None:
-        self._rows, self._labels = rows, labels
+    def __init__(self, rows: "Rows") -> None:
+        self._rows = rows
 
     @property
     def labels(self) -> Any:
-        return self._labels(self._centers) if callable(self._labels) else self._labels
-
-    @labels.setter
-    def labels(self, labels: ndarray) -> None:
-        self._labels = labels
+        return self._rows.nearest(self._centers)
 
     def assign(self, centers: ndarray) -> None:
         if self._rows.spherical:  # centres that overshot their means have left the sphere
             centers[:] = self._rows.as_centers(centers)
-        self._centers, out = centers.copy(), None if callable(self._labels) else self._labels
-        self._totals = self._rows.reduce(partial(block_totals, self._centers, out), added)
+        self._centers = centers.copy()
+        self._totals = totals_of(self._rows, self._centers)
         self.mass = self._totals.mass
 
     def means(self, centers: ndarray) -> ndarray:

@@ -17,6 +17,7 @@ Outcome = TypeVar("Outcome")
 _LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'
 _SHORT_BLOCK = 1 << 19  # values in a block for one thread
 _LONG_BLOCK = 1 << 23  # values in a block that all threads share
+_TABLE_VALUES = 1 << 21  # in all the tables of one pass, unless two are more
 _FAN_IN = 8
 
 
@@ -43,6 +44,11 @@ class Blocks:
         self.n_rows, self.n_features = X.shape
         self.dtype = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
         self.threads = threads.thread_count(n_jobs)
+
+    @property
+    def resident(self) -> bool:
+        """Whether the rows are at hand, and not on other machines or in a long file."""
+        return self.local and memory.may_keep(self.X, self.n_rows * self.n_features)
 
     def reweighted(self, weights: ndarray) -> Self:
         """The same rows under other weights."""
@@ -75,7 +81,8 @@ class Blocks:
                 function(part, table)
             return table
 
-        spans = threads.split(self.n_rows, work, most=self.n_rows // (64 * k))
+        most = min(self.n_rows // (16 * k), _TABLE_VALUES // (k * (self.n_features + 2)), 256)
+        spans = threads.split(self.n_rows, work, most=most)
         first, *others = threads.run(fill, spans, self.threads)
         for table in others:
             first += table

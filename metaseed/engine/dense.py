@@ -24,6 +24,7 @@ from metaseed.engine.jit.simd import (
     maximum,
     minimum,
     prefetch,
+    reinterpreted,
     sqrt,
     stack_integers,
     store,
@@ -52,11 +53,14 @@ class Centers(NamedTuple):
         k, d = centers.shape
         lossless = dtype == centers.dtype == np.float32
         origin = np.zeros(d, dtype) if lossless else np.sort(centers[:64], axis=0)[min(k, 64) // 2]
-        size = float(np.abs(centers - origin).max()) or float(np.abs(origin).max())
+        offsets = centers if lossless else centers - origin
+        size = max(float(offsets.max()), -float(offsets.min())) or float(np.abs(origin).max())
         scale = 2.0 ** min(20 - math.frexp(size)[1], 120 if dtype == np.float32 else 1000)
+        scaled = np.empty((k + 3, d), np.float32)
+        scaled[k:] = np.inf
         return cls(
             np.empty((k, d)),
-            np.full((k + 3, d), np.inf, np.float32),
+            scaled,
             np.arange(k + 3, dtype=np.int32),
             origin.astype(dtype),
             scale,
@@ -66,21 +70,30 @@ class Centers(NamedTuple):
 
     def moved_to(self, centers: ndarray) -> "Centers":
         self.exact[:] = centers
-        np.multiply(self.exact - self.origin, self.scale, out=self.scaled[:-3], casting="same_kind")
+        offsets = self.exact - self.origin if self.rounding else centers
+        np.multiply(offsets, self.scale, out=self.scaled[:-3], casting="same_kind")
         return self
+
+
+class Bounds(NamedTuple):
+    """How a pass reads the marks that the last one left (Hamerly 2010).
+
+    A row's mark is a float32 margin, with the row's label in place of its last bits. The margin is
+    the least by which the second centre is farther than the first, in the tiles' scale.
+    """
+
+    drift: ndarray  # by label, the most of a margin that the centres' last move has used up
+    label_bits: int  # all bits, where marks are plain labels
 
 
 class Scratch(NamedTuple):
     tile: ndarray
-    chosen: ndarray
-    labels: ndarray
-    values: ndarray
+    integers: ndarray  # a tile's marks; then the chunk's chosen rows; then its labels as they were
 
     @classmethod
     def of(cls, rows: ndarray) -> "Scratch":
-        floats = aligned_zeros((rows.shape[1] + 1, _WIDTH), np.float32)
-        integers = np.empty(_CHUNK + 2 * _WIDTH, np.int32)
-        return cls(floats[1:], integers[_WIDTH:], integers[:_WIDTH], floats[0])
+        tile = aligned_zeros((rows.shape[1], _WIDTH), np.float32)
+        return cls(tile, np.empty((3, _CHUNK + _WIDTH), np.int32))
 
 
 @part
@@ -105,23 +118,22 @@ def _fetch(rows: ndarray, row: int, count: int) -> None:
 
 
 @inline
-def _choose(
-    first: int, size: int, drift: ndarray, margins: ndarray, labels: ndarray, chosen: ndarray
-) -> int:
+def _choose(first: int, size: int, b: Bounds, marks: ndarray, s: Scratch) -> int:
     """List the rows from `first` on that have used up their margin, padded to whole tiles."""
-    count = 0
-    if margins.shape[0]:
+    chosen, before, count = s.integers[1], s.integers[2], 0
+    if b.drift.shape[0]:
         whole = size - size % _WIDTH
-        for start in range(first, first + whole, _WIDTH):
-            left = load(margins, start) - gather(drift, load(labels, start))
-            store(margins, start, left)
-            count = append_lanes(chosen, count, start, maximum(left, 0.0) <= 0)
+        for offset in range(0, whole, _WIDTH):
+            mark = load(marks, first + offset)
+            label = mark & b.label_bits
+            left = maximum(reinterpreted(mark - label) - gather(b.drift, label), 0.0)
+            store(marks, first + offset, reinterpreted(left) & ~b.label_bits | label)
+            store(before, offset, label)
+            count = append_lanes(chosen, count, first + offset, left <= 0)
         for offset in range(whole, size):
-            i = np.uint64(first + offset)
-            margins[i] -= drift[np.uint32(labels[i])]
-            chosen[np.uint64(count)] = i
-            count += not margins[i] > 0
-    if not margins.shape[0] or 5 * count > 4 * size:  # an unbroken run is cheaper to write back
+            before[offset], chosen[count] = marks[first + offset] & b.label_bits, first + offset
+            count += 1
+    if not b.drift.shape[0] or 5 * count > 4 * size:  # an unbroken run is cheaper to write back
         for offset in range(size):
             chosen[offset] = first + offset
         count = size
@@ -131,75 +143,96 @@ def _choose(
     return count
 
 
-@kernel
-def assign(
-    rows: ndarray, centers: Centers, drift: ndarray, margins: ndarray, labels: ndarray, s: Scratch
+@inline
+def _mark(
+    rows: ndarray, centers: Centers, b: Bounds, size: int, count: int, marks: ndarray, s: Scratch
 ) -> bool:
-    """Give each row its nearest centre; return False at a row that is not finite.
-
-    `margins` (in and out, scaled) bounds how much farther a row's second centre is than its first,
-    and `drift[label]` how much of that the centres' last move can have used up (Hamerly 2010).
-    Rows with margin to spare are skipped. With empty `margins`, every row is looked at.
-    """
-    bounded = margins.shape[0] > 0
-    for first in range(0, rows.shape[0], _CHUNK):
-        size = min(_CHUNK, rows.shape[0] - first)
-        count = _choose(first, size, drift, margins, labels, s.chosen)
-        for start in range(0, count, _WIDTH):
-            pack(rows, s.chosen, start, centers.origin, centers.scale, s.tile)
-            if 3 * count > size:  # hardly a cache line is skipped
-                _fetch(rows, s.chosen[start] + 3 * _WIDTH, _WIDTH * size // count)
-            else:
-                for ahead in range(start + _WIDTH, min(start + 2 * _WIDTH, count)):
-                    _fetch(rows, s.chosen[np.uint64(ahead)], 1)
-            best, second, label = nearest_two(
-                s.tile, centers.scaled, centers.listed, centers.exact.shape[0]
-            )
-            far = minimum(sqrt(second), 2.0**62)  # an overflowed distance is still a large one
-            gap = far * (1 - centers.doubt) - sqrt(best) * (1 + centers.doubt)
-            gap = gap - sqrt(squared_lengths(s.tile)) * centers.rounding - 2.0**-60
-            gap = gap * 0.9999  # room for the rounding of later subtractions
-            filled = min(_WIDTH, count - start)
-            if count == size and filled == _WIDTH:
-                store(labels, first + start, label)
-                if bounded:
-                    store(margins, first + start, gap)
-            else:
-                store(s.labels, 0, label)
-                store(s.values, 0, gap)
-                for lane in range(filled):
-                    i = np.uint32(s.chosen[np.uint64(start + lane)])
-                    labels[i] = s.labels[lane]
-                    if bounded:
-                        margins[i] = s.values[lane]
-            doubtful = ~bits(gap > 0) & ((1 << filled) - 1)
-            while doubtful:
-                row = s.chosen[start + lowest_bit(doubtful)]
-                labels[row] = _settle(rows, row, centers.exact)
-                if labels[row] < 0:
-                    return False
-                doubtful &= doubtful - 1
+    """Give the `count` chosen rows of a chunk new marks; False at a row that is not finite."""
+    spare, chosen = s.integers[0], s.integers[1]
+    for start in range(0, count, _WIDTH):
+        pack(rows, chosen, start, centers.origin, centers.scale, s.tile)
+        if 3 * count > size:  # hardly a cache line is skipped
+            _fetch(rows, chosen[start] + 3 * _WIDTH, _WIDTH * size // count)
+        else:
+            for ahead in range(start + _WIDTH, min(start + 2 * _WIDTH, count)):
+                _fetch(rows, chosen[np.uint64(ahead)], 1)
+        best, second, label = nearest_two(
+            s.tile, centers.scaled, centers.listed, centers.exact.shape[0]
+        )
+        far = minimum(sqrt(second), 2.0**62)  # an overflowed distance is still a large one
+        gap = far * (1 - centers.doubt) - sqrt(best) * (1 + centers.doubt)
+        gap = gap - sqrt(squared_lengths(s.tile)) * centers.rounding - 2.0**-60
+        mark = reinterpreted(gap * 0.9999) & ~b.label_bits | label  # room for later rounding
+        filled = min(_WIDTH, count - start)
+        if count == size and filled == _WIDTH:
+            store(marks, chosen[start], mark)
+        else:
+            store(spare, 0, mark)
+            for lane in range(filled):
+                marks[np.uint32(chosen[np.uint64(start + lane)])] = spare[lane]
+        doubtful = ~bits(gap > 0) & ((1 << filled) - 1)
+        while doubtful:
+            row = chosen[start + lowest_bit(doubtful)]
+            marks[row] = _settle(rows, row, centers.exact)
+            if marks[row] < 0:
+                return False
+            doubtful &= doubtful - 1
     return True
 
 
 @inline
-def _move(
-    rows: ndarray, weights: ndarray, i: int, labels: ndarray, counted: ndarray, out: ndarray
-) -> None:
+def _move(rows: ndarray, weights: ndarray, i: int, old: int, new: int, out: ndarray) -> None:
     d = rows.shape[1]
     weight = weights[i] if weights.shape[0] else 1.0
-    new = np.uint32(labels[i])
+    to, source = np.uint32(new), np.uint32(old)
     for j in range(d):
-        out[new, j] += weight * rows[i, j]
-    out[new, d] += weight
-    out[new, d + 1] += weight > 0
-    if counted[i] >= 0:
-        old = np.uint32(counted[i])
+        out[to, j] += weight * rows[i, j]
+    out[to, d] += weight
+    out[to, d + 1] += weight > 0
+    if old >= 0:
         for j in range(d):
-            out[old, j] -= weight * rows[i, j]
-        out[old, d] -= weight
-        out[old, d + 1] -= weight > 0
-    counted[i] = labels[i]
+            out[source, j] -= weight * rows[i, j]
+        out[source, d] -= weight
+        out[source, d + 1] -= weight > 0
+
+
+@kernel
+def assign(
+    rows: ndarray,
+    weights: ndarray,
+    centers: Centers,
+    b: Bounds,
+    marks: ndarray,
+    out: ndarray,
+    s: Scratch,
+) -> bool:
+    """Mark each row with its nearest centre; return False at a row that is not finite.
+
+    Rows with margin to spare are skipped; with no drift, this is a first pass. Unless it is empty,
+    `out` receives the changes, as in `tally`, while the rows are still in the cache.
+    """
+    movers, before = s.integers[1], s.integers[2]
+    for first in range(0, rows.shape[0], _CHUNK):
+        size = min(_CHUNK, rows.shape[0] - first)
+        if not _mark(rows, centers, b, size, _choose(first, size, b, marks, s), marks, s):
+            return False
+        if not out.shape[0]:
+            continue
+        if not b.drift.shape[0]:
+            for offset in range(size):
+                before[offset] = -1
+        count, whole = 0, size - size % _WIDTH
+        for offset in range(0, whole, _WIDTH):
+            moved = load(marks, first + offset) & b.label_bits != load(before, offset)
+            count = append_lanes(movers, count, offset, moved)
+        for offset in range(whole, size):
+            movers[count] = offset
+            count += marks[first + offset] & b.label_bits != before[offset]
+        for place in range(count):
+            offset = movers[place]
+            i = np.uint32(first + offset)
+            _move(rows, weights, i, before[np.uint32(offset)], marks[i] & b.label_bits, out)
+    return True
 
 
 @kernel
@@ -220,19 +253,20 @@ def tally(rows: ndarray, weights: ndarray, labels: ndarray, counted: ndarray, ou
             if place < count:
                 _fetch(rows, movers[np.uint64(place)], 1)
             if place >= _AHEAD:
-                _move(
-                    rows,
-                    weights,
-                    np.uint32(movers[np.uint64(place - _AHEAD)]),
-                    labels,
-                    counted,
-                    out,
-                )
+                row = np.uint32(movers[np.uint64(place - _AHEAD)])
+                _move(rows, weights, row, counted[row], labels[row], out)
+                counted[row] = labels[row]
 
 
 @kernel
 def measure(
-    rows: ndarray, weights: ndarray, labels: ndarray, centers: ndarray, out: ndarray, each: ndarray
+    rows: ndarray,
+    weights: ndarray,
+    marks: ndarray,
+    label_bits: int,
+    centers: ndarray,
+    out: ndarray,
+    each: ndarray,
 ) -> None:
     """Add up, from nothing, each cluster's weighted offsets from its centre, weight and SSE.
 
@@ -241,7 +275,7 @@ def measure(
     d = rows.shape[1]
     for i in range(rows.shape[0]):
         weight = weights[i] if weights.shape[0] else 1.0
-        c = np.uint32(labels[i])
+        c = np.uint32(marks[i] & label_bits)
         cost = 0.0
         for j in range(d):
             offset = rows[i, j] - centers[c, j]

@@ -119,7 +119,7 @@ class DaskRows(Rows):
         return kind(self.X[span].compute()).block(slice(None))
 
     def step(self, centers: ndarray) -> Step:
-        return FreshStep(self, self.nearest)
+        return FreshStep(self)
 
     def as_centers(self, points: ndarray) -> ndarray:
         return UnitRows(points[:1]).as_centers(points) if self.spherical else points

@@ -6,19 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine.tracking import Assigner, Recount, Totals, squared_shifts
+
 if TYPE_CHECKING:
     from metaseed.engine.rows import Rows
 
-# Writes each row's nearest centre into the labels, which are those of its last call.
-Assigner = Callable[[ndarray, ndarray], None]
-
-
-class Totals(NamedTuple):
-    """A partition measured against its centres, in float64."""
-
-    offsets: ndarray  # (k, d): weighted sum of row minus centre
-    mass: ndarray  # (k,): weight
-    errors: ndarray  # (k,): SSE
+_RENUMBERED = 1 << 16  # labels at a time
 
 
 class Solution(NamedTuple):
@@ -34,12 +27,14 @@ class Solution(NamedTuple):
         return float(self.errors.sum())
 
     def reordered(self, order: ndarray) -> "Solution":
-        """The same solution, in which cluster `order[i]` has the number i."""
-        numbers = order.argsort().astype(np.int32)
-        if isinstance(self.labels, ndarray):
-            labels = numbers[self.labels]  # `take` would first copy the labels as int64
+        """This solution, and its array of labels, with the number i for cluster `order[i]`."""
+        numbers, labels = order.argsort().astype(np.int32), self.labels
+        if isinstance(labels, ndarray):
+            for start in range(0, len(labels), _RENUMBERED):
+                some = labels[start : start + _RENUMBERED]
+                numbers.take(some, out=some, mode="clip")
         else:  # a Dask array
-            labels = self.labels.map_blocks(numbers.take, dtype=np.int32)
+            labels = labels.map_blocks(numbers.take, dtype=np.int32)
         return self._replace(
             centers=self.centers[order],
             labels=labels,
@@ -51,7 +46,9 @@ class Solution(NamedTuple):
 class Step(Protocol):
     """What the loop needs of the rows, wherever they lie and however distance is measured."""
 
-    labels: ndarray
+    @property
+    def labels(self) -> ndarray:
+        """Those of the last assignment."""
 
     @property
     def mass(self) -> ndarray:
@@ -75,11 +72,12 @@ class NearestCenter:
 
     def __init__(self, rows: "Rows", centers: ndarray, assigner: Assigner | None = None) -> None:
         self.rows = rows
-        self.labels = np.zeros(rows.n_rows, np.int32)
-        self._assigner = assigner or rows.assigner(centers, repeated=True)
-        self._counted = np.full(rows.n_rows, -1, np.int32)
+        self._tracker = Recount(rows, assigner) if assigner else rows.tracker(centers)
         self._table = np.zeros((len(centers), rows.n_features + 2))
-        self._passes = 0
+
+    @property
+    def labels(self) -> ndarray:
+        return self._tracker.labels
 
     @property
     def mass(self) -> ndarray:
@@ -87,10 +85,7 @@ class NearestCenter:
         return self._table[:, -2] * (self._table[:, -1] > 0)
 
     def assign(self, centers: ndarray) -> None:
-        self._assigner(centers, self.labels)
-        self._passes += 1
-        expected_moves = self.rows.n_rows // self._passes
-        self._table += self.rows.tally(self.labels, self._counted, len(centers), expected_moves)
+        self._table += self._tracker.follow(centers)
 
     def means(self, centers: ndarray) -> ndarray:
         sums, mass = self._table[:, :-2], self.mass
@@ -124,16 +119,11 @@ class NearestCenter:
         return sums, mass
 
     def measure(self, centers: ndarray) -> Totals:
-        totals = self.rows.measure(centers, self.labels)
+        totals = self._tracker.measure(centers)
         sums = np.multiply(centers, totals.mass[:, None], out=self._table[:, :-2])
         sums += totals.offsets
         self._table[:, -2] = totals.mass
         return totals
-
-
-def squared_shifts(old: ndarray, new: ndarray) -> ndarray:
-    shift = np.subtract(new, old, dtype=np.float64)
-    return np.einsum("ij,ij->i", shift, shift)
 
 
 def _only_rounding(centers: ndarray, means: ndarray, shifts: ndarray, totals: Totals) -> bool:

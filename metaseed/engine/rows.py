@@ -7,11 +7,11 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
 
-from metaseed.engine import dense, distances, memory, threads
-from metaseed.engine.afresh import FreshStep
+from metaseed.engine import dense, distances, threads
 from metaseed.engine.blocks import Blocks, frozen
-from metaseed.engine.lloyd import Assigner, NearestCenter, Step, Totals, squared_shifts
+from metaseed.engine.lloyd import NearestCenter, Step
 from metaseed.engine.summary import Summary, joined, summarise
+from metaseed.engine.tracking import DenseTracker, Recount, Totals, Tracker, assign_once
 from metaseed.engine.wide import screen
 
 _FEW_ROWS = 16  # laying the centres out for the tile kernel costs more than this many rows
@@ -34,24 +34,26 @@ class Rows(Blocks):
         """Work per row of comparing it with k centres."""
         return 3 + self.n_features * 0.2 + k * (self.n_features + 2) / 80
 
-    def assigner(self, centers: ndarray, repeated: bool) -> Assigner:
-        """What finds nearest centres: once, or `repeated`ly as they move on from `centers`."""
-        if self.n_rows <= _FEW_ROWS and not repeated:
-            return self._assign_few
-        if screen.suits(self, len(centers), repeated):
-            return screen.ScreenAssigner(self, centers, repeated, DenseAssigner)
-        return DenseAssigner(self, centers, repeated)
-
-    def _assign_few(self, centers: ndarray, labels: ndarray) -> None:
-        centers = frozen(np.ascontiguousarray(centers))
-        if not distances.nearest(self.block(slice(None)), centers, labels):
-            self.refuse_values()
+    def tracker(self, centers: ndarray) -> Tracker:
+        """What follows the nearest centres as they move on from `centers`."""
+        if screen.suits(self, len(centers), repeated=True):
+            return Recount(self, screen.ScreenAssigner(self, centers, repeated=True))
+        return DenseTracker(self, centers)
 
     def step(self, centers: ndarray) -> Step:
         """The assignment step for Lloyd's loop from `centers`."""
-        if memory.may_keep(self.X, 8 * self.n_rows):
-            return NearestCenter(self, centers)
-        return FreshStep(self, np.empty(self.n_rows, np.int32))
+        return NearestCenter(self, centers)
+
+    def assign(self, centers: ndarray, labels: ndarray) -> None:
+        """Write each row's nearest centre into `labels`."""
+        if self.n_rows <= _FEW_ROWS:
+            exact = frozen(np.ascontiguousarray(centers))
+            if not distances.nearest(self.block(slice(None)), exact, labels):
+                self.refuse_values()
+        elif screen.suits(self, len(centers), repeated=False):
+            screen.ScreenAssigner(self, centers, repeated=False)(centers, labels)
+        else:
+            assign_once(self, centers, labels)
 
     def as_centers(self, points: ndarray) -> ndarray:
         """The nearest points that may serve as centres."""
@@ -76,7 +78,7 @@ class Rows(Blocks):
 
     def nearest(self, centers: ndarray) -> ndarray:
         labels = np.zeros(self.n_rows, np.int32)
-        self.assigner(centers, repeated=False)(centers, labels)
+        self.assign(centers, labels)
         return labels
 
     def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
@@ -88,14 +90,22 @@ class Rows(Blocks):
 
         return self.add_up(tally_span, k, self.n_rows / 2 + changed * (10 + self.n_features / 2))
 
-    def measure(self, centers: ndarray, labels: ndarray, each: ndarray | None = None) -> Totals:
+    def measure(
+        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
+    ) -> Totals:
         """Totals of a partition. `each`, if given, receives every row's squared distance."""
         exact = np.array(centers, np.float64, order="C")
 
         def measure_span(span: slice, table: ndarray) -> None:
             out = _NO_VALUES if each is None else each[span]
             dense.measure(
-                self.block(span), self.block_weights(span), labels[span], exact, table, out
+                self.block(span),
+                self.block_weights(span),
+                labels[span],
+                label_bits,
+                exact,
+                table,
+                out,
             )
 
         table = self.add_up(measure_span, len(centers), self.n_rows * (3 + self.n_features / 3))
@@ -158,17 +168,17 @@ class Rows(Blocks):
             if not np.vdot(points, points) < 1e305:
                 self.refuse_values()
             return Summary(points, weights[kept], 0.0)
-        if not memory.may_keep(self.X, self.n_rows * self.n_features):
+        if not self.resident:
             return self._summary_by_blocks(size, rng)
         # Blocks are summarised apart, then their summaries likewise, so the cost is linear.
-        count = max(1, self.n_rows // max(16 * size, 1 << 16))
-        if count == 1 and self.n_rows > 4 * size:
-            count, size = 2, size // 2  # two threads' worth
+        count = max(self.n_rows // max(4 * size, 1 << 16), 2 if self.n_rows > 4 * size else 1)
         edges = [self.n_rows * i // count for i in range(count + 1)]
         tasks = list(zip(map(slice, edges, edges[1:]), rng.spawn(count), strict=True))
 
         def summarise_span(task: tuple[slice, np.random.Generator]) -> Summary:
-            return summarise(self.block(task[0]), self.block_weights(task[0]), size, task[1])
+            block = self.block(task[0])
+            cells = _cells_for(len(block), self.n_rows, size)
+            return summarise(block, self.block_weights(task[0]), cells, task[1])
 
         parts = joined(threads.run(summarise_span, tasks, self.threads))
         if not parts.residual < np.inf:
@@ -181,8 +191,8 @@ class Rows(Blocks):
         n_jobs = self.threads if self.local else 1
 
         def summarise_block(block: Rows) -> Summary:
-            share = max(64, block.n_rows // 16, -(-size * block.n_rows // n_rows))
-            return block.summary(min(size, share), np.random.default_rng([seed, block.first_row]))
+            cells = _cells_for(block.n_rows, n_rows, size)
+            return block.summary(cells, np.random.default_rng([seed, block.first_row]))
 
         def merge(parts: Sequence[Summary]) -> Summary:
             return condensed(parts, size, np.random.default_rng(seed), n_jobs)
@@ -213,6 +223,11 @@ class Rows(Blocks):
         return next(filter(None, self.map(search_span, self.n_features / 3)), None)
 
 
+def _cells_for(block_rows: int, n_rows: int, size: int) -> int:
+    """A block's share of a summary of `size` points, but no coarser than 16 rows a cell."""
+    return min(size, max(64, block_rows // 16, -(-size * block_rows // n_rows)))
+
+
 def in_memory(values: Any, weights: ndarray | None = None, n_jobs: int = 1) -> Rows:
     """Rows around an array, or a canonical CSR matrix, that needs no checks."""
     if not issparse(values):
@@ -231,36 +246,3 @@ def condensed(
         return whole
     merged = Rows(whole.points, whole.weights, n_jobs).summary(size, rng)
     return merged._replace(residual=merged.residual + whole.residual)
-
-
-class DenseAssigner:
-    """Finds nearest centres on the dense kernel, and keeps the bounds that let it skip rows."""
-
-    def __init__(self, rows: Rows, centers: ndarray, repeated: bool) -> None:
-        self.rows = rows
-        self.centers = dense.Centers.of(centers, rows.dtype)
-        self.margins = np.zeros(rows.n_rows if repeated else 0, np.float32)
-        self.drift = np.zeros(len(centers), np.float32)
-        self.used = False
-
-    def __call__(self, centers: ndarray, labels: ndarray) -> None:
-        if self.used:
-            self._follow(centers)
-        self.used = True
-
-        def assign_span(span: slice) -> bool:
-            block = self.rows.block(span)
-            scratch = dense.Scratch.of(block)
-            margins = self.margins[span]
-            return dense.assign(block, self.centers, self.drift, margins, labels[span], scratch)
-
-        if not all(self.rows.map(assign_span, self.rows.pass_work(len(centers)))):
-            self.rows.refuse_values()
-
-    def _follow(self, centers: ndarray) -> None:
-        moves = np.sqrt(squared_shifts(self.centers.exact, centers)) * (1.0001 * self.centers.scale)
-        if len(centers) > 1:
-            runner_up, leader = moves.argsort()[-2:]
-            self.drift[:] = moves + moves[leader]
-            self.drift[leader] = moves[leader] + moves[runner_up]
-        self.centers.moved_to(centers)

@@ -47,13 +47,11 @@ def summarise(rows: ndarray, weights: ndarray, size: int, rng: np.random.Generat
     `weights` is empty where all are one.
     """
     d = rows.shape[1]
-    order = np.flatnonzero(weights) if len(weights) else np.arange(len(rows))
+    order = (np.flatnonzero(weights) if len(weights) else np.arange(len(rows))).astype(np.int32)
     n = len(order)
     if not n:
         return Summary(np.empty((0, d)), np.empty(0), 0.0)
-    cells = _Cells(
-        order.astype(np.int32), np.empty(n), np.empty((size, 3), np.int32), np.zeros(2 * size)
-    )
+    cells = _Cells(order, np.empty(n), np.empty((size, 3), np.int32), np.zeros(2 * size))
     table = np.empty((4, max(_WIDTH, _WAYS + 4)), np.int32)
     table[0] = np.arange(table.shape[1])
     scratch = _Scratch(

@@ -15,7 +15,8 @@ from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.stage import Stage
 from metaseed.cluster.validation import as_generator, check_center_width, check_cluster_count
 from metaseed.engine.lloyd import NearestCenter, Solution
-from metaseed.engine.rows import Assigner, Rows
+from metaseed.engine.rows import Rows
+from metaseed.engine.tracking import Assigner
 
 COUNT = Interval(Integral, 1, None, closed="left")
 DENSE: dict[str, Any] = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}

@@ -39,8 +39,9 @@ def test_first_runs_at_once_share_a_cache_and_one_with_no_cache_works_too(tmp_pa
 def test_the_nearest_centre_kernel_uses_the_widest_registers():
     X = np.ones((4, 5), np.float32)
     kernel = numba.jit(_nrt=False)(dense.assign.py_func)  # cached code cannot be inspected
-    none, labels = np.empty(0, np.float32), np.zeros(4, np.int32)
-    kernel(X, dense.Centers.of(X[:2], X.dtype), none, none, labels, dense.Scratch.of(X))
+    plain, labels = dense.Bounds(np.empty(0, np.float32), -1), np.zeros(4, np.int32)
+    centers = dense.Centers.of(X[:2], X.dtype)
+    kernel(X, np.empty(0), centers, plain, labels, np.empty((0, 0)), dense.Scratch.of(X))
     register = {128: "zmm", 64: "ymm", 32: "xmm"}[simd.VECTOR_BYTES]
     (assembly,) = kernel.inspect_asm().values()
     assert len(re.findall(rf"(?:fmadd\d+|mul)ps\s.*%{register}", assembly)) >= 8

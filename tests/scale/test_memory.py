@@ -49,6 +49,12 @@ def test_a_long_file_is_never_copied(mapped, dtype):
     )
 
 
+def test_narrow_rows_need_less_than_half_their_size_again():
+    X = np.random.default_rng(0).random((2_000_000, 3), np.float32)
+    model = KMeans(12, effort="fast", random_state=0, n_jobs=2)
+    assert peak_bytes(lambda: model.fit(X)) < X.nbytes / 2
+
+
 def test_a_long_file_of_wide_rows(mapped):
     X, truth = make_blobs(40_000, 90, centers=64, random_state=0)
     labels = KMeans(64, random_state=0).fit_predict(mapped(X.astype(np.float32)))
@@ -81,4 +87,4 @@ model.fit(numpy.broadcast_to(numpy.float32(1), (50_000_000, 4)))
 @pytest.mark.skipif(sys.platform != "linux", reason="limits are read on Linux only")
 def test_the_limit_of_the_process_counts():
     run = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
-    assert "needs about 600 MB beyond the input" in run.stderr
+    assert "needs about 200 MB beyond the input" in run.stderr

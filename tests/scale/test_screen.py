@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans as Reference
 
 from metaseed import KMeans
-from metaseed.engine.rows import DenseAssigner, Rows
+from metaseed.engine.rows import Rows
 from metaseed.engine.wide.screen import ScreenAssigner
 
 DTYPES = [np.float32, np.float64]
@@ -46,7 +46,7 @@ def assert_nearest(X, centers, labels):
 
 
 def screened(X, centers, repeated=False, n_jobs=None):
-    assigner = ScreenAssigner(Rows(X, n_jobs=n_jobs), centers, repeated, DenseAssigner)
+    assigner = ScreenAssigner(Rows(X, n_jobs=n_jobs), centers, repeated)
     labels = np.zeros(len(X), np.int32)
     assigner(centers, labels)
     return assigner, labels

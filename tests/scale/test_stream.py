@@ -79,3 +79,10 @@ def test_sparse_batches(metric):
     X[np.arange(900)[:, None], 1000 * truth[:, None] + rng.integers(20, size=(900, 15))] = 1
     model = streamed(KMeans(3, metric=metric, random_state=0), sparse.csr_array(X), 300)
     assert adjusted_rand_score(truth, model.predict(X)) == 1
+
+
+def test_without_an_optimizer_centres_are_running_means(blobs):
+    X, truth = blobs
+    model = streamed(KMeans(9, optimizer=None, init=CENTERS), X, 500)
+    means = [X[truth == c].mean(axis=0) for c in range(9)]
+    np.testing.assert_allclose(model.cluster_centers_, means)

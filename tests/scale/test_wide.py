@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans as Reference
 from sklearn.metrics import adjusted_rand_score
 
-from metaseed import KMeans
+from metaseed import KMeans, seed_centers
 from metaseed.cluster import wide
 from metaseed.engine.rows import Rows
 from metaseed.engine.wide.coreset import coreset
@@ -34,6 +34,14 @@ def test_every_blob_gets_its_centre(blobs, offset):
     X, truth = blobs
     model = KMeans(K, random_state=0).fit(X + np.float32(offset))
     assert adjusted_rand_score(truth, model.labels_) == 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_centres_alone_part_the_blobs(blobs, metric):
+    X, truth = blobs
+    centers = seed_centers(X, K, 0, metric=metric)
+    assert centers.dtype == X.dtype
+    assert adjusted_rand_score(truth, cdist(X, centers, metric).argmin(axis=1)) > 0.99
 
 
 def test_sse_is_below_scikit_learns_and_covers_every_row(embeddings):

@@ -119,6 +119,8 @@ _define(operator.add, _B.fadd, _B.add, mask=False)
 _define(operator.sub, _B.fsub, _B.sub, mask=False)
 _define(operator.mul, _B.fmul, _B.mul, mask=False)
 _define(operator.truediv, _B.fdiv, _B.sdiv, mask=False)
+_define(operator.and_, None, _B.and_, mask=False)
+_define(operator.or_, None, _B.or_, mask=False)
 for _symbol, _sign in (
     (operator.lt, "<"),
     (operator.gt, ">"),
@@ -264,6 +266,13 @@ def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
         return builder.select(values[0], *_operands(context, builder, (yes, no), values[1:]))
 
     return (yes if isinstance(yes, Vector) else no)(mask, yes, no), lower
+
+
+@intrinsic
+def reinterpreted(_: Any, vector: Any) -> Any:
+    """The bits of float32 lanes as int32, or the other way round."""
+    other = Vector(types.int32 if vector.dtype == types.float32 else types.float32, vector.count)
+    return other(vector), lambda c, builder, _s, v: builder.bitcast(v[0], c.get_value_type(other))
 
 
 @intrinsic

@@ -9,11 +9,11 @@ from numpy import ndarray
 
 from metaseed.engine import threads
 from metaseed.engine.blocks import frozen
-from metaseed.engine.lloyd import Assigner, Totals
 from metaseed.engine.rows import Rows
 from metaseed.engine.sparse import csr
 from metaseed.engine.sparse.sketch import Sketch, rank_for
 from metaseed.engine.summary import Summary
+from metaseed.engine.tracking import Recount, Totals, Tracker
 
 
 def is_wide(X: Any) -> bool:
@@ -74,10 +74,10 @@ class WideSparseRows(SparseRows):
             return np.empty((0, len(centers.exact)), dtype)
         return csr.as_table(centers.exact, scale, dtype)
 
-    def assigner(self, centers: ndarray, repeated: bool) -> Assigner:
-        return self._assign
+    def tracker(self, centers: ndarray) -> Tracker:
+        return Recount(self, self.assign)
 
-    def _assign(self, centers: ndarray, labels: ndarray) -> None:
+    def assign(self, centers: ndarray, labels: ndarray) -> None:
         measured, k = csr.Centers.of(centers), len(centers)
         scale = 2.0 ** min(-math.frexp(measured.squares.max() ** 0.5)[1], 500)
         table = self._table(measured, scale, np.float32)
@@ -127,7 +127,9 @@ class WideSparseRows(SparseRows):
         csr.by_cluster(measure_cluster, np.arange(self.n_rows), labels, k, self.threads)
         return np.bincount(labels, costs if self.weights is None else costs * weights, k)
 
-    def measure(self, centers: ndarray, labels: ndarray, each: ndarray | None = None) -> Totals:
+    def measure(
+        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
+    ) -> Totals:
         offsets, costs = np.zeros(centers.shape), np.empty(self.n_rows) if each is None else each
         errors = self._errors(centers, labels, costs, offsets)
         return Totals(

@@ -9,7 +9,7 @@ distance cannot be the nearest, and the labels are those of the dense kernel.
 """
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -37,7 +37,7 @@ from metaseed.engine.jit.simd import (
     where,
 )
 from metaseed.engine.jit.tile import Lanes, distance
-from metaseed.engine.lloyd import Assigner
+from metaseed.engine.tracking import Assigner, DenseTracker, assign_once, drifts
 from metaseed.engine.wide.codes import Codes, Grid, Panels
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class _Centers(NamedTuple):
     coarsest: float  # likewise its rounding error
     doubt: float  # relative error of a squared length that float32 summed in 64 lanes
     scale: float
-    drift: ndarray  # as in `dense.assign`
+    drift: ndarray  # as in `dense.Bounds`
 
 
 class _Scratch(NamedTuple):
@@ -98,16 +98,10 @@ class _Scratch(NamedTuple):
 
 
 class ScreenAssigner:
-    """An `Assigner`. It hands over to a `fallback` for good where too many centres pass."""
+    """An `Assigner`. It hands over to the dense kernel for good where too many centres pass."""
 
-    def __init__(
-        self,
-        rows: "Rows",
-        centers: ndarray,
-        repeated: bool,
-        fallback: Callable[["Rows", ndarray, bool], Assigner],
-    ) -> None:
-        self.rows, self._repeated, self._fallback = rows, repeated, fallback
+    def __init__(self, rows: "Rows", centers: ndarray, repeated: bool) -> None:
+        self.rows, self._repeated = rows, repeated
         self.successor: Assigner | None = None
         self._grid, self._codes = encoded(rows, keep=repeated)
         self._margins = np.zeros(rows.n_rows if repeated else 0, np.float32)
@@ -118,7 +112,11 @@ class ScreenAssigner:
     def __call__(self, centers: ndarray, labels: ndarray) -> None:
         if self.successor is None and not self._screen(centers, labels):
             self._codes, self._margins = None, np.empty(0)
-            self.successor = self._fallback(self.rows, centers, self._repeated)
+            self.successor = (
+                DenseTracker(self.rows, centers).assign
+                if self._repeated
+                else partial(assign_once, self.rows)
+            )
         if self.successor is not None:
             self.successor(centers, labels)
 
@@ -165,11 +163,7 @@ class ScreenAssigner:
         # Past these scales float64 squares overflow or vanish, which the dense kernel reports.
         if not 1e-140 < grid.scale < 1e140 or not coded.fill(exact, grid):
             return None
-        shifts = np.subtract(exact, self._last, dtype=np.float64) * grid.scale
-        moves = np.sqrt(np.einsum("ij,ij->i", shifts, shifts)) * 1.0001
-        runner_up, leader = moves.argsort()[-2:]
-        drift = (moves + moves[leader]).astype(np.float32)
-        drift[leader], self._last = moves[leader] + moves[runner_up], exact
+        drift, self._last = drifts(self._last, exact, grid.scale), exact
         panels = self._panels.fill(coded)
         doubt = (exact.shape[1] / PANEL + 32) * 2.0**-23
         panels.base[:] *= 1 - doubt
