@@ -16,6 +16,7 @@ from metaseed.tables.table import Table
 from metaseed.tables.writing import RESULT_COLUMNS
 
 MAX_LEVELS = 100
+_MOST_GRADES = 12
 _EMPTY, _CONSTANT, _TEXT, _CATEGORY = "empty", "constant", "text", "category"
 _MIXED = "mixes numbers and text"
 
@@ -120,7 +121,7 @@ def _why_left_out(cells: pl.Series, parsed: pl.Series) -> str | None:
         return _CONSTANT
     if cells.name.removesuffix(" (input)") in RESULT_COLUMNS:
         return "result of an earlier run"
-    if cells.dtype == pl.Boolean:
+    if cells.dtype == pl.Boolean or _are_grades(cells, numbers):
         return _CATEGORY
     if reason := identifiers.why_no_measurement(cells, numbers):
         return reason
@@ -128,6 +129,13 @@ def _why_left_out(cells: pl.Series, parsed: pl.Series) -> str | None:
     if len(words) > len(numbers) / 9 and words.n_unique() > 2:
         return _MIXED
     return "mostly empty" if 2 * len(numbers) < len(cells) else None
+
+
+def _are_grades(cells: pl.Series, numbers: np.ndarray) -> bool:
+    """Whether the cells are a few names such as 6M or 4K, which only look like amounts."""
+    if cells.dtype != pl.String or len(np.unique(numbers)) > min(_MOST_GRADES, len(numbers) / 4):
+        return False
+    return cells.str.contains(r"^\s*\d+[KM]\s*$").sum() >= len(numbers)
 
 
 def _number_column(table: Table, cells: pl.Series) -> Column:

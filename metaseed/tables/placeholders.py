@@ -19,16 +19,18 @@ def find_placeholders(name: str, values: np.ndarray) -> list[float]:
     if is_code.sum() < 2:
         return []
     others = values[~is_code & np.isfinite(values)]
-    if len(others) < 5 or others.min() == others.max():
+    if len(others) < 5:
         return []
     low, high = np.quantile(others, [0.01, 0.99])
     ends_in_nine = (np.floor(others) % 10 == 9) | (np.rint(100 * others) % 100 == 99)
     are_prices = ends_in_nine.mean() > 1 / 3 or _PRICE_NAME.search(name)
 
     def stands_apart(code: float) -> bool:
+        if code == -1 and others.min() == others.max():  # a yes or no, written as 1 or -1
+            return False
         if code < 0 <= others.min() and others.min() - code > 1:  # the only sign of its kind
             return True
-        if are_prices and 0 < code < _HIGHEST_PRICE:
+        if others.min() == others.max() or (are_prices and 0 < code < _HIGHEST_PRICE):
             return False
         gap = max(low - code, code - high)
         return bool(gap > high - low and np.abs(others - code).min() > gap / 2)

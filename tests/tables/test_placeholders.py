@@ -34,6 +34,8 @@ def test_placeholders_give_the_result_of_empty_cells(column, code, dtype):
         ("answer", RNG.integers(1, 6, 200), [99, -9], [-9, 99]),
         ("celsius", RNG.normal(5, 10, 200), [-99.9, -1], [-99.9]),
         ("score", RNG.integers(40, 101, 200), [99], []),
+        ("fixed", [5] * 50, [-999], [-999]),
+        ("sign", [1] * 50, [-1], []),
         ("mood", RNG.integers(0, 2, 200), [-1], []),
         ("paid", RNG.choice([9, 29, 49.99], 200), [99, 999, 99999], [99999]),
         ("unit price", RNG.choice([10, 25], 200), [99], []),

@@ -58,6 +58,7 @@ def test_a_large_table_goes_through_a_file_in_blocks(monkeypatch):
         ("Cohort", 2020 + GROUPS, "date"),
         ("Work phone 2", np.array([5551234, 2125550100, 2125550199])[GROUPS], "identifier"),
         ("x", pd.Categorical(GROUPS), "category"),
+        ("term", np.array(["3M", "6M", "12M"])[GROUPS], "category"),
         ("visits to store", GROUPS, None),
         ("x", [7.5] * 60, "constant"),
         ("x", ["n/a"] * 60, "empty"),
