@@ -10,6 +10,7 @@ from metaseed.engine.blocks import frozen
 from metaseed.engine.scoring import nearest_ellipsoids
 
 WIDEST_FULL = 100  # columns; wider data gets diagonal covariances
+_ROUNDING = 1e-14  # of a mean, relative to it
 _LARGEST_TABLE = 1 << 20  # values in a rows × clusters table
 
 
@@ -93,7 +94,9 @@ class Ellipsoids(NamedTuple):
         d, diagonal = means.shape[1], scatter.ndim == 2
         squares = scatter if diagonal else np.einsum("cjj->cj", scatter)
         total = max(freedom.sum(), 1.0)
-        variances, varying = _floored(squares.sum(axis=0) / total, floors, means)
+        real = squares > freedom[:, None] * (_ROUNDING * means) ** 2
+        varying = real.any(axis=0)
+        variances = _floored(squares.sum(axis=0, where=real) / total, floors, means)
         # From here on the unit of each column is its pooled deviation.
         units = variances if diagonal else np.outer(variances**0.5, variances**0.5)
         shape = np.ones(d)
@@ -202,15 +205,14 @@ def _finite(costs: ndarray) -> ndarray:
     return costs
 
 
-def _floored(variances: ndarray, floors: ndarray, means: ndarray) -> tuple[ndarray, ndarray]:
-    """Positive variances, and which columns truly vary within clusters."""
-    rounding = (1e-14 * np.abs(means).max(axis=0)) ** 2
-    varying = variances > rounding
-    variances = np.maximum(variances * varying, floors)
+def _floored(variances: ndarray, floors: ndarray, means: ndarray) -> ndarray:
+    """Positive variances."""
+    variances = np.maximum(variances, floors)
     if variances.all():
-        return variances, varying
+        return variances
+    rounding = (_ROUNDING * np.abs(means).max(axis=0)) ** 2
     # A constant column has no unit of its own: a thousandth of another spread stands in.
     spreads = np.ptp(means, axis=0) ** 2
     others = variances[variances > 0].min() if variances.any() else spreads.max() or 1.0
     fallback = np.maximum(1e-6 * np.where(spreads > rounding, spreads, others), 100 * rounding)
-    return np.where(variances > 0, variances, fallback), varying
+    return np.where(variances > 0, variances, fallback)

@@ -141,7 +141,7 @@ def fit(stage: Stage, rows: Rows, k: int, pooled: bool, rng: Any) -> tuple[Outco
     began = perf_counter()
     sample = Sample.of(rows, max(4000, 50 * k, 20 * rows.n_features), rng)
     floors, scales = sample.floors(however_rare=True), sample.deviations()
-    origin = np.median(sample.points[:: 1 + len(sample.points) // 32], axis=0)
+    origin = sample.middle()
     standard = sample._replace(points=(sample.points - origin) / scales)
     searching = stage
     if not isinstance(stage.init, str):

@@ -37,9 +37,14 @@ class Sample(NamedTuple):
 
     def means(self, labels: ndarray, k: int) -> ndarray:
         """Of each cluster; one without points gets the first point."""
-        first = in_memory(self.points).block(slice(1)).repeat(k, axis=0)
-        totals = in_memory(self.points, self.weights).measure(first, labels)
+        rows = in_memory(self.points, self.weights)
+        first = rows.block(rows.first_rows(labels, k) % rows.n_rows)
+        totals = rows.measure(first, labels)
         return first + totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
+
+    def middle(self) -> ndarray:
+        """A place among the dense points, however wild some of them are."""
+        return np.asarray(np.median(self.points[:: 1 + len(self.points) // 64], axis=0))
 
     def deviations(self) -> ndarray:
         """A positive spread for each dense column, which a few extreme values do not sway."""
@@ -49,7 +54,7 @@ class Sample(NamedTuple):
         return np.where(spreads > 0, spreads, 1.0)
 
     def standardised(self) -> "Sample":
-        return self._replace(points=(self.points - self.points[0]) / self.deviations())
+        return self._replace(points=(self.points - self.middle()) / self.deviations())
 
     def workspace(self) -> Workspace:
         return Workspace(Summary(self.points, self.weights, 0.0), 1)
@@ -68,7 +73,7 @@ class Sample(NamedTuple):
         if points.shape[1] <= _SKETCH_WIDTH:
             return self._replace(points=points.toarray(order="C"))
         if not sparse.issparse(points):
-            points = points - np.median(points[:: 1 + len(points) // 64], axis=0)
+            points = points - self.middle()
         # Subspace iteration on the side of the rows, which is bounded however wide they are.
         basis = rng.standard_normal((points.shape[0], min(_SKETCH_WIDTH, points.shape[0])))
         for _ in range(3):

@@ -1,6 +1,8 @@
 """Choosing the number of clusters, in one sweep where each k starts from the one before."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -9,8 +11,10 @@ from metaseed.cluster.sample import Sample, merge_cheapest, search
 from metaseed.cluster.separation import Valleys, lead_over_clouds, mixture_fit
 from metaseed.engine.rows import Rows
 from metaseed.engine.search.workspace import Workspace
+from metaseed.engine.summary import Summary
 
 _MOST_BY_DEFAULT = 64
+_WILD = 1e9  # times a typical distance
 _SHARP = 2  # at an elbow, the last centre gains this many times as much as the next
 
 
@@ -30,7 +34,7 @@ class KSelection:
         Whether the answer is at an end of the range, and the true one may lie past it.
     k_values, sse, scores : ndarray
         The curve: each k in the range, its SSE, and its Calinski–Harabasz index (0 at k=1). On many
-        rows they are estimates.
+        rows they are estimates, and values a billion times too large count as less.
     """
 
     k: int
@@ -77,7 +81,7 @@ def choose_k(
         return select(sample, counts, rng, total)[0]
     # Unlike a sample, a summary misses no small far group.
     summary = rows.summary(max(2000, 40 * counts[-1]), rng)
-    return select(sample, counts, rng, total, Workspace(summary, 1))[0]
+    return select(sample, counts, rng, total, summary)[0]
 
 
 def select(
@@ -85,17 +89,24 @@ def select(
     counts: range,
     rng: np.random.Generator,
     total_weight: float = 1.0,
-    workspace: Workspace | None = None,
+    summary: Summary | None = None,
 ) -> tuple[KSelection, ndarray]:
-    """Choose among `counts` for a dense sample; also return the centres of the answer."""
-    n = len(sample.points)
+    """Choose among `counts` for a dense sample; also return the centres of the answer.
+
+    The centres are sought on `summary`, if there is one.
+    """
+    n, scale = len(sample.points), _Scale.of(sample)
+    sample = sample._replace(points=scale.tamed(sample.points))
     if (steps := _steps(sample.points)).any():
         # Between the values of a rating there is always a valley, and it means nothing.
         sample = sample._replace(points=sample.points + steps * (rng.random((n, len(steps))) - 0.5))
     # Looking a little past the range shows whether its end is a peak or a slope.
     top = max(min(counts[-1] + max(3, counts[-1] // 8), n // 3), min(counts[-1] + 1, n))
-    workspace = workspace or sample.workspace()
-    centers, sse = _sweep(workspace, top, rng)
+    if summary is None:
+        summary = Summary(sample.points, sample.weights, 0.0)
+    elif (tamed := scale.tamed(summary.points)) is not summary.points:
+        summary = Summary(tamed, summary.weights, 0.0)  # its residual is the wild values' rounding
+    centers, sse = _sweep(Workspace(summary, 1), top, 1e-10 * scale.typical, rng)
     scores = _calinski_harabasz(sse, n * sample.stands_for)
     found = _find_groups(sample, centers, sse, scores, rng)
 
@@ -106,9 +117,36 @@ def select(
         best = int(k_values[np.abs(k_values - found).argmin()])
     k = 1 if found == 1 == k_values[0] else best
     at_edge = found > 1 and (found >= k_values[-1] or found < k_values[0] or 2 < found == counts[0])
-    scale = total_weight / workspace.summary.weights.sum()
-    curve = k_values, sse[k_values] * scale, scores[k_values]
-    return KSelection(k, best, found > 1, bool(at_edge), *curve), centers[k]
+    curve = k_values, sse[k_values] * (total_weight / summary.weights.sum()), scores[k_values]
+    return KSelection(k, best, found > 1, bool(at_edge), *curve), scale.restored(centers[k])
+
+
+class _Scale(NamedTuple):
+    """Where the points lie, and how far from there, whatever wild values some hold."""
+
+    middle: ndarray
+    typical: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> "_Scale":
+        middle = sample.middle()
+        radii = np.linalg.norm(sample.points - middle, axis=1)
+        radii = radii[radii > 1e-14 * np.abs(middle).max()]  # nearer ones differ by rounding
+        return cls(middle, float(np.quantile(radii, 0.25)) if len(radii) else 1.0)
+
+    def tamed(self, points: ndarray) -> ndarray:
+        """Wild values go on a log scale: the rounding of their mean would outweigh all groups."""
+        return self._beyond_reach(points, lambda times: 1 + np.log(times))
+
+    def restored(self, points: ndarray) -> ndarray:
+        return self._beyond_reach(points, lambda times: np.exp(times - 1))
+
+    def _beyond_reach(self, points: ndarray, change: Callable[[ndarray], ndarray]) -> ndarray:
+        offsets, reach = points - self.middle, _WILD * self.typical
+        if not (wild := np.abs(offsets) > reach).any():
+            return points
+        distances = reach * change(np.maximum(np.abs(offsets) / reach, 1))
+        return np.where(wild, self.middle + np.copysign(distances, offsets), points)
 
 
 def _steps(points: ndarray) -> ndarray:
@@ -126,13 +164,13 @@ def _steps(points: ndarray) -> ndarray:
 
 
 def _sweep(
-    workspace: Workspace, top: int, rng: np.random.Generator
+    workspace: Workspace, top: int, resolution: float, rng: np.random.Generator
 ) -> tuple[list[ndarray], ndarray]:
-    """Centres and SSE for every k up to `top`, indexed by k."""
+    """Centres and SSE, indexed by k up to `top`. Points `resolution` apart are equal."""
     points, weights, residual = workspace.summary
     mean = points[0] + np.average(points - points[0], 0, weights)
     total = residual + weights @ ((points - mean) ** 2).sum(axis=1)
-    rounding = 1e-20 * weights.sum() * _typical_square(points)
+    rounding = weights.sum() * resolution**2
     centers, sse = [mean[None]] * 2, [total] * 2
     for k in range(2, top + 1):
         if sse[-1] - residual <= rounding:  # every distinct row has its centre
@@ -148,18 +186,12 @@ def _sweep(
         merged, cost = merge_cheapest(centers[k + 1], mass)
         if sse[k + 1] + cost < sse[k] * (1 - 1e-4):
             centers[k], sse[k] = search(workspace, k, rng, merged)
-    return centers, np.maximum(sse, rounding)
-
-
-def _typical_square(points: ndarray) -> float:
-    """A point's squared distance from the middle. Unlike the mean, one wild value leaves it be."""
-    squares = ((points - np.median(points[:: 1 + len(points) // 64], axis=0)) ** 2).sum(axis=1)
-    return float(np.quantile(squares[squares > 0], 0.25)) if squares.any() else 0.0
+    return centers, np.maximum(sse, min(rounding, total))
 
 
 def _calinski_harabasz(sse: ndarray, n_rows: float) -> ndarray:
     k = np.arange(len(sse))
-    within = np.maximum(sse / (sse[0] or 1.0), 1e-290)
+    within = np.maximum(sse / (sse[0] or 1.0), 1e-60)
     scores = (1 - within) / np.maximum(k - 1, 1) / within * np.maximum(n_rows - k, 0)
     return np.where((k > 1) & (sse[0] > 0), scores, 0.0)
 

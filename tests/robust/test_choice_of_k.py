@@ -30,10 +30,12 @@ def test_groups_within_far_groups_are_counted(make):
     assert fit(np.vstack([X, X + 100])).n_clusters_ == 6
 
 
-@pytest.mark.parametrize("wild", [1e15, 1e30, 1e100])
-def test_a_wild_value_hides_no_group(make, wild):
-    X = make.blobs(250, 5, 4)[0]
-    X[5, 0] = wild
+@pytest.mark.parametrize("wild", [1e15, -1e30, 9.97e36])
+@pytest.mark.parametrize(("n", "count"), [(250, 1), (250, 27), (20_000, 7)])
+def test_wild_values_hide_no_group(make, wild, n, count):
+    X = make.blobs(n, 5, 4)[0]
+    X[:count] = X[0] + make.rng.normal(size=(count, 4))
+    X[:count, 0] = wild
     assert fit(X, range(1, 12)).n_clusters_ == 6
 
 

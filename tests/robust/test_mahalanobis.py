@@ -118,3 +118,10 @@ def test_the_pooled_descent_against_numpy(make, trust):
     assert volume == pytest.approx(np.linalg.slogdet(covariance)[1] / 3)
     nearest = cdist(X, means, "mahalanobis", VI=np.linalg.inv(covariance)).argmin(axis=1)
     np.testing.assert_array_equal(labels, nearest)
+
+
+@pytest.mark.parametrize("k", [4, range(1, 9)])
+def test_a_wild_first_row_blurs_no_other(make, k):
+    X, groups, _ = make.blobs(300, 3, 2)
+    X[0, 0] = 1e30
+    assert adjusted_rand_score(groups[1:], fit(X, k).labels_[1:]) == 1

@@ -83,6 +83,7 @@ def test_clean_data_is_left_alone(make, d):
         assert np.isfinite(ratings.outlier_scores_).all()
 
 
+@pytest.mark.filterwarnings("ignore:The best k")
 @pytest.mark.parametrize("k", [2, "auto"])
 @pytest.mark.parametrize("draw", ["normal", "lognormal"])
 def test_small_clean_tables_are_left_alone(make, draw, k):
