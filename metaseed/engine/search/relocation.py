@@ -38,7 +38,8 @@ _SPLIT_NOISE, _REMOVAL_NOISE = 0.2, 0.06
 # A cluster that was just split waits its turn: high error does not always mean a good split.
 _DISAPPOINTMENT, _RECOVERY = 0.6, 0.03
 _TAIL_CHANCE = 0.25
-_MANY_FEATURES = 40
+_ROW_CHANCE, _MANY_FEATURES = 0.7, 40  # of a try that goes by the costliest rows
+_SEEN = 0.5  # such a try overlooks the other rows, so that it does not repeat the last
 _ROUGH = 3e-4  # a descent with extra centres only has to show which are least missed
 
 
@@ -78,30 +79,35 @@ def _costly_row(labels: ndarray, costs: ndarray, c: int, left: float) -> int:
 def _split(p: Packed, s: State, count: int, generator: ndarray) -> int:
     """Put new centres into up to `count` clusters of high error; return how many."""
     centers, errors, scores, promise = s.centers, s.scores[0], s.scores[1], s.scores[2]
+    # In many dimensions a small group hides in a big cluster: it adds little to the error, and
+    # halving misses it. Its rows are the costliest, so some tries go by those.
+    by_row = _uniform(generator) < min(_ROW_CHANCE, (centers.shape[1] / _MANY_FEATURES) ** 2)
     for c in range(errors.shape[0]):
         errors[c] = 0.0
     for i in range(s.costs.shape[0]):
-        errors[np.uint64(s.labels[i])] += s.costs[i]
-    # In many dimensions, halving a big round cluster gains little of its error. There, every other
-    # try goes by the error per row, which marks clusters that hold a second group.
-    by_row = centers.shape[1] >= _MANY_FEATURES and _uniform(generator) < 0.5
+        home = np.uint64(s.labels[i])
+        if not by_row:
+            errors[home] += s.costs[i]
+        elif s.costs[i] > errors[home] and _uniform(generator) < _SEEN:
+            errors[home], s.near[home] = s.costs[i], i
     for c in range(errors.shape[0]):
         promise[c] += _RECOVERY * (1 - promise[c])
         divisible = (s.sums[c, -1] > 1) & (centers[c, 0] < np.inf)
         scores[c] = errors[c] * promise[c] * _uniform(generator) ** -_SPLIT_NOISE * divisible
-        if by_row and divisible:
-            scores[c] /= abs(s.sums[c, -2]) ** 0.85 + 1e-30
     s.account[WORK] += s.costs.shape[0] * (1 + count / 16) + 20 * errors.shape[0]
     vacant = 0
     for done in range(count):
         c = _highest(scores)
         if scores[c] <= 0:
             return done
-        row = _costly_row(s.labels, s.costs, c, errors[c] * _uniform(generator))
         while centers[vacant, 0] < np.inf:
             vacant += 1
-        # Close to the old centre, the new one halves the cluster; on the row, it takes a tail.
-        step = 1.0 if _uniform(generator) < _TAIL_CHANCE else 0.05
+        if by_row:
+            row, step = np.int64(s.near[c]), 0.5
+        else:
+            row = _costly_row(s.labels, s.costs, c, errors[c] * _uniform(generator))
+            # Close to the old centre, the new one halves the cluster; on the row, it takes a tail.
+            step = 1.0 if _uniform(generator) < _TAIL_CHANCE else 0.05
         for j in range(centers.shape[1]):
             centers[vacant, j] = centers[c, j] + step * (p.points[row, j] - centers[c, j])
         scores[c] = 0.0
