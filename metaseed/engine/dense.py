@@ -12,13 +12,11 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.jit.simd import (
-    VECTOR_BYTES,
     aligned_zeros,
     append_lanes,
     bits,
     gather,
     lane_count,
-    lanes,
     load,
     lowest_bit,
     maximum,
@@ -29,7 +27,7 @@ from metaseed.engine.jit.simd import (
     stack_integers,
     store,
 )
-from metaseed.engine.jit.tile import distance, nearest_two, pack, squared_lengths
+from metaseed.engine.jit.tile import distance, nearest_two, pack, per_line, squared_lengths
 
 _WIDTH = lane_count(np.float32)
 _CHUNK = 1024  # rows screened at a time; their indices stay in the first cache
@@ -108,12 +106,11 @@ def _settle(rows: ndarray, row: int, centers: ndarray) -> int:
 
 
 @inline
-def _fetch(rows: ndarray, row: int, count: int) -> None:
-    """Start loading `count` rows from `row` on, so that memory's delay passes during arithmetic."""
-    per_line = 64 * lanes(rows) // VECTOR_BYTES
-    last = min(count * rows.shape[1], 128 * per_line) - 1
-    for line in range(last // per_line + 1):
-        prefetch(rows, (row, line * per_line))
+def _fetch(rows: ndarray, row: int) -> None:
+    """Start loading a row, so that memory's delay passes during arithmetic."""
+    last = min(rows.shape[1], 128 * per_line(rows)) - 1
+    for line in range(last // per_line(rows) + 1):
+        prefetch(rows, (row, line * per_line(rows)))
     prefetch(rows, (row, last))
 
 
@@ -151,13 +148,14 @@ def _mark(
     spare, chosen = s.integers[0], s.integers[1]
     for start in range(0, count, _WIDTH):
         pack(rows, chosen, start, centers.origin, centers.scale, s.tile)
-        if 3 * count > size:  # hardly a cache line is skipped
-            _fetch(rows, chosen[start] + 3 * _WIDTH, _WIDTH * size // count)
-        else:
-            for ahead in range(start + _WIDTH, min(start + 2 * _WIDTH, count)):
-                _fetch(rows, chosen[np.uint64(ahead)], 1)
+        values = _WIDTH * size // count * rows.shape[1]
+        if 3 * count <= size:  # whole cache lines are skipped
+            values = 0
+            for place in range(start + _WIDTH, min(start + 2 * _WIDTH, count)):
+                _fetch(rows, chosen[np.uint64(place)])
+        ahead = rows, chosen[start] + 2 * _WIDTH * size // count, values
         best, second, label = nearest_two(
-            s.tile, centers.scaled, centers.listed, centers.exact.shape[0]
+            s.tile, centers.scaled, centers.listed, centers.exact.shape[0], ahead
         )
         far = minimum(sqrt(second), 2.0**62)  # an overflowed distance is still a large one
         gap = far * (1 - centers.doubt) - sqrt(best) * (1 + centers.doubt)
@@ -251,7 +249,7 @@ def tally(rows: ndarray, weights: ndarray, labels: ndarray, counted: ndarray, ou
             count += labels[i] != counted[i]
         for place in range(count + _AHEAD):
             if place < count:
-                _fetch(rows, movers[np.uint64(place)], 1)
+                _fetch(rows, movers[np.uint64(place)])
             if place >= _AHEAD:
                 row = np.uint32(movers[np.uint64(place - _AHEAD)])
                 _move(rows, weights, row, counted[row], labels[row], out)

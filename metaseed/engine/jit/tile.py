@@ -12,6 +12,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline
 from metaseed.engine.jit.simd import (
+    VECTOR_BYTES,
     fma,
     four_columns,
     full,
@@ -20,11 +21,19 @@ from metaseed.engine.jit.simd import (
     load,
     maximum,
     minimum,
+    prefetch,
     store,
     where,
 )
 
 Lanes = Any  # a simd.Vector
+Ahead = tuple[ndarray, int, int]  # rows, the first that is needed soon, and how many values
+
+
+@inline
+def per_line(array: ndarray) -> int:
+    """How many items of `array` fill a cache line."""
+    return 64 * lanes(array) // VECTOR_BYTES
 
 
 @inline
@@ -52,13 +61,22 @@ def pack(
 
 @inline
 def four_distances(
-    tile: ndarray, centers: ndarray, listed: ndarray, start: int
+    tile: ndarray, centers: ndarray, listed: ndarray, start: int, ahead: Ahead | None = None
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Squared distances from the tile's rows to the centres `listed[start : start + 4]`."""
+    """Squared distances from the tile's rows to the centres `listed[start : start + 4]`.
+
+    Each feature also asks for two cache lines of `ahead`: in a burst, they would stall the core.
+    """
     c0, c1 = np.uint64(listed[start]), np.uint64(listed[start + 1])
     c2, c3 = np.uint64(listed[start + 2]), np.uint64(listed[start + 3])
     s0 = s1 = s2 = s3 = full(tile, 0.0)
     for j in range(tile.shape[0]):
+        if ahead is not None:
+            rows, row, count = ahead
+            item = (start // 4 * tile.shape[0] + j) * 2 * per_line(rows)
+            if item < count:
+                prefetch(rows, (row, item))
+                prefetch(rows, (row, item + per_line(rows)))
         x = load(tile, (j, 0))
         e0, e1 = x - centers[c0, j], x - centers[c1, j]
         e2, e3 = x - centers[c2, j], x - centers[c3, j]
@@ -89,7 +107,7 @@ def keep_two(
 
 @inline
 def nearest_two(
-    tile: ndarray, centers: ndarray, listed: ndarray, count: int
+    tile: ndarray, centers: ndarray, listed: ndarray, count: int, ahead: Ahead | None = None
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Lowest and second lowest squared distance, and label, among `listed[:count]`.
 
@@ -98,7 +116,7 @@ def nearest_two(
     best = second = full(tile, np.inf)
     label = full_integer(tile, 0)
     for i in range(0, count, 4):
-        s0, s1, s2, s3 = four_distances(tile, centers, listed, i)
+        s0, s1, s2, s3 = four_distances(tile, centers, listed, i, ahead)
         best, second, label = keep_two(s0, listed[i], best, second, label)
         best, second, label = keep_two(s1, listed[i + 1], best, second, label)
         best, second, label = keep_two(s2, listed[i + 2], best, second, label)
