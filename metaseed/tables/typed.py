@@ -12,7 +12,7 @@ import polars as pl
 
 from metaseed.tables.table import Origin, Table, block_rows
 
-_SLICE_CELLS = 8_000_000
+_SLICE_CELLS, _STRIPS = 8_000_000, 8
 _NPY_HEADER_BYTES = 10**6  # numpy's own limit ends at some 600 named columns
 
 
@@ -67,7 +67,11 @@ def read_parquet(path: Path, origin: Origin) -> Table:
         size = block_rows(len(names))
         step = max(size, _SLICE_CELLS // max(1, len(names)))
         for start in range(0, rows.select(pl.len()).collect().item(), step):
-            yield from _flattened(rows.slice(start, step).collect()).iter_slices(size)
+            # In strips of columns, since polars holds all of their row group to cut one slice.
+            strips = np.array_split(np.arange(len(names)), min(_STRIPS, len(names)))
+            parts = (rows.select(pl.nth(s.tolist())).slice(start, step).collect() for s in strips)
+            cells = pl.DataFrame([column for part in parts for column in part.get_columns()])
+            yield from _flattened(cells).iter_slices(size)
 
     # Otherwise polars panics at a zone such as +05:30, which pandas writes.
     os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")

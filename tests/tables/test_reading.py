@@ -349,3 +349,12 @@ def test_an_impossible_duration_is_refused(tmp_path):
         book.add_worksheet().write("A1", 1e18, book.add_format({"num_format": "[h]:mm"}))
     with pytest.raises(ValueError, match="formatted as a time"):
         read_table(tmp_path / "t.xlsx")
+
+
+def test_parquet_slices_cross_row_groups_and_strips_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("metaseed.tables.typed._SLICE_CELLS", 1)
+    monkeypatch.setattr(table, "BLOCK_CELLS", 1)
+    values = np.random.default_rng(0).random((5_000, 19))
+    names = ["*", "^x.*$", *(f"x{j}" for j in range(17))]
+    pq.write_table(pa.table(list(values.T), names), tmp_path / "t.parquet", row_group_size=1_500)
+    np.testing.assert_array_equal(pl.concat(read_table(tmp_path / "t.parquet").blocks()), values)
