@@ -217,20 +217,43 @@ def _find_groups(
         found = _rejoin_halves(sample, centers, found, valleys[found])
     # The index favours a few far supergroups over the groups inside them.
     found = max([found, *(k for k in valleys if valleys[k].all_apart())])
-    # Many groups that touch can hide from the index, but the SSE stops falling once each has its
-    # centre. So it does after halving stretched groups, whose halves fit as Gaussians no better.
-    sharp = [int(k) for k in elbows if k > found and falls[k - 2] > _SHARP]
-    if sharp and not (found > 1 and Valleys.between(sample, centers[found]).all_apart()):
-        rivals = sorted({found, *sharp, sharp[0] + 1})
-        finer = max(rivals, key=lambda k: mixture_fit(sample, centers[k]))
-        if found > 1 or (finer > 3 and lead_over_clouds(sample, finer, rng) > 3.5):
-            return finer
+    if finer := {int(k): falls[k - 2] for k in elbows if found < k <= len(sample.points) / 20}:
+        found = _at_elbow(sample, centers, found, finer, rng)
     if found > 1:
         return found
     # A few groups that touch leave no valley, but their centres fit them better than a cloud.
     few = {2, min(3, top), *peaks[peaks <= 10][:1].tolist()}
     ranked = sorted(few, key=lambda k: -scores[k] * k**0.15)  # the finer one on a near tie
     return next((k for k in ranked if lead_over_clouds(sample, k, rng) > 3.5), 1)
+
+
+def _at_elbow(
+    sample: Sample,
+    centers: list[ndarray],
+    found: int,
+    falls: dict[int, float],
+    rng: np.random.Generator,
+) -> int:
+    """Many groups that touch hide from the index, but the SSE stops falling once each has a centre.
+
+    So it does after cutting stretched or square groups evenly. Only true groups fit as Gaussians
+    better than both fewer and more.
+    """
+    sharp = [k for k in falls if falls[k] > _SHARP]
+    coarse = Valleys.between(sample, centers[found]) if sharp and found > 1 else None
+    if not sharp or (coarse and coarse.all_apart()):
+        return found
+    # The closest two groups can blunt the true elbow, and leave a sharper one just before it.
+    rivals = [found, *(k for k in falls if k in sharp or (k - 1 in sharp and falls[k] > 1.5))]
+    fits = {k: mixture_fit(sample, centers[k]) for k in rivals}
+    finer = max(fits, key=fits.__getitem__)
+    more = min(finer + max(2, finer // 2), len(centers) - 1)
+    if finer == found or mixture_fit(sample, centers[more]) > fits[finer]:
+        return found
+    if coarse is None:
+        return finer if finer > 3 and lead_over_clouds(sample, finer, rng) > 3.5 else 1
+    clearer = coarse.depth() < min(0.3, Valleys.between(sample, centers[finer]).depth() / 2)
+    return found if clearer else finer
 
 
 def _rejoin_halves(sample: Sample, centers: list[ndarray], k: int, valleys: Valleys) -> int:

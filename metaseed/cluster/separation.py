@@ -115,12 +115,16 @@ def _positions(offsets: ndarray, axis: ndarray, sizes: tuple[int, int]) -> tuple
 
 def mixture_fit(sample: Sample, centers: ndarray) -> float:
     """The log likelihood of the clusters as overlapping Gaussians, less one for each parameter."""
-    (k, d), weights = centers.shape, sample.weights
-    moments = Moments.of(sample.points, weights, sample.nearest(centers), centers)
+    points, weights = sample.points, sample.weights
+    (k, d), nearest = centers.shape, sample.nearest(centers)
 
     def fit(pooled: bool) -> float:
-        ellipsoids = Ellipsoids.fit(moments, centers, np.zeros(d), pooled)
-        heights = -ellipsoids.squared_distances(sample.points) / 2 - d * ellipsoids.log_volumes()
+        labels = nearest
+        for _ in range(3):  # the nearest centre cuts stretched groups askew
+            moments = Moments.of(points, weights, labels, centers)
+            ellipsoids = Ellipsoids.fit(moments, centers, np.zeros(d), pooled)
+            heights = -ellipsoids.squared_distances(points) / 2 - d * ellipsoids.log_volumes()
+            labels = heights.argmax(axis=1)
         parameters = k * (d + 1) + len(ellipsoids.whiteners) * d * (d + 1) / 2
         return float(weights @ logsumexp(heights, 1, moments.mass / weights.sum()) - parameters)
 
