@@ -139,7 +139,7 @@ def finish(stage: Stage, rows: Rows, metric: Metric) -> tuple[Solution, Metric]:
 def fit(stage: Stage, rows: Rows, k: int, pooled: bool, rng: Any) -> tuple[Outcome, Metric]:
     """Try several starts on a sample, and finish the most compact on all rows."""
     began = perf_counter()
-    sample = Sample.of(rows, max(4000, 50 * k, 20 * rows.n_features), rng)
+    sample = Sample.of(rows, max(4000, 50 * k), rng)
     floors, scales = sample.floors(however_rare=True), sample.deviations()
     origin = sample.middle()
     standard = sample._replace(points=(sample.points - origin) / scales)
