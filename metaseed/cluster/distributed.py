@@ -58,6 +58,8 @@ def _checked_weights(given: Any, X: Any) -> Any:
         given = da.full(len(X), given, chunks=X.chunks[:1])
     elif hasattr(given, "to_dask_array"):
         given = given.to_dask_array(lengths=True)
+    elif not isinstance(given, da.Array):
+        given = np.asarray(given)
     weights = _with_known_chunks(da.asarray(given)).astype(float)
     if weights.shape != X.shape[:1]:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}!")

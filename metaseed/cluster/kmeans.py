@@ -25,7 +25,7 @@ from metaseed.cluster.seeding import is_array
 from metaseed.cluster.selection import allowed_counts, choose_k
 from metaseed.cluster.stage import Outcome, Stage
 from metaseed.cluster.stream import Stream
-from metaseed.cluster.validation import as_generator, as_rows, check_cluster_count
+from metaseed.cluster.validation import as_generator, as_rows, check_cluster_count, is_lazy
 from metaseed.engine.rows import Rows
 
 
@@ -296,6 +296,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)  # raises; too slow to ask on every call
         return as_rows(X, sample_weight, self.n_jobs, self, reset=False, metric=self.metric)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # After a fit on Dask, `labels_` and the like would take the whole input along.
+        return {name: v for name, v in super().__getstate__().items() if not is_lazy(v)}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")

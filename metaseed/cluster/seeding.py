@@ -29,6 +29,8 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
     if np.ndim(init) != 2:
         raise ValueError(f"init must have shape (n_clusters, n_features), not {np.shape(init)}.")
     centers = check_array(init, dtype=rows.dtype, order="C", copy=True, input_name="init")
+    if not float(np.abs(centers).max()) < 1e150:
+        raise ValueError("init holds values so large that their squares overflow float64.")
     for size, wanted, what in zip(
         centers.shape, (k, rows.n_features), ("clusters", "features of the data"), strict=True
     ):

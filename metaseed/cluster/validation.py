@@ -13,6 +13,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from metaseed.engine.blocks import refuse_mask
 from metaseed.engine.rows import Rows
 
 _LARGEST_CONVERSION = 1 << 25  # values
@@ -30,7 +31,7 @@ def as_rows(
 
     NaN and infinity are left to the first pass over the rows, which finds them at no cost.
     """
-    if hasattr(X, "__dask_graph__") and hasattr(X, "npartitions"):
+    if is_lazy(X):
         from metaseed.cluster.distributed import dask_rows
 
         rows: Rows = dask_rows(X, sample_weight, n_jobs, estimator, reset, metric)
@@ -39,6 +40,11 @@ def as_rows(
     if not reset and hasattr(estimator, "cluster_centers_"):
         check_center_width(estimator, rows)
     return rows
+
+
+def is_lazy(X: Any) -> bool:
+    """Whether X is a Dask array or frame."""
+    return hasattr(X, "__dask_graph__") and hasattr(X, "npartitions")
 
 
 def check_center_width(estimator: Any, rows: Rows) -> None:
@@ -55,6 +61,7 @@ def _local_rows(
     X: Any, sample_weight: Any, n_jobs: int | None, estimator: Any, reset: bool, metric: str
 ) -> Rows:
     if not _is_ready(X, estimator, reset):
+        refuse_mask(X)
         options = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
         if estimator is None:
             X = check_array(X, **options)

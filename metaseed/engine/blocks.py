@@ -28,6 +28,12 @@ def frozen(array: ndarray) -> ndarray:
     return view
 
 
+def refuse_mask(X: Any) -> None:
+    """Converting a masked array would bring its hidden values back."""
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError("X has masked values; fill them in, or drop their rows.")
+
+
 NO_WEIGHTS = frozen(np.empty(0))
 
 

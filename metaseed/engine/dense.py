@@ -21,13 +21,12 @@ from metaseed.engine.jit.simd import (
     lowest_bit,
     maximum,
     minimum,
-    prefetch,
     reinterpreted,
     sqrt,
     stack_integers,
     store,
 )
-from metaseed.engine.jit.tile import distance, nearest_two, pack, per_line, squared_lengths
+from metaseed.engine.jit.tile import distance, nearest_two, pack, prefetch_row, squared_lengths
 
 _WIDTH = lane_count(np.float32)
 _CHUNK = 1024  # rows screened at a time; their indices stay in the first cache
@@ -106,15 +105,6 @@ def _settle(rows: ndarray, row: int, centers: ndarray) -> int:
 
 
 @inline
-def _fetch(rows: ndarray, row: int) -> None:
-    """Start loading a row, so that memory's delay passes during arithmetic."""
-    last = min(rows.shape[1], 128 * per_line(rows)) - 1
-    for line in range(last // per_line(rows) + 1):
-        prefetch(rows, (row, line * per_line(rows)))
-    prefetch(rows, (row, last))
-
-
-@inline
 def _choose(first: int, size: int, b: Bounds, marks: ndarray, s: Scratch) -> int:
     """List the rows from `first` on that have used up their margin, padded to whole tiles."""
     chosen, before, count = s.integers[1], s.integers[2], 0
@@ -152,7 +142,7 @@ def _mark(
         if 3 * count <= size:  # whole cache lines are skipped
             values = 0
             for place in range(start + _WIDTH, min(start + 2 * _WIDTH, count)):
-                _fetch(rows, chosen[np.uint64(place)])
+                prefetch_row(rows, chosen[np.uint64(place)])
         ahead = rows, chosen[start] + 2 * _WIDTH * size // count, values
         best, second, label = nearest_two(
             s.tile, centers.scaled, centers.listed, centers.exact.shape[0], ahead
@@ -249,7 +239,7 @@ def tally(rows: ndarray, weights: ndarray, labels: ndarray, counted: ndarray, ou
             count += labels[i] != counted[i]
         for place in range(count + _AHEAD):
             if place < count:
-                _fetch(rows, movers[np.uint64(place)])
+                prefetch_row(rows, movers[np.uint64(place)])
             if place >= _AHEAD:
                 row = np.uint32(movers[np.uint64(place - _AHEAD)])
                 _move(rows, weights, row, counted[row], labels[row], out)

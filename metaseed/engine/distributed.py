@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.afresh import FreshStep, totals_of
-from metaseed.engine.blocks import Outcome
+from metaseed.engine.blocks import Outcome, refuse_mask
 from metaseed.engine.cosine import UnitRows
 from metaseed.engine.lloyd import Step
 from metaseed.engine.rows import Rows, in_memory
@@ -21,10 +21,18 @@ _FAN_IN = 16  # results that one task merges
 
 
 def _on_chunk(
-    function: Callable[[Rows], Outcome], X: Any, weights: Any, first_row: int, spherical: bool
+    function: Callable[[Rows], Outcome],
+    X: Any,
+    weights: Any,
+    first_row: int,
+    shape: tuple[int, int],
+    spherical: bool,
 ) -> Outcome:
     if not isinstance(X, ndarray):
         raise ValueError(f"The chunks of X must be numpy arrays, not {type(X).__name__}.")
+    if X.shape != shape:  # Dask does not check, and the kernels trust it
+        raise ValueError(f"The chunk at row {first_row} has shape {X.shape}, but X states {shape}.")
+    refuse_mask(X)
     block = (UnitRows if spherical else Rows)(X, weights, 1)  # Dask runs the threads
     block.first_row = first_row
     return function(block)
@@ -58,6 +66,7 @@ class DaskRows(Rows):
                 self._chunks[i],
                 weights if weights is None else weights[i],
                 self._starts[i],
+                (self.X.chunks[0][i], self.n_features),
                 self.spherical,
             )
             for i in range(len(self._chunks))

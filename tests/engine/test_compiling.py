@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from metaseed.engine import dense
-from metaseed.engine.jit import simd
+from metaseed.engine.jit import vector
 
 TALLY = """
 import numpy as np
@@ -42,6 +42,6 @@ def test_the_nearest_centre_kernel_uses_the_widest_registers():
     plain, labels = dense.Bounds(np.empty(0, np.float32), -1), np.zeros(4, np.int32)
     centers = dense.Centers.of(X[:2], X.dtype)
     kernel(X, np.empty(0), centers, plain, labels, np.empty((0, 0)), dense.Scratch.of(X))
-    register = {128: "zmm", 64: "ymm", 32: "xmm"}[simd.VECTOR_BYTES]
+    register = {128: "zmm", 64: "ymm", 32: "xmm"}[vector.VECTOR_BYTES]
     (assembly,) = kernel.inspect_asm().values()
     assert len(re.findall(rf"(?:fmadd\d+|mul)ps\s.*%{register}", assembly)) >= 8

@@ -1,6 +1,7 @@
 """Dask arrays and frames, in this process and on a cluster of worker processes."""
 
 import os
+import pickle
 import signal
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans, RobustKMeans
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -143,3 +145,34 @@ def test_a_fit_outlives_a_worker(tmp_path):
         assert np.array_equal(model.labels_.compute(), labels)
     assert list(tmp_path.glob("killed-*"))
     assert model.cluster_centers_.tobytes() == expected.cluster_centers_.tobytes()
+
+
+@pytest.mark.parametrize("Estimator", [KMeans, RobustKMeans])
+def test_a_stored_model_predicts_and_holds_no_rows(Estimator):
+    X = np.random.default_rng(0).random((20_000, 3))
+    with dask.config.set(scheduler="synchronous"):
+        model = Estimator(4, effort="fast").fit(da.from_array(X, chunks=(7000, 3)))
+        stored = pickle.dumps(model)
+        assert np.array_equal(pickle.loads(stored).predict(X), model.labels_.compute())
+    assert len(stored) < X.nbytes / 20
+
+
+@pytest.mark.parametrize("stated", [(40, 2), (50, 3)])
+def test_a_chunk_of_another_shape_than_stated_is_refused(stated):
+    lazy = da.from_delayed(dask.delayed(np.ones((50, 2))), stated, float)
+    with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match="X states"):
+        KMeans(2).fit(lazy)
+
+
+@pytest.mark.parametrize("library", [np, da])
+def test_masked_values_are_refused(library):
+    X = library.ma.masked_greater(library.asarray(np.eye(5)), 0.5)
+    with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match="masked"):
+        KMeans(2).fit(X)
+
+
+def test_a_pandas_series_serves_as_weights():
+    X, weights = np.arange(8.0).reshape(4, 2), pd.Series([1, 0, 0, 3])
+    with dask.config.set(scheduler="synchronous"):
+        model = KMeans(1).fit(da.from_array(X, chunks=2), sample_weight=weights)
+    np.testing.assert_allclose(model.cluster_centers_, [np.average(X, 0, weights)])

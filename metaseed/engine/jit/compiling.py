@@ -23,7 +23,7 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "fastmath": {"reassoc", "contract"},
 }
-_SHARED_SOURCES = ("compiling.py", "int8.py", "simd.py", "tile.py")
+_SHARED_SOURCES = ("compiling.py", "int8.py", "simd.py", "tile.py", "vector.py")
 
 
 class _KernelCache(FunctionCache):

@@ -12,7 +12,6 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline
 from metaseed.engine.jit.simd import (
-    VECTOR_BYTES,
     fma,
     four_columns,
     full,
@@ -25,15 +24,25 @@ from metaseed.engine.jit.simd import (
     store,
     where,
 )
+from metaseed.engine.jit.vector import VECTOR_BYTES
 
 Lanes = Any  # a simd.Vector
 Ahead = tuple[ndarray, int, int]  # rows, the first that is needed soon, and how many values
 
 
 @inline
-def per_line(array: ndarray) -> int:
+def _per_line(array: ndarray) -> int:
     """How many items of `array` fill a cache line."""
     return 64 * lanes(array) // VECTOR_BYTES
+
+
+@inline
+def prefetch_row(rows: ndarray, row: int) -> None:
+    """Start loading a row, so that memory's delay passes during arithmetic."""
+    last = min(rows.shape[1], 128 * _per_line(rows)) - 1
+    for line in range(last // _per_line(rows) + 1):
+        prefetch(rows, (row, line * _per_line(rows)))
+    prefetch(rows, (row, last))
 
 
 @inline
@@ -73,10 +82,10 @@ def four_distances(
     for j in range(tile.shape[0]):
         if ahead is not None:
             rows, row, count = ahead
-            item = (start // 4 * tile.shape[0] + j) * 2 * per_line(rows)
+            item = (start // 4 * tile.shape[0] + j) * 2 * _per_line(rows)
             if item < count:
                 prefetch(rows, (row, item))
-                prefetch(rows, (row, item + per_line(rows)))
+                prefetch(rows, (row, item + _per_line(rows)))
         x = load(tile, (j, 0))
         e0, e1 = x - centers[c0, j], x - centers[c1, j]
         e2, e3 = x - centers[c2, j], x - centers[c3, j]

@@ -6,9 +6,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.int8 import PANEL, ROWS, load_panel, prefetch_row, products, smallest
+from metaseed.engine.jit.int8 import PANEL, ROWS, load_panel, products, smallest
 from metaseed.engine.jit.simd import bits, fma, lowest_bit, store, total, where
-from metaseed.engine.jit.tile import Lanes
+from metaseed.engine.jit.tile import Lanes, prefetch_row
 from metaseed.engine.wide.codes import Codes, Panels, place
 
 _AHEAD = 12  # rows are scattered, so each is asked for this long before its turn

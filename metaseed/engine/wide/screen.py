@@ -24,7 +24,6 @@ from metaseed.engine.jit.int8 import (
     ROWS,
     lesser,
     load_panel,
-    prefetch_row,
     products,
     smallest,
 )
@@ -36,7 +35,7 @@ from metaseed.engine.jit.simd import (
     store,
     where,
 )
-from metaseed.engine.jit.tile import Lanes, distance
+from metaseed.engine.jit.tile import Lanes, distance, prefetch_row
 from metaseed.engine.tracking import Assigner, DenseTracker, assign_once, drifts
 from metaseed.engine.wide.codes import Codes, Grid, Panels
 
@@ -52,10 +51,10 @@ _kept_codes: "WeakKeyDictionary[Rows, tuple[Grid, Codes | None]]" = WeakKeyDicti
 def suits(rows: "Rows", k: int, repeated: bool) -> bool:
     """Whether the screen is quicker than the dense kernel, by enough to be worth compiling."""
     n, d = rows.n_rows, rows.n_features
-    if not (HAS_DOT_INSTRUCTION and 40 <= d <= WIDEST and k > 1 and n >= 256):
+    if not (HAS_DOT_INSTRUCTION and 24 <= d <= WIDEST and k > 1 and n >= 256):
         return False
-    # Codes that are kept also save reading the rows, which pays at any k.
-    pays = d >= 100 or d * (k + 30) >= 7000 if repeated else d * k >= 10_000
+    # Codes that are kept also save reading the rows, which pays at a small k if they are long.
+    pays = d * (k + 2) >= 8000 if repeated else k >= PANEL and d * k >= 16_000
     return bool(pays and n * d * (k + 30) >= 5e7)
 
 

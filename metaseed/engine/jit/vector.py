@@ -1,0 +1,138 @@
+"""A vector type for numba kernels, on LLVM's portable vectors.
+
+A vector fills two of the host's registers, so that two chains of arithmetic are always in
+flight. Operators work lane by lane, and a scalar operand stands for itself in every lane.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.core.typing import templates
+from numba.extending import lower_builtin, models, register_model
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CPU_FEATURES = frozenset(name[1:] for name in _FEATURES.split(",") if name.startswith("+"))
+VECTOR_BYTES = 128 if "avx512f" in CPU_FEATURES else 64 if "avx" in CPU_FEATURES else 32
+INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, count: int | None = None) -> None:
+        self.dtype = dtype
+        self.count = count or VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype}x{self.count})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.count))
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
+
+
+def spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    """`value` as a `vector`: itself, or a scalar cast and repeated."""
+    if isinstance(given, Vector):
+        return value
+    blank = context.get_value_type(vector)(ir.Undefined)
+    lane = context.cast(builder, value, given, vector.dtype)
+    return shuffle(
+        builder, builder.insert_element(blank, lane, INT32(0)), blank, [0] * vector.count
+    )
+
+
+def operands(context: Any, builder: Any, given: Any, values: Any) -> list[Any]:
+    vector = next(kind for kind in given if isinstance(kind, Vector))
+    return [spread(context, builder, *pair, vector) for pair in zip(values, given, strict=True)]
+
+
+def address(context: Any, builder: Any, kinds: Any, values: Any, target: Any) -> Any:
+    """Pointer to `array[index]`, for (array, index) with an integer or a tuple as the index."""
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    if isinstance(kinds[1], types.BaseTuple):
+        pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True))
+    else:
+        pairs = [(values[1], kinds[1])]
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
+    pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
+    return builder.bitcast(pointer, target.as_pointer())
+
+
+def call_llvm(builder: Any, name: str, returns: Any, values: list[Any], **options: Any) -> Any:
+    """Call the LLVM intrinsic `name`, specialised for the first vector among `values`."""
+    vector = next(value.type for value in values if isinstance(value.type, ir.VectorType))
+    kind = ir.FunctionType(returns, [value.type for value in values])
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, name), values, **options
+    )
+
+
+def _define(symbol: Callable[..., Any], on_floats: Any, on_integers: Any, mask: bool) -> None:
+    @templates.infer_global(symbol)
+    class Typing(templates.AbstractTemplate):
+        def generic(self, args: Any, _: Any) -> Any:
+            vector = next((kind for kind in args if isinstance(kind, Vector)), None)
+            if vector is None:
+                return None
+            return (Vector(types.boolean, vector.count) if mask else vector)(*args)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first, second = operands(context, builder, signature.args, values)
+        emit = on_integers if isinstance(first.type.element, ir.IntType) else on_floats
+        return emit(builder, first, second)
+
+    for pair in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        lower_builtin(symbol, *pair)(lower)
+
+
+_B = ir.IRBuilder
+_define(operator.add, _B.fadd, _B.add, mask=False)
+_define(operator.sub, _B.fsub, _B.sub, mask=False)
+_define(operator.mul, _B.fmul, _B.mul, mask=False)
+_define(operator.truediv, _B.fdiv, _B.sdiv, mask=False)
+_define(operator.and_, None, _B.and_, mask=False)
+_define(operator.or_, None, _B.or_, mask=False)
+for _symbol, _sign in (
+    (operator.lt, "<"),
+    (operator.gt, ">"),
+    (operator.le, "<="),
+    (operator.eq, "=="),
+    (operator.ne, "!="),
+):
+    _define(
+        _symbol,
+        lambda builder, a, b, sign=_sign: builder.fcmp_ordered(sign, a, b),
+        lambda builder, a, b, sign=_sign: builder.icmp_signed(sign, a, b),
+        mask=True,
+    )
+
+
+def lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
+    """Signature and code of an intrinsic that maps vectors, or scalars beside them, to one."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit(builder, *operands(context, builder, kinds, values))
+
+    return next(kind for kind in kinds if isinstance(kind, Vector))(*kinds), lower
+
+
+def folded(vector: Vector, combine: Callable[..., Any]) -> Any:
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value, half = values[0], vector.count // 2
+        while half:
+            low = shuffle(builder, value, value, list(range(half)))
+            high = shuffle(builder, value, value, list(range(half, 2 * half)))
+            value, half = combine(builder, low, high), half // 2
+        return builder.extract_element(value, INT32(0))
+
+    return vector.dtype(vector), lower
