@@ -143,6 +143,34 @@ def generated(rng):
         cases = itertools.product(WIDTHS, (300, 3000), (3, 8))
         return f"{max(robust(draw((n, d)), k)[1].mean() for d, n, k in cases):.1%} at most"
 
+    def flagged_of_few(draw):
+        cases = itertools.product((5, 8, 10, 20, 40), (1, 2, 5, 10), (2, 3, "auto"))
+        shares = [robust(draw(size=(n, d)), k)[1].mean() for n, d, k in cases]
+        return f"{np.mean(shares):.1%} on average, {max(shares):.0%} at most"
+
+    def one_far_region():
+        hits = []
+        for d, n, (low, high) in itertools.product(
+            WIDTHS[:3], (400, 3000), [(50, 120), (400, 600)]
+        ):
+            X = np.vstack([blobs(rng, n, 5, d)[0], rng.uniform(low, high, (n // 8, d))])
+            labels, flagged = robust(X, "auto")
+            hits.append(labels.max() == 4 and flagged[n:].all())
+        return f"{sum(hits)} of {len(hits)}"
+
+    def beside_categories():
+        hits = []
+        for d, k, sizes in itertools.product(WIDTHS[:3], (2, 5, 9), [(2,), (6,), (3, 4)]):
+            X, groups, _ = blobs(rng, 800, k, d)
+            X = np.hstack([X, *(np.eye(size)[rng.integers(size, size=800)] for size in sizes)])
+            labels = KMeans(k, metric="mahalanobis", random_state=0).fit_predict(X)
+            hits.append(adjusted_rand_score(groups, labels) >= 0.99)
+        return f"{sum(hits)} of {len(hits)}"
+
+    def touching(gap):
+        cases = itertools.product((6, 12), (2000, 20_000), WIDTHS[:4])
+        return counted((blobs(rng, n, k, d, gap)[0], [k]) for k, n, d in cases)
+
     def counted(sets):
         hits = [KMeans("auto", random_state=0).fit(X).n_clusters_ in right for X, right in sets]
         return f"{sum(hits)} of {len(hits)}"
@@ -176,6 +204,12 @@ def generated(rng):
         ("Log-normal columns, flagged", most_flagged(lambda shape: rng.lognormal(size=shape))),
         ("Ratings from 1 to 5, flagged", most_flagged(lambda shape: rng.integers(1, 6, shape))),
         *((name, counted(some)) for name, some in sets.items()),
+        ("6 or 12 blobs as little as 4 apart: the true k", touching(4)),
+        ("The same, 3 apart", touching(3)),
+        ("Outliers share a far region: all flagged, and the true k", one_far_region()),
+        ("5 to 40 Gaussian rows, flagged", flagged_of_few(rng.normal)),
+        ("5 to 40 log-normal rows, flagged", flagged_of_few(rng.lognormal)),
+        ("Mahalanobis finds blobs beside one-hot columns", beside_categories()),
     ]
     print_table(["Case", "Result"], rows)
     loaders = {"iris": load_iris, "wine": load_wine}
@@ -242,7 +276,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["speed", "generated", "real"])
     parser.add_argument("folder", nargs="?", help="the public data sets, for the part 'real'")
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--seed", type=int, default=2028)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if arguments.part != "real":
