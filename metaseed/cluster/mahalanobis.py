@@ -23,15 +23,14 @@ from metaseed.cluster.ellipsoids import (
 )
 from metaseed.cluster.sample import Sample, search
 from metaseed.cluster.seeding import initial_centers, is_array
-from metaseed.cluster.stage import Outcome, Stage
-from metaseed.engine.lloyd import Solution, Totals, lloyd
+from metaseed.cluster.stage import Outcome, Stage, as_history
+from metaseed.engine.lloyd import Solution, lloyd
 from metaseed.engine.rows import Rows, in_memory
 from metaseed.engine.search.matching import match_centers
 from metaseed.engine.search.pooled import PooledDescent
+from metaseed.engine.tracking import Totals
 
 _SEEDS = {"fast": 2, "balanced": 6, "thorough": 30}  # for each view
-_HISTORY = np.dtype([("seconds", "f8"), ("sse", "f8")])
-_EXACT_UP_TO = 10_000  # rows; more may stop short of a fixed point
 
 
 class Metric(NamedTuple):
@@ -130,7 +129,7 @@ def _descend(rows: Rows, metric: Metric, max_iter: int, min_gain: float) -> tupl
 
 def finish(stage: Stage, rows: Rows, metric: Metric) -> tuple[Solution, Metric]:
     """Reassign all rows until none moves; on many rows, until hardly any does."""
-    loose = 1e-6 if stage.tol is None and rows.n_rows > _EXACT_UP_TO else 0.0
+    loose = 1e-6 if stage.may_stop_short(rows) else 0.0
     solution, metric = _descend(rows, metric, stage.max_iter, max(stage.tol or loose, 1e-16))
     centers = solution.centers.astype(rows.dtype)
     return solution._replace(centers=centers, labels=metric.nearest(rows)), metric
@@ -160,7 +159,7 @@ def fit(stage: Stage, rows: Rows, k: int, pooled: bool, rng: Any) -> tuple[Outco
         order = match_centers(np.asarray(stage.init) / scales, solution.centers / scales)
     else:
         order = np.argsort(rows.first_rows(solution.labels, k), kind="stable")
-    history = np.rec.array([(perf_counter() - began, solution.sse)], dtype=_HISTORY)
+    history = as_history([(perf_counter() - began, solution.sse)])
     return Outcome(solution.reordered(order), history), metric.select(order)
 
 

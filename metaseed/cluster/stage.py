@@ -30,6 +30,10 @@ class Outcome(NamedTuple):
     history: np.recarray  # seconds and sse
 
 
+def as_history(entries: list[tuple[float, float]]) -> np.recarray:
+    return np.array(entries, _HISTORY).view(np.recarray)
+
+
 @dataclass(frozen=True)
 class Stage:
     """The settings of a fit, named as in `KMeans`, and its replaceable assignment step."""
@@ -79,7 +83,7 @@ class Stage:
         best = self._untied(rows, self._numbered(rows, best))
         history = [entry for entry in history if entry[1] > best.sse]
         history.append((perf_counter() - began, best.sse))
-        return Outcome(best, np.array(history, _HISTORY).view(np.recarray))
+        return Outcome(best, as_history(history))
 
     def seeds(self, rows: Rows, k: int, rng: np.random.Generator) -> ndarray | None:
         """Centres alone, where the search sees the rows themselves and labels cost more than it."""
@@ -113,9 +117,13 @@ class Stage:
             return EFFORTS[self.effort]
         return effort_for(self.time_limit, rows.n_rows, rows.search_features(k), k)
 
+    def may_stop_short(self, rows: Rows) -> bool:
+        """Whether the last stage may end before a fixed point, once passes no longer pay."""
+        return self.tol is None and rows.n_rows > _EXACT_UP_TO
+
     def _shortcuts(self, rows: Rows, k: int) -> dict[str, Any]:
         """The options of `lloyd` by which many rows may stop short of a fixed point."""
-        if self.tol is not None or rows.n_rows <= _EXACT_UP_TO:
+        if not self.may_stop_short(rows):
             return {}
         effort, stride = self._effort(rows, k), 1.0 if self.optimizer is None else 1.6
         # Late passes are cheap only where bounds let them skip rows, and none need be fetched.
