@@ -29,3 +29,9 @@ def needed_bytes(rows: Rows, k: int, summary_size: int | None) -> float:
 def check_memory(rows: Rows, k: int, summary_size: int | None) -> None:
     job = f"Fitting {k:,} clusters to {rows.n_rows:,} rows of {rows.n_features:,} features"
     memory.require(needed_bytes(rows, k, summary_size), job)
+
+
+def check_memory_for_outliers(rows: Rows) -> None:
+    """Each row gets a label, a score and a flag."""
+    size = rows.local * rows.n_rows * (4 + rows.dtype.itemsize + 1)
+    memory.require(size, f"Finding the outliers among {rows.n_rows:,} rows")

@@ -10,6 +10,7 @@ from numpy import ndarray
 from sklearn.utils._param_validation import Interval
 
 from metaseed.cluster import mahalanobis
+from metaseed.cluster.footprint import check_memory_for_outliers
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.outliers import OutlierModel
 from metaseed.cluster.screening import Screened, screen
@@ -105,6 +106,7 @@ class RobustKMeans(KMeans):
             as_generator(self.random_state),
             self._stage(),
         )
+        check_memory_for_outliers(rows)
         screened = screen(rows, self._counts(rows), self.contamination, rng, self._unit_free)
         kept = screened.model.inliers(rows)
         if stage.time_limit is not None:

@@ -69,10 +69,11 @@ def test_outliers_in_a_long_file(mapped):
     assert adjusted_rand_score(truth, model.labels_) > 0.999
 
 
-def test_a_fit_too_large_for_any_machine_is_refused_before_it_starts():
+@pytest.mark.parametrize("Estimator", [KMeans, RobustKMeans])
+def test_a_fit_too_large_for_any_machine_is_refused_before_it_starts(Estimator):
     X = np.broadcast_to(np.float32(1), (10**13, 4))
-    with pytest.raises(MemoryError, match=r"10,000,000,000,000 rows .* needs about [\d,]+ MB"):
-        KMeans(3).fit(X)
+    with pytest.raises(MemoryError, match=r"10,000,000,000,000 rows .*needs about [\d,]+ MB"):
+        Estimator(3).fit(X)
 
 
 CAPPED = """
