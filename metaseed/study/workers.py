@@ -127,8 +127,6 @@ def _run_packed(task: Task, study: str, packed: bytes) -> Run | None:
 
 
 def _on_dask(packed: bytes, tasks: list[Task], client: Any) -> Runs:
-    from distributed.client import ClosedClientError
-
     try:
         if client.status == "running" and not client.nthreads():
             warnings.warn("The Dask cluster has no worker yet; the study waits.", stacklevel=1)
@@ -137,7 +135,9 @@ def _on_dask(packed: bytes, tasks: list[Task], client: Any) -> Runs:
         for task in suspects:
             if (yield from _submit(packed, [task], client)):
                 yield Run.failed(task, _CRASHED)
-    except ClosedClientError as error:
+    except Exception as error:  # its class differs between versions
+        if client.status == "running":
+            raise
         raise OSError("The connection to the Dask cluster has closed.") from error
 
 
