@@ -49,8 +49,7 @@ def _in_row_chunks(X: Any) -> Any:
     X = _with_known_chunks(X)
     if not X.size:
         raise ValueError(f"X has shape {X.shape}, but needs at least one row and one feature.")
-    X = X.rechunk({1: -1})
-    return X.blocks[np.flatnonzero(X.chunks[0])] if 0 in X.chunks[0] else X
+    return X.rechunk({1: -1})
 
 
 def _checked_weights(given: Any, X: Any) -> Any:

@@ -11,6 +11,7 @@ class Effort(NamedTuple):
     least_work: float  # ... and no less than this, in rough nanoseconds of one core
     candidates: int  # the work is shared among this many at least
     agreement: int  # the search ends once this many candidates have found the same best
+    evaluations: int  # in place of the work, for an optimizer that needs whole generations
     points: int  # a summary that stands for many rows has this many points, times the root of k
     review: float  # starts' worth of relocation on the rows themselves, after a coarse summary
     min_gain: float  # on many rows, the last stage stops when a pass gains less than this share
@@ -34,6 +35,7 @@ EFFORTS = {
         least_work=0,
         candidates=2,
         agreement=2,
+        evaluations=40,
         points=500,
         review=0,
         min_gain=3e-5,
@@ -46,6 +48,7 @@ EFFORTS = {
         least_work=0,
         candidates=4,
         agreement=6,
+        evaluations=100,
         points=2000,
         review=0.75,
         min_gain=1e-6,
@@ -58,6 +61,7 @@ EFFORTS = {
         least_work=4e8,
         candidates=100,
         agreement=200,
+        evaluations=600,
         points=10_000,
         review=10,
         min_gain=1e-7,

@@ -148,9 +148,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self._keep(self._cluster(self._stage(), rows, as_generator(self.random_state)))
         return self
 
-    def _seeds(self, X: Any) -> ndarray:
+    def _seeds(self, X: Any, sample_weight: Any) -> ndarray:
         self._validate_params()
-        rows, rng = self._rows(X, None), as_generator(self.random_state)
+        rows, rng = self._rows(X, sample_weight), as_generator(self.random_state)
         if isinstance(self.n_clusters, Integral) and not self._unit_free:
             found = self._stage().seeds(rows, self._counts(rows)[0], rng)
             if found is not None:
@@ -159,7 +159,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self.cluster_centers_
 
     def _takes_batches(self) -> bool:
-        return isinstance(self.n_clusters, Integral) and not self._unit_free
+        if not isinstance(self.n_clusters, Integral) or self._unit_free:
+            raise AttributeError(
+                "partial_fit needs a fixed k, and another metric than Mahalanobis."
+            )
+        return True
 
     @available_if(lambda self: self._takes_batches())
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -311,7 +315,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return tags
 
 
-def seed_centers(X: Any, n_clusters: int, random_state: Any = None, **options: Any) -> ndarray:
+def seed_centers(
+    X: Any, n_clusters: int, random_state: Any = None, *, sample_weight: Any = None, **options: Any
+) -> ndarray:
     """Search for centres, as an `init` for scikit-learn's KMeans or as a codebook.
 
     `options` are those of `metaseed.KMeans`, such as `optimizer` and `effort`. For many clusters
@@ -322,7 +328,7 @@ def seed_centers(X: Any, n_clusters: int, random_state: Any = None, **options: A
     >>> import sklearn.cluster
     >>> model = sklearn.cluster.KMeans(8, init=seed_centers, n_init=1)
     """
-    return KMeans(n_clusters, random_state=random_state, **options)._seeds(X)
+    return KMeans(n_clusters, random_state=random_state, **options)._seeds(X, sample_weight)
 
 
 @cache

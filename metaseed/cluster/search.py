@@ -11,7 +11,7 @@ from metaseed.cluster.effort import LARGEST_SUMMARY, Effort, start_work
 from metaseed.cluster.problem import CentroidProblem
 from metaseed.engine.rows import Rows
 from metaseed.engine.search.workspace import Workspace
-from metaseed.optimize import State, minimize
+from metaseed.optimize import State, minimize, resolve_optimizer
 
 _COARSE = 0.015  # a summary is coarse if it overstates the SSE by this share
 
@@ -49,6 +49,10 @@ def search_centers(
     else:
         work = effort.work(rows.n_rows, len(workspace.summary.points), problem.n_features, k)
         budget, agreement = {"max_work": work}, effort.agreement
+        # Any other optimizer would spend that work on its first population, and learn nothing.
+        if not _is_memetic(optimizer):
+            budget = {"max_evals": effort.evaluations}
+            agreement = max(agreement, 0.75 * effort.evaluations)
     problem.deadline = deadline
     problem.candidate_work = min(problem.candidate_work, work / effort.candidates)
     # Larger batches keep more threads busy, but each is bred from older news.
@@ -74,6 +78,12 @@ def search_centers(
         work = effort.review * start_work(rows.n_rows, rows.n_features, k)
         return _reviewed(rows, centers, work, rng)
     return centers
+
+
+def _is_memetic(optimizer: Any) -> bool:
+    if isinstance(optimizer, str):
+        return optimizer == "memetic"
+    return isinstance(optimizer, type(resolve_optimizer("memetic")))
 
 
 def _is_coarse(rows: Rows, centers: ndarray, summary_sse: float) -> bool:

@@ -39,15 +39,19 @@ def _on_chunk(
 
 
 class DaskRows(Rows):
-    """X has known chunks, none empty, that span all columns; weights have the same chunks.
+    """X has known chunks that span all columns; weights have the same chunks.
 
-    What has a value for every row, as labels do, is a lazy Dask array.
+    What has a value for every row, as labels do, is a lazy Dask array in those chunks.
     """
 
     local = False
     weights: Any
 
     def __init__(self, X: Any, weights: Any, n_jobs: int | None, spherical: bool = False) -> None:
+        self._given_chunks = X.chunks[:1]
+        if 0 in X.chunks[0]:
+            filled = np.flatnonzero(X.chunks[0])
+            X, weights = X.blocks[filled], None if weights is None else weights.blocks[filled]
         super().__init__(X, None, n_jobs)
         self.weights, self.spherical = weights, spherical
         self._starts = np.cumsum([0, *X.chunks[0]]).tolist()
@@ -58,18 +62,20 @@ class DaskRows(Rows):
         rows.weights = da.asarray(weights).astype(float).rechunk(self.X.chunks[:1])
         return rows
 
-    def _tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
-        weights = None if self.weights is None else self.weights.to_delayed()
+    def _tasks(self, function: Callable[[Rows], Any], lasting: bool = False) -> list[Any]:
+        """`lasting` tasks keep persisted chunks alive, which an optimised graph does not."""
+        chunks = self.X.to_delayed(optimize_graph=False).ravel() if lasting else self._chunks
+        weights = None if self.weights is None else self.weights.to_delayed(not lasting)
         shared = dask.delayed(partial(_on_chunk, function), pure=False, traverse=False)
         return [
             shared(
-                self._chunks[i],
+                chunks[i],
                 weights if weights is None else weights[i],
                 self._starts[i],
                 (self.X.chunks[0][i], self.n_features),
                 self.spherical,
             )
-            for i in range(len(self._chunks))
+            for i in range(len(chunks))
         ]
 
     def reduce(
@@ -83,11 +89,12 @@ class DaskRows(Rows):
 
     def _lazy(self, function: Callable[[Rows], ndarray], dtype: Any, *width: int) -> Any:
         """The lazy array of `function`'s results for the chunks, each (rows, *width)."""
-        return self._joined(self._tasks(function), dtype, *width)
+        return self._joined(self._tasks(function, lasting=True), dtype, *width)
 
     def _joined(self, tasks: list[Any], dtype: Any, *width: int) -> Any:
         pairs = zip(tasks, self.X.chunks[0], strict=True)
-        return da.concatenate([da.from_delayed(task, (n, *width), dtype) for task, n in pairs])
+        whole = da.concatenate([da.from_delayed(task, (n, *width), dtype) for task, n in pairs])
+        return whole.rechunk((*self._given_chunks, *width))
 
     def per_block(self, function: Callable[[Rows], Outcome], work: float) -> list[Outcome]:
         chunks = dask.compute(*self._tasks(lambda chunk: chunk.per_block(function, work)))
@@ -96,7 +103,7 @@ class DaskRows(Rows):
     def per_row(
         self, function: Callable[[Rows], tuple[ndarray, ...]], work: float
     ) -> tuple[Any, ...]:
-        tasks = self._tasks(lambda chunk: chunk.per_row(function, work))
+        tasks = self._tasks(lambda chunk: chunk.per_row(function, work), lasting=True)
         likes = function(Rows(np.zeros((1, self.n_features), self.dtype), None, 1))
         return tuple(
             self._joined([task[i] for task in tasks], like.dtype, *like.shape[1:])
@@ -154,7 +161,7 @@ class DaskRows(Rows):
 
     def first_rows(self, labels: Any, k: int) -> ndarray:
         first, start = np.full(k, self.n_rows), 0
-        chunks = labels.to_delayed()
+        chunks = labels.rechunk(self.X.chunks[:1]).to_delayed()
         weights = [None] * len(chunks) if self.weights is None else self.weights.to_delayed()
         while start < len(chunks) and first.max() == self.n_rows:
             numbers = range(start, min(8 * start + 2, len(chunks)))

@@ -1,8 +1,11 @@
 """Dask arrays and frames, in this process and on a cluster of worker processes."""
 
+import contextlib
+import gc
 import os
 import pickle
 import signal
+import time
 
 import numpy as np
 import pandas as pd
@@ -119,9 +122,10 @@ def test_a_fit_outlives_a_worker(tmp_path):
     def read(block_id):
         with log.open("a") as file:
             file.write(".")
-        if log.stat().st_size > 20 and fuse.exists():  # partway through the third pass
-            fuse.rename(tmp_path / f"killed-{os.getpid()}")
-            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        if log.stat().st_size > 20:  # partway through the third pass
+            with contextlib.suppress(FileNotFoundError):  # only one worker gets the fuse
+                fuse.rename(tmp_path / f"killed-{os.getpid()}")
+                os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         return np.random.default_rng(block_id).standard_normal((5000, 3))
 
     lazy = da.map_blocks(read, chunks=((5000,) * 8, (3,)), meta=np.empty((0, 0)))
@@ -143,6 +147,10 @@ def test_a_fit_outlives_a_worker(tmp_path):
     ):
         model = KMeans(**settings).fit(lazy)
         assert np.array_equal(model.labels_.compute(), labels)
+        outliving = model.predict(lazy.persist())
+        gc.collect()
+        time.sleep(0.3)  # the scheduler forgets chunks a moment after their last reference goes
+        assert np.array_equal(outliving.compute(), labels)
     assert list(tmp_path.glob("killed-*"))
     assert model.cluster_centers_.tobytes() == expected.cluster_centers_.tobytes()
 
@@ -176,3 +184,16 @@ def test_a_pandas_series_serves_as_weights():
     with dask.config.set(scheduler="synchronous"):
         model = KMeans(1).fit(da.from_array(X, chunks=2), sample_weight=weights)
     np.testing.assert_allclose(model.cluster_centers_, [np.average(X, 0, weights)])
+
+
+@pytest.mark.parametrize("Estimator", [KMeans, RobustKMeans])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_labels_fit_back_into_a_frame_with_empty_partitions(Estimator, metric):
+    table = pd.DataFrame(np.random.default_rng(0).random((400, 2)), columns=["a", "b"])
+    frame = dd.from_pandas(table, npartitions=4).query("index < 50 or index >= 350")
+    with dask.config.set(scheduler="synchronous"):
+        model = Estimator(3, metric=metric).fit(frame, sample_weight=np.ones(100))
+        labelled = frame.assign(fitted=model.labels_, again=model.predict(frame)).compute()
+    expected = model.predict(labelled[["a", "b"]])
+    assert np.array_equal(labelled.fitted, expected)
+    assert np.array_equal(labelled.again, expected)
