@@ -128,13 +128,9 @@ class Stage:
         effort, stride = self._effort(rows, k), 1.0 if self.optimizer is None else 1.6
         # Late passes are cheap only where bounds let them skip rows, and none need be fetched.
         least = effort.min_gain * (1 if rows.resident else 10)
-        if self._is_wide(rows, k):
-            return {
-                "min_gain": max(least, wide.min_gain(effort, k)),
-                "stride": stride,
-                "lazy": True,
-            }
-        return {"min_gain": least, "stride": stride}
+        is_wide = self._is_wide(rows, k)
+        least = max(least, wide.min_gain(effort, k)) if is_wide else least
+        return {"min_gain": least, "stride": stride, "lazy": is_wide}
 
     def _is_wide(self, rows: Rows, k: int) -> bool:
         """Whether the default search takes its form for wide rows and many clusters."""

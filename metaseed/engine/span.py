@@ -11,7 +11,7 @@ from numpy import ndarray
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.rows import Rows
 
-_LARGEST_COPY = 1 << 25  # values
+_WORTH_COMPILING, _LARGEST_COPY = 50_000, 1 << 25  # values
 _CACHED = 1 << 15  # values
 _RESOLVED = 1e-3  # of the rows' whole spread; float32 blurs an SSE below this
 
@@ -20,7 +20,7 @@ def suits(rows: Rows, k: int) -> bool:
     """Whether the products of all pairs of rows cost less than they save a search."""
     n, d = rows.n_rows, rows.n_features
     dense = rows.local and not rows.sketched
-    return dense and 1 < k < n <= min(100 * k, d / 3) and 50_000 <= n * d <= _LARGEST_COPY
+    return dense and 1 < k < n <= min(100 * k, d / 3) and _WORTH_COMPILING <= n * d <= _LARGEST_COPY
 
 
 class Span:
@@ -34,10 +34,8 @@ class Span:
         if not -1e150 < low <= high < 1e150:
             given.refuse_values()
         self._scale = 2.0 ** min(-math.frexp(high - low or high)[1], np.finfo(X.dtype).maxexp - 2)
-        centred, mean = (
-            np.empty(X.shape, np.float32),
-            (X.mean(axis=0, dtype=float) * self._scale).astype(X.dtype),
-        )
+        mean = (X.mean(axis=0, dtype=float) * self._scale).astype(X.dtype)
+        centred = np.empty(X.shape, np.float32)
         step = 1 + _CACHED // X.shape[1]
         for part in (slice(start, start + step) for start in range(0, len(X), step)):
             centred[part] = X[part] * self._scale - mean
