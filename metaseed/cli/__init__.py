@@ -7,13 +7,13 @@ nothing heavy at its top, so that `--help` answers at once.
 import signal
 import sys
 import warnings
-from argparse import ArgumentParser
+from argparse import ArgumentError, ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
 from metaseed.cli import process
-from metaseed.cli.terminal import tell
+from metaseed.cli.terminal import show, tell
 
 COMMANDS = ("cluster", "predict", "optimizers", "compare", "check", "reproduce")
 MISUSED, INTERRUPTED = 2, 130  # the usual statuses for a bad option, and for Ctrl-C
@@ -29,7 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             parser = _build_parser()
-            given = parser.parse_args(arguments)
+            given, unknown = parser.parse_known_args(arguments)
+            if unknown:
+                given.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+            if given.version:
+                from importlib.metadata import version
+
+                show(f"metaseed {version('metaseed-kmeans')}")
+                return 0
             if "command" not in given:
                 parser.print_help(sys.stderr)
                 return MISUSED
@@ -39,9 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         tell("Interrupted.")
         return INTERRUPTED
-    except (ValueError, OSError, MemoryError, ImportError) as error:
+    except (ArgumentError, ValueError, OSError, MemoryError, ImportError) as error:
         tell(f"Error: {_cause(error)}")
-        return 1
+        return MISUSED if isinstance(error, ArgumentError) else 1
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
 
@@ -58,12 +65,14 @@ def _build_parser() -> ArgumentParser:
         description="Cluster tables with K-means, and compare the optimizers that search for the "
         "centres.",
     )
+    parser.add_argument("--version", action="store_true", help="Print the version.")
+    parser.set_defaults(parser=parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
         module = import_module(f"metaseed.cli.{name}")
         about = module.command.__doc__
         own = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        own.set_defaults(command=module.command)
+        own.set_defaults(command=module.command, parser=own)
         module.add_options(own)
     return parser
 

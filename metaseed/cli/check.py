@@ -16,11 +16,17 @@ def add_options(parser: ArgumentParser) -> None:
 def command(given: Namespace) -> int:
     """Check that an optimizer keeps the rules, and say what to change where it does not."""
     from metaseed.optimize.conformance import run_checks
-    from metaseed.study.specs import labelled_optimizers
+    from metaseed.study.specs import optimizer_builders
 
     failures = 0
-    for label, instance in labelled_optimizers([given.optimizer]).items():
+    for label, build in optimizer_builders(given.optimizer).items():
         show(label)
+        try:
+            instance = build()
+        except ValueError as error:
+            show(f"  {_MARKS['failed']}  {error}")
+            failures += 1
+            continue
         for check, status, remedy in run_checks(instance):
             show(f"  {_MARKS[status]}  {check}")
             if remedy:

@@ -9,7 +9,7 @@ from typing import Any
 
 from metaseed._files import whole_files
 from metaseed.cli.process import load_scikit_learn
-from metaseed.cli.table_options import add_table_options, flag, reading_options
+from metaseed.cli.table_options import add_table_options, checking_options, flag, reading_options
 from metaseed.cli.table_output import show_clusters, show_json, told_warnings
 from metaseed.cli.terminal import tell
 
@@ -38,12 +38,15 @@ def command(given: Namespace) -> None:
     from metaseed._progress import ProgressBar
     from metaseed.report.segments import write_report
     from metaseed.tables import cluster_table, read_table
+    from metaseed.tables.scaling import check_scale
 
-    n_clusters = _cluster_count(given.clusters)
-    if not 0 <= given.seed < 2**32:
-        raise ValueError(f"--seed takes a whole number from 0 to {2**32 - 1}, not {given.seed}.")
     search = {"optimizer": given.optimizer, "effort": given.effort}
-    settings = _settings(given.method, n_clusters, search, given.keep_outliers)
+    with checking_options():
+        n_clusters = _cluster_count(given.clusters)
+        if not 0 <= given.seed < 2**32:
+            raise ValueError(f"--seed takes a number from 0 to {2**32 - 1}, not {given.seed}.")
+        check_scale(given.scale)
+        settings = _settings(given.method, n_clusters, search, given.keep_outliers)
     reading = reading_options(given)
     preparing = {name: getattr(given, name) for name in _PREPARING}
     out = given.out or Path(f"{given.file.stem}-clusters")

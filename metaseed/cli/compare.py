@@ -80,7 +80,8 @@ def command(given: Namespace) -> int:
 
     write_report(study, out / "report.html")
     show(f"Wrote {out / 'report.html'}, {out / 'runs.csv'} and the tables in {out / 'tables'}.")
-    return 1 if all(run.error for run in study.runs) else 0
+    worked = {run.optimizer for run in study.runs if not run.error}
+    return 0 if worked.issuperset(study.optimizers) else 1
 
 
 def _table_problem(text: str) -> Any:

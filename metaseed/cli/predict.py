@@ -1,6 +1,6 @@
 """`metaseed predict`: apply a model to the next export."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentError, ArgumentParser, Namespace
 from pathlib import Path
 
 from metaseed._files import whole_files
@@ -11,25 +11,35 @@ from metaseed.cli.table_output import show_assigned, show_json, told_warnings
 
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", type=Path, help="A model.json of `cluster`.")
+    add("model", metavar="MODEL", type=Path, help="A model.json of `cluster`, or its folder.")
     add("--out", metavar="FILE.csv", type=Path, help="The labelled rows. [FILE-clusters.csv]")
     add_table_options(parser)
 
 
 def command(given: Namespace) -> None:
     """Assign the rows of a new table to the clusters of a model."""
+    if not _names_model(given.model) and _names_model(given.file):
+        raise ArgumentError(
+            None, f"The model comes first: metaseed predict {given.file} {given.model}"
+        )
+    path = given.model / "model.json" if given.model.is_dir() else given.model
+    reading = reading_options(given)
     load_scikit_learn()
     from metaseed._progress import ProgressBar
     from metaseed.methods import METHODS
     from metaseed.tables import TableModel, read_table
 
     out = given.out or Path(f"{given.file.stem}-clusters.csv")
-    with whole_files([out], [given.model, given.file]) as (draft,), told_warnings() as warnings:
-        model = TableModel.load(given.model, METHODS)
-        table = read_table(given.file, **reading_options(given))
+    with whole_files([out], [path, given.file]) as (draft,), told_warnings() as warnings:
+        model = TableModel.load(path, METHODS)
+        table = read_table(given.file, **reading)
         rows = model.predict(table, date_format=given.date_format, scratch=draft.parent)
         with ProgressBar(enabled=True) as progress:
             rows.write_csv(draft, progress=lambda share: progress("Writing", share))
 
     summary = rows.summary() | {"warnings": warnings, "outputs": [str(out)]}
     (show_json if given.json else show_assigned)(summary)
+
+
+def _names_model(path: Path) -> bool:
+    return path.suffix.lower() == ".json" or (path / "model.json").is_file()

@@ -1,6 +1,8 @@
 """The options that `cluster` and `predict` share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentError, ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +25,23 @@ def add_table_options(parser: ArgumentParser) -> None:
     add("--date-format", metavar="FORMAT", help="Such as %%d/%%m/%%Y.")
 
 
+@contextmanager
+def checking_options() -> Iterator[None]:
+    """Make what is refused inside a mistyped option, which has an exit status of its own."""
+    try:
+        yield
+    except ValueError as error:
+        raise ArgumentError(None, str(error)) from error
+
+
 def reading_options(given: Namespace) -> dict[str, Any]:
-    """Return the keywords for `read_table`."""
+    """Return the keywords for `read_table`, having checked them."""
+    from metaseed.tables.dates import check_format
+    from metaseed.tables.reading import check_reading
+
+    with checking_options():
+        check_reading(given.encoding, given.separator, given.decimal, given.header_row)
+        check_format(given.date_format)
     return {name: getattr(given, name) for name in _READING}
 
 

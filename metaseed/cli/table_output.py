@@ -1,7 +1,6 @@
 """What `cluster` and `predict` print: warnings, and the summary in words or as JSON."""
 
 import json
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +28,7 @@ def told_warnings() -> Iterator[list[str]]:
 
 def show_json(summary: dict[str, Any]) -> None:
     """Print JSON in ASCII, which is safe in any terminal or pipe."""
-    sys.stdout.write(json.dumps(summary, allow_nan=False) + "\n")
+    show(json.dumps(summary, allow_nan=False))
 
 
 def show_clusters(summary: dict[str, Any]) -> None:

@@ -1,8 +1,10 @@
 """Printing that shows users' text and never lets it steer the terminal."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TextIO
 
 # Control characters, line separators, and the marks that reverse the direction of what follows.
@@ -39,4 +41,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: i
 def _write(stream: TextIO, line: object) -> None:
     # A Windows pipe cannot encode most scripts; that must not fail a finished run.
     encoding = stream.encoding or "utf-8"
-    print(visible(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    text = visible(line).encode(encoding, "backslashreplace").decode(encoding)
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has seen enough; the work goes on
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())

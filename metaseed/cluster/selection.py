@@ -13,7 +13,7 @@ from metaseed.engine.rows import Rows
 from metaseed.engine.search.workspace import Workspace
 from metaseed.engine.summary import Summary
 
-_MOST_BY_DEFAULT = 64
+_MOST_BY_DEFAULT, _MOST_ADVISED = 64, 8
 _WILD = 1e9  # times a typical distance
 _SHARP = 2  # at an elbow, the last centre gains this many times as much as the next
 
@@ -48,7 +48,11 @@ class KSelection:
     def __str__(self) -> str:
         low, high = self.k_values[[0, -1]]
         if not self.separated:
-            advice = f" To divide the rows anyway, the best k is {self.best_k}."
+            advice = (
+                f" To divide the rows anyway, try k={self.best_k}."
+                if self.k == 1
+                else f" They were divided into {self.k} only because the range leaves out 1."
+            )
             return "The rows show no clearly separated groups." + advice * (self.best_k > 1)
         if self.at_edge:
             return (
@@ -116,9 +120,18 @@ def select(
     if found > 1:
         best = int(k_values[np.abs(k_values - found).argmin()])
     k = 1 if found == 1 == k_values[0] else best
+    if k == 1 and len(several):
+        best = _advised(several, scores)
     at_edge = found > 1 and (found >= k_values[-1] or found < k_values[0] or 2 < found == counts[0])
     curve = k_values, sse[k_values] * (total_weight / summary.weights.sum()), scores[k_values]
     return KSelection(k, best, found > 1, bool(at_edge), *curve), scale.restored(centers[k])
+
+
+def _advised(ks: ndarray, scores: ndarray) -> int:
+    """The best peak among a few slices, else the fewest: in a flat cloud the index never falls."""
+    padded = np.append(scores, 0)
+    peaks = ks[(ks <= _MOST_ADVISED) & (padded[ks] > np.maximum(padded[ks - 1], padded[ks + 1]))]
+    return int(peaks[scores[peaks].argmax()] if len(peaks) else ks[0])
 
 
 class _Scale(NamedTuple):

@@ -68,7 +68,7 @@ def plot_k_curve(model: Any, ax: Axes | None = None) -> Axes:
     ax.plot(selection.k_values[defined], selection.scores[defined], marker=".")
     label = f"k = {selection.k}"
     if not selection.separated:
-        label = f"no clearly separated groups; best k = {selection.best_k}"
+        label = f"no clearly separated groups; try k = {selection.best_k}"
     ax.axvline(selection.best_k, color="black", linestyle="--", linewidth=1, label=label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="number of clusters", ylabel="Calinski–Harabasz index")

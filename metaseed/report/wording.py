@@ -1,5 +1,6 @@
 """A table's summary in words, for the page and the terminal alike."""
 
+import shlex
 from typing import Any
 
 from metaseed.report.page import format_number
@@ -33,12 +34,37 @@ def traits(summary: dict[str, Any], cluster: dict[str, Any]) -> list[str]:
         words = ("early", "late") if isinstance(mean, str) else ("low", "high")
         word = words[cluster["contrasts"][j] > 0]
         phrases.append(f"{word} {shorten(feature['name'])} ({quantity(mean, feature['unit'])})")
-    return phrases or ["near the average in every column"]
+    return phrases or _middling(summary, cluster)
+
+
+def _middling(summary: dict[str, Any], cluster: dict[str, Any]) -> list[str]:
+    """Place a cluster that stands out nowhere, in the features that most set the others apart."""
+    if summary["k"] == 1:
+        return ["all rows"]
+    phrases = []
+    for j in summary["telling_features"]:
+        feature = summary["features"][j]
+        own, overall = (
+            quantity(x, feature["unit"]) for x in (cluster["means"][j], feature["mean"])
+        )
+        phrases.append(f"mid-range {shorten(feature['name'])} ({own}; overall {overall})")
+    return phrases
 
 
 def why_this_k(summary: dict[str, Any]) -> str:
     """Say where the number of clusters came from."""
     k, selection = summary["k"], summary["k_selection"]
+    if grouped := summary["groups_by_column"]:
+        listed = ", ".join(f"{shorten(name)} ({n} groups)" for name, n in list(grouped.items())[:5])
+        together = (
+            f"The {k} clusters may only slice a column that is evenly spread."
+            if selection["separated"]
+            else "Taken together, the columns show no clearly separated groups."
+        )
+        return (
+            f"{together} Taken alone, these hold groups: {listed}. "
+            f"Pass --columns {shlex.quote(shorten(next(iter(grouped))))} to cluster on that column."
+        )
     if selection is not None:
         can_divide = not selection["separated"] and selection["best_k"] > k
         return selection["verdict"] + f" Pass -k {selection['best_k']} for that." * can_divide

@@ -77,6 +77,11 @@ def compare(
     'gfpa'
     """
     _check_arguments(runs, max_evals, time_limit, random_state, tolerance, n_jobs)
+    if client is not None and not (hasattr(client, "submit") and hasattr(client, "nthreads")):
+        raise ValueError(
+            f"client takes a distributed.Client, not a {type(client).__name__}; "
+            "pass Client(address) or Client(cluster)."
+        )
     runs, seed = int(runs), int(random_state)
     bench = Bench(
         labelled_optimizers(optimizers),

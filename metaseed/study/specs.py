@@ -7,7 +7,8 @@ import re
 import sys
 import types
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,6 +123,11 @@ def _from_object(item: Any) -> tuple[str, Optimizer]:
 
 
 def _from_text(text: str) -> list[tuple[str, Optimizer]]:
+    return [(label, build()) for label, build in optimizer_builders(text).items()]
+
+
+def optimizer_builders(text: str) -> dict[str, Callable[[], Optimizer]]:
+    """Return, by label, a function that creates each optimizer that the text stands for."""
     head, words, parameters = parse(text)
     if head.endswith(".py"):
         classes = _classes_in_file(Path(head).expanduser(), words)
@@ -135,9 +141,10 @@ def _from_text(text: str) -> list[tuple[str, Optimizer]]:
         known = [*registry.optimizers.names(), *CONTROLS]
         raise ValueError(registry.unknown_name("optimizer", head, known))
     suffix = "".join(f":{name}={value}" for name, value in parameters.items())
-    return [
-        (name + suffix, registry.build_optimizer(cls, parameters)) for name, cls in classes.items()
-    ]
+    return {
+        name + suffix: partial(registry.build_optimizer, cls, parameters)
+        for name, cls in classes.items()
+    }
 
 
 def _classes_in_file(path: Path, wanted: list[str]) -> dict[str, type[Optimizer]]:

@@ -1,6 +1,5 @@
 """Choosing the columns to cluster on, with a reason for each one that is left out."""
 
-import difflib
 import warnings
 from collections.abc import Sequence
 
@@ -10,15 +9,16 @@ import polars as pl
 from metaseed.tables import identifiers
 from metaseed.tables.columns import Column, level_keys
 from metaseed.tables.dates import choose_format, fitting_formats
-from metaseed.tables.numbers import is_missing, tidy, units_shown
+from metaseed.tables.numbers import are_bounds, is_missing, tidy, units_shown
 from metaseed.tables.placeholders import are_among, find_placeholders
-from metaseed.tables.table import Table
+from metaseed.tables.table import Table, suggestion
 from metaseed.tables.writing import RESULT_COLUMNS
 
 MAX_LEVELS = 100
 _MOST_GRADES = 12
 _EMPTY, _CONSTANT, _TEXT, _CATEGORY = "empty", "constant", "text", "category"
 _MIXED = "mixes numbers and text"
+_NUMBER_LIKE = r"^\D{0,4}\d[\d.,:' ]*\D{0,12}$"
 
 
 def choose_columns(
@@ -46,7 +46,7 @@ def choose_columns(
             continue
         # They would hide what the column is: a postcode of -999 looks like a measurement.
         known = cells
-        if seek_placeholders and (codes := find_placeholders(cells.name, parsed.to_numpy())):
+        if seek_placeholders and (codes := find_placeholders(cells, parsed.to_numpy())):
             placeholders[cells.name] = codes
             absent = np.flatnonzero(are_among(parsed.to_numpy(), codes))
             known, parsed = (series.clone().scatter(absent, None) for series in (cells, parsed))
@@ -58,6 +58,12 @@ def choose_columns(
             reason = identifiers.FLAG
         if reason is None:
             used.append(_number_column(table, cells))
+            if wanted is None and identifiers.resembles_id(_finite(parsed)):
+                warnings.warn(
+                    f"Column {cells.name!r} was used, but its whole numbers all differ and are "
+                    "evenly spread, as ids are; if it is one, leave it out with --ignore.",
+                    stacklevel=2,
+                )
         elif wanted is not None and reason not in (_EMPTY, _CONSTANT):
             used.append(_named_column(table, cells, parsed, reason, date_format))
         else:
@@ -89,8 +95,7 @@ def _resolve(table: Table, names: Sequence[str]) -> list[str]:
     for text in [names] if isinstance(names, str) else map(str, names):
         for name in [text] if table.find(text) else filter(str.strip, text.split(",")):
             if (column := table.find(name)) is None:
-                close = difflib.get_close_matches(name, table.columns, n=1)
-                hint = f"; did you mean {close[0]!r}?" if close else "."
+                hint = suggestion(name, table.columns)
                 raise ValueError(f"{table.origin.name} has no column {name.strip()!r}{hint}")
             found.append(column)
     return found
@@ -105,6 +110,8 @@ def _why_left_out(cells: pl.Series, parsed: pl.Series) -> str | None:
         return identifiers.DATE
     values = parsed.to_numpy()
     is_number = np.isfinite(values)
+    if are_bounds(cells).sum() == is_number.sum():  # only bands, such as <18, 18-64 and 65+
+        is_number[:] = False
     numbers, words = values[is_number], cells.filter(~is_number)
     if len(words):
         words = words.filter(~is_missing(words))
@@ -145,6 +152,12 @@ def _number_column(table: Table, cells: pl.Series) -> Column:
 def single_unit(table: Table, cells: pl.Series) -> str:
     """Return the unit of a column of numbers, or "", having checked that it reads in one way."""
     table.check_decimal_mark(cells.name)
+    if len(bounds := cells.filter(are_bounds(cells))):
+        warnings.warn(
+            f"In column {cells.name!r}, capped cells such as {bounds[0]!r} are read as their "
+            f"bound: {100 * len(bounds) / len(cells):.3g}% of the rows.",
+            stacklevel=2,
+        )
     units = units_shown(cells)
     if len(units) > 1:
         raise ValueError(
@@ -173,6 +186,13 @@ def _named_column(
     has_numbers = len(_finite(parsed)) > 0
     if reason not in (_TEXT, _CATEGORY) and has_numbers and not (is_code and repeats):
         return _number_column(table, cells)
+    unread = tidy(cells.filter(parsed.is_null()))
+    unread = unread.filter(unread.str.contains(_NUMBER_LIKE))
+    if not repeats and 2 * len(unread) > spellings.height:
+        raise ValueError(
+            f"In column {cells.name!r}, cells such as {unread[0]!r} cannot be read as numbers; "
+            "write them as plain numbers, or drop it from --columns."
+        )
     if len(levels) > MAX_LEVELS:
         raise ValueError(
             f"Column {cells.name!r} has {len(levels):,} different values, and a category may have "

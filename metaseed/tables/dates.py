@@ -39,6 +39,12 @@ def fitting_formats(cells: pl.Series) -> list[str]:
     return [form for form in FORMATS if counts[form] == most] if 2 * most > len(parts) else []
 
 
+def check_format(given: str | None) -> None:
+    """Refuse a format in another notation, such as DD/MM/YYYY."""
+    if given and "%" not in given:
+        raise ValueError(f"--date-format takes a format like %d/%m/%Y, not {given!r}.")
+
+
 def choose_format(cells: pl.Series, given: str | None, known: str | None = None) -> str | None:
     """Return the format of a column of dates: the one `given`, else the one that fits.
 

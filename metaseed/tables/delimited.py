@@ -38,7 +38,7 @@ def read_delimited(path: Path, origin: Origin, header_row: int | None) -> Table:
     """Read a text file; `origin` holds the encoding and separator, or is given them."""
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of 4 GB for text; save it as Parquet.")
-    origin.encoding = _checked(origin.encoding) if origin.encoding else _detect_encoding(path)
+    origin.encoding = codec_name(origin.encoding or _detect_encoding(path))
     # Python's reader stops at cells of 128 kB, which real notes exceed.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     try:
@@ -49,7 +49,8 @@ def read_delimited(path: Path, origin: Origin, header_row: int | None) -> Table:
         ) from error
 
 
-def _checked(encoding: str) -> str:
+def codec_name(encoding: str) -> str:
+    """Return Python's name for a text encoding, or refuse it."""
     try:
         "".encode(encoding)
         return codecs.lookup(encoding).name
@@ -64,7 +65,7 @@ def _detect_encoding(path: Path) -> str:
         raise ValueError(
             f"{path} is not text, xlsx, Parquet or npy; if it is text, pass its --encoding."
         )
-    return _checked(found)
+    return found
 
 
 def _read(path: Path, origin: Origin, header_row: int | None) -> Table:

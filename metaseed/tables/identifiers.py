@@ -15,8 +15,11 @@ _ID_NAME = re.compile(
     r"(.* )?(id|uuid|guid|sku|ean|upc|isbn|iban|ssn)( \d+)?|id .*|.*(编号|代码)|"
     r"index level \d+"  # pandas' index, in Parquet
 )
+_NUMBER_WORD = r"no|nr|nro|num|n[uú]m[eé]ro?|nummer|номер|code|c[oó]d(igo)?|codice|kod|код"
+# At the start of a name, such a word may also count things: "No. employees".
+_NUMBER_OF_NAME = re.compile(rf"({_NUMBER_WORD}|#) (?!of ).*")
 _MAYBE_ID_NAME = re.compile(
-    r"(.* )?(no|nr|num|number|code|key|ref|reference|serial|phone|tel|telephone|mobile|fax)|.*#|"
+    rf"(.* )?({_NUMBER_WORD}|number|key|ref|reference|serial|phone|tel|telephone|mobile|fax)|.*#|"
     r"(?!.*(paid|bid|acid|valid|fluid|liquid|solid|lipid|grid)$).*(id|nr|nummer|号)|"
     r"customer|client|account|member|user|order|invoice|ticket|patient|employee|kunde|konto"
 )
@@ -45,7 +48,7 @@ _EXPECTED_REPEATS = 10
 def why_no_measurement(cells: pl.Series, numbers: np.ndarray) -> str | None:
     """Say what a column of numbers is, if not a measurement. `numbers` are its finite values."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.name).lower()
-    name = " ".join(re.findall(r"[^\W_]+|#", name))
+    name = " ".join(re.findall(r"[^\W_]+|#", re.sub(r"\bn\.? ?[°º]|№", " no ", name)))
     is_whole = bool((numbers == np.rint(numbers)).all())
     if _is_date(name, numbers, is_whole):
         return DATE
@@ -64,7 +67,11 @@ def why_no_measurement(cells: pl.Series, numbers: np.ndarray) -> str | None:
         return ROW_NUMBER
     if cells.dtype == pl.String and cells.str.contains(r"^\s*0\d{2,}\s*$").any():
         return CODE
-    if _MAYBE_ID_NAME.fullmatch(name) and (n_distinct > 0.9 * n_rows or same_length >= 4):
+    may_be_id = _MAYBE_ID_NAME.fullmatch(name) or (
+        _NUMBER_OF_NAME.fullmatch(name)
+        and ((all_differ and same_length >= 5) or is_evenly_spread(numbers))
+    )
+    if may_be_id and (n_distinct > 0.9 * n_rows or same_length >= 4):
         return IDENTIFIER
     if _LABEL_NAME.fullmatch(name) and n_distinct <= max(2, n_rows / 2):
         return LABEL
@@ -74,6 +81,21 @@ def why_no_measurement(cells: pl.Series, numbers: np.ndarray) -> str | None:
     if all_differ and same_length >= 9 and n_rows >= 10 and (numbers % 10).any():
         return IDENTIFIER
     return None
+
+
+def resembles_id(numbers: np.ndarray) -> bool:
+    """Whether the numbers are whole, all different and evenly spread, whatever their name."""
+    is_whole = (numbers == np.rint(numbers)).all() and numbers.min() >= 0
+    return bool(is_whole and len(np.unique(numbers)) == len(numbers) and is_evenly_spread(numbers))
+
+
+def is_evenly_spread(numbers: np.ndarray) -> bool:
+    """Kolmogorov's test at 1%; on few rows a bell would pass it, but for its narrow middle."""
+    if (n := len(numbers)) < 20:
+        return False
+    places = (np.sort(numbers) - numbers.min()) / np.ptp(numbers)
+    gap = np.abs(places - np.linspace(0, 1, n)).max()
+    return bool(gap < 1.63 / np.sqrt(n) and places[3 * n // 4] - places[n // 4] > 1 / 3)
 
 
 def is_flag(numbers: np.ndarray) -> bool:

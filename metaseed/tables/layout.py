@@ -28,8 +28,11 @@ class Layout:
 
 def find_layout(head: Sequence[Row], header_row: int | None) -> Layout:
     """Find the header in the first rows of a grid, or take `header_row` (from 1; 0 for none)."""
-    if header_row is not None and not 0 <= header_row <= len(head):
-        raise ValueError(f"--header-row must be from 0 to {len(head)}, not {header_row}.")
+    if header_row is not None and header_row > len(head):
+        raise ValueError(
+            f"--header-row {header_row} is too far down: the header must be among this file's "
+            f"first {len(head)} rows."
+        )
     grid = _Grid(head)
     given = header_row - 1 if header_row else None
     at = grid.find_header() if header_row is None else given

@@ -54,6 +54,7 @@ class TableModel:
             "dtype": self.preparation.dtype,
             "n_sampled": self.preparation.n_sampled,
             "seeks_placeholders": self.preparation.seeks_placeholders,
+            "n_input_columns": self.preparation.n_input_columns,
             "method": type(self.estimator).__name__ if is_method else _OWN_METHOD,
             "state": self.estimator.export_state() if is_method else export_state(self.estimator),
         }
@@ -124,10 +125,11 @@ def _preparation(document: dict[str, Any]) -> Preparation:
     _require(isinstance(profiles, list) and profiles, "profiles")
     _require(all(_all(float, row) and len(row) == width for row in profiles), "profiles")
     _require(document.get("dtype") in ("float32", "float64"), "dtype")
-    _require(_all(float, [document.get("n_sampled")]) and document["n_sampled"] > 0, "n_sampled")
+    for count in ("n_sampled", "n_input_columns"):
+        _require(_all(float, [document.get(count)]) and document[count] > 0, count)
     _require(isinstance(document.get("seeks_placeholders"), bool), "seeks_placeholders")
-    settings = (document[name] for name in ("dtype", "n_sampled", "seeks_placeholders"))
-    return Preparation(columns, np.array(profiles, float), *settings)
+    settings = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
+    return Preparation(columns, np.array(profiles, float), *(document[name] for name in settings))
 
 
 def _column(entry: Any) -> Column:

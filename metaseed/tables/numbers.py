@@ -12,8 +12,9 @@ MISSING = {
     *("#name?", "#null!", "#spill!", "#calc!", "#data!"),
 }
 
+_ABBREVIATED = r"(?:[kK]r|R[sp]|S?Fr|fr|[рР]уб|р|грн|лв)"  # with or without a full stop
 _CURRENCY = (
-    r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫฿元円]|zł|Kč|kr\.?|Ft|"
+    rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿₴₱₦元円]|zł|Kč|Ft|lei|TL|{_ABBREVIATED}\.?|"
     r"USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|ZAR|HKD|SGD)"
 )
 _MEASURE = (
@@ -34,13 +35,20 @@ _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 _FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "bn": 1e9}  # not m, which is also metres
 _FACTOR = rf"(?:{'|'.join(_FACTORS)})\b"
 # Written in the syntax that Python and polars share.
-NUMBER = rf"^[-+(]? ?(?:{_CURRENCY} *[-+(]?)?{_DIGITS}{_EXPONENT}(?:{_FACTOR})?[-)]? ?{UNIT}?[-)]?$"
+NUMBER = (
+    rf"^[-+(]? ?(?:{_CURRENCY} *[-+(]?)?{_DIGITS}{_EXPONENT}(?:{_FACTOR})?"
+    rf"(?:[-)]|/-)? ?{UNIT}?[-)]?$"
+)
+_MINUS = r"^[^0-9]*[-(]|[^.,/]-[^0-9]*$"  # the dash of 500.- or 500/- only says "no cents"
+_BOUND = r"^\s*[<>≤≥]=? *|\+([^0-9]*)$"
 _BODY = rf"([.,]?[0-9][0-9., ']*{_EXPONENT})"
 _EITHER_MARK = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _SURE_POINT = (
     r"^[-+ $£€]*(?:(?:0?|[0-9]{4,})\.[0-9]+|[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,}))(?:[eE %].*)?$"
 )
 _ACCOUNTING_ZERO = rf"^(?:({_CURRENCY}) *-+|-+ *({_CURRENCY}))$"  # as Excel shows it: $ -
+# The full stop of Rs.500 is no decimal point.
+_REWRITES = {_BOUND: "${1}", rf"({_ABBREVIATED})\.": "${1}", _ACCOUNTING_ZERO: "${1}0${2}"}
 _PLAIN_SIGNS = {"−": "-", "–": "-", "—": "-", "’": "'", "\x00": ""}
 
 _is_number = re.compile(NUMBER).match
@@ -66,8 +74,15 @@ def is_missing(cells: pl.Series) -> pl.Series:
     return tidy(cells).str.to_lowercase().is_in(list(MISSING)).fill_null(True)
 
 
+def are_bounds(cells: pl.Series) -> pl.Series:
+    """Mark the numbers that are capped, such as 5000+ or <5."""
+    if cells.dtype != pl.String or not cells.str.contains_any(list("<>≤≥+")).any():
+        return pl.repeat(False, len(cells), eager=True)
+    return (cells.str.contains(_BOUND) & _bodies(cells)["body"].is_not_null()).fill_null(False)
+
+
 def parse_numbers(cells: pl.DataFrame, decimal_marks: dict[str, str]) -> pl.DataFrame:
-    """Read each cell as a float, or null. 15% is 0.15, and 1.2k is 1200.
+    """Read each cell as a float, or null. 15% is 0.15, 1.2k is 1200, and 5000+ is 5000.
 
     A column's decimal mark settles only the cells that could be read both ways, such as 1,234.
     """
@@ -104,7 +119,7 @@ def _dressed_numbers(cells: pl.Series, decimal_mark: str) -> pl.Series:
         .otherwise(body.str.replace_all(",", "", literal=True))
         .cast(pl.Float64, strict=False)
     )
-    sign = pl.when(text.str.contains(r"^[^0-9]*[-(]|-[^0-9]*$")).then(-1.0).otherwise(1.0)
+    sign = pl.when(text.str.contains(_MINUS)).then(-1.0).otherwise(1.0)
     divisor = pl.when(text.str.contains("%", literal=True)).then(100.0).otherwise(1.0)
     factor = text.str.extract(rf"[0-9]({_FACTOR})").replace_strict(_FACTORS, default=1.0)
     return _bodies(cells).select(sign * size * factor / divisor).to_series()
@@ -116,8 +131,9 @@ def _bodies(cells: pl.Series) -> pl.DataFrame:
     digits = text.str.extract(_BODY).str.replace_many([" ", "'"], [""])
     body = pl.when(text.str.contains(NUMBER)).then(digits)
     texts = tidy(cells)
-    if texts.str.contains(_ACCOUNTING_ZERO).any():
-        texts = texts.str.replace(_ACCOUNTING_ZERO, "${1}0${2}")
+    for pattern, plain in _REWRITES.items():
+        if texts.str.contains(pattern).any():
+            texts = texts.str.replace(pattern, plain)
     return texts.to_frame("text").with_columns(body=body)
 
 
@@ -160,5 +176,5 @@ def units_shown(cells: pl.Series) -> list[str]:
         return []
     dressed = _bodies(cells.filter(has_more)).drop_nulls()["text"]
     units = dressed.str.replace(f"{_BODY}(?:{_FACTOR})?", "")
-    units = units.str.strip_chars("-+() ").replace(_SAME_UNIT)
+    units = units.str.strip_chars("-+()/ ").replace(_SAME_UNIT)
     return sorted(set(units.unique()) - {""})

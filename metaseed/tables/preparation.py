@@ -12,12 +12,12 @@ import polars as pl
 from metaseed.tables import drift
 from metaseed.tables.choice import single_unit
 from metaseed.tables.columns import Column, encode, feature_owners, read_values
-from metaseed.tables.dates import choose_format
+from metaseed.tables.dates import check_format, choose_format
 from metaseed.tables.filling import fill, fit_profiles
 from metaseed.tables.numbers import is_missing
 from metaseed.tables.placeholders import are_among, find_placeholders
 from metaseed.tables.scaling import fit_scales
-from metaseed.tables.table import Table, block_rows
+from metaseed.tables.table import Table, block_rows, suggestion
 
 _FLOAT64_CELLS = 2_000_000  # larger scaled tables take float32: half the memory and time
 MAX_BYTES_IN_MEMORY = 100 * 2**20  # a larger matrix goes to a temporary file
@@ -68,6 +68,7 @@ class Preparation:
     dtype: str
     n_sampled: int
     seeks_placeholders: bool
+    n_input_columns: int
 
     @classmethod
     def fit(
@@ -84,15 +85,25 @@ class Preparation:
         )
         is_large = table.n_rows * features.shape[1] > _FLOAT64_CELLS
         dtype = "float32" if is_large and fits_float32 else "float64"
-        return cls(columns, fit_profiles(features), dtype, len(sample), seeks_placeholders)
+        profiles = fit_profiles(features)
+        return cls(columns, profiles, dtype, len(sample), seeks_placeholders, len(table.columns))
 
     def matched_to(self, table: Table, date_format: str | None = None) -> "Preparation":
         """Return this preparation under the names of another table, warning of what has changed."""
+        check_format(date_format)
+        width = len(table.columns)
+        is_unnamed = not table.has_header or table.header == list(map(str, range(width)))
+        if is_unnamed and width != self.n_input_columns:
+            raise ValueError(
+                f"{table.origin.name} has no column names, so its columns go by position, but it "
+                f"has {width:,} and the model's table had {self.n_input_columns:,}."
+            )
         names = [table.find(column.name) for column in self.columns]
         if absent := [c.name for c, name in zip(self.columns, names, strict=True) if name is None]:
+            hint = suggestion(absent[0], (name for name in table.columns if name not in names))
             raise ValueError(
                 f"{table.origin.name} lacks the column{'s' * (len(absent) > 1)} "
-                f"{', '.join(map(repr, absent[:10]))}, which the model needs."
+                f"{', '.join(map(repr, absent[:10]))}, which the model needs{hint}"
             )
         columns = [replace(c, name=str(name)) for c, name in zip(self.columns, names, strict=True)]
         for name in {c.name for c in columns} & table.repeated_names():
@@ -106,7 +117,7 @@ class Preparation:
             values = read_values(table, table.sample, [column])[:, 0]
             if self.seeks_placeholders and column.kind == "number":
                 low, high = column.quantiles[0], column.quantiles[-1]
-                new = [c for c in find_placeholders(column.name, values) if not low <= c <= high]
+                new = [c for c in find_placeholders(cells, values) if not low <= c <= high]
                 column.placeholders = column.placeholders + new
                 values[are_among(values, new)] = np.nan
             if change := drift.change(column, values, unit, self.n_sampled):

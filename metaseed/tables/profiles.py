@@ -71,10 +71,16 @@ class Profiles:
                 "n_outliers": int(self.n_outliers[c]),
                 "means": [self.original(j, mean) for j, mean in enumerate(self.shown[c].tolist())],
                 "contrasts": contrasts.round(2).tolist(),
+                "shades": np.digitize(np.abs(contrasts), [_LEAST_TRAIT, 1]).tolist(),
                 "stands_out": leading_features(np.abs(contrasts), _LEAST_TRAIT),
             }
             for c, contrasts in enumerate(self.contrasts)
         ]
+
+    def telling_features(self) -> list[int]:
+        """Return the few features in which the clusters differ most."""
+        spans = np.ptp(self.contrasts, axis=0)
+        return leading_features(spans, spans.max() / 2)
 
     def original(self, feature: int, value: float) -> float | str | None:
         """Undo the scaling of one value; a date becomes its ISO text."""

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from metaseed.tables.delimited import read_delimited
+from metaseed.tables.delimited import codec_name, read_delimited
 from metaseed.tables.table import Origin, Table
 from metaseed.tables.totals import drop_totals
 from metaseed.tables.typed import from_array, from_frame, read_npy, read_parquet
 from metaseed.tables.workbook import read_workbook
 
+_COMPRESSED = (b"\x1f\x8b", b"BZh91A", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gz, bz2, xz, zst
 _SEPARATOR_NAMES = {
     "comma": ",",
     "semicolon": ";",
@@ -38,19 +39,16 @@ def read_table(
     the option. `header_row` counts from 1, and 0 means that there is no header.
     """
     path = Path(path)
+    check_reading(encoding, separator, decimal, header_row)
     separator = _SEPARATOR_NAMES.get(separator or "", separator)
-    if separator is not None and not (
-        len(separator) == 1 and separator.isascii() and separator not in '"\r\n'
-    ):
-        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal takes a point or a comma, not {decimal!r}.")
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder or a pipe; name a file, which is read several times.")
     with path.open("rb") as file:
         signature = file.read(6)
     if not signature:
         raise ValueError(f"{path} is empty.")
+    if signature.startswith(_COMPRESSED):
+        raise ValueError(f"{path} is compressed; unpack it first.")
 
     origin = Origin(path.name, path, decimal=decimal)
     if signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -67,6 +65,23 @@ def read_table(
         table = read_delimited(path, origin, header_row)
     drop_totals(table)
     return table
+
+
+def check_reading(
+    encoding: str | None, separator: str | None, decimal: str | None, header_row: int | None
+) -> None:
+    """Refuse the values of `read_table`'s options that suit no file."""
+    if encoding:
+        codec_name(encoding)
+    if separator is not None and not (
+        separator in _SEPARATOR_NAMES
+        or (len(separator) == 1 and separator.isascii() and separator not in '"\r\n')
+    ):
+        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal takes a point or a comma, not {decimal!r}.")
+    if (header_row or 0) < 0:
+        raise ValueError(f"--header-row counts from 1, or is 0 for no header, not {header_row}.")
 
 
 def as_table(data: Any) -> Table:

@@ -13,6 +13,12 @@ _FENCE = 3  # in widths of the range that holds the middle 90%: over 11 sigma fo
 _MOST_STRAYS = 0.03
 
 
+def check_scale(scale: str) -> None:
+    """Refuse an unknown way of scaling."""
+    if scale not in SCALES:
+        raise ValueError(f"The scale must be one of {', '.join(SCALES)}, not {scale!r}.")
+
+
 def fit_scales(
     table: Table, columns: Sequence[Column], sample: np.ndarray, scale: str, robust: bool
 ) -> None:

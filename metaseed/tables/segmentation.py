@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from metaseed.tables.choice import choose_columns
+from metaseed.tables.dates import check_format
 from metaseed.tables.labelled import LabelledRows, without_outliers
+from metaseed.tables.lone_columns import groups_by_column
 from metaseed.tables.model import TableModel
 from metaseed.tables.outlier_causes import describe_outliers
 from metaseed.tables.preparation import Preparation
 from metaseed.tables.profiles import Profiles
 from metaseed.tables.reading import as_table
 from metaseed.tables.row_map import map_rows
-from metaseed.tables.scaling import SCALES
+from metaseed.tables.scaling import check_scale
 from metaseed.tables.table import Table
 
 
@@ -51,9 +53,11 @@ class Segmentation(LabelledRows):
                 {"name": name, "reason": reason} for name, reason in self.left_out.items()
             ],
             "k_selection": _plain_selection(getattr(self.estimator, "k_selection_", None)),
+            "groups_by_column": self._groups_by_column,
             "k_was_given": self.estimator.n_clusters != "auto",
             "outliers_sought": hasattr(self.estimator, "outliers_"),
             "features": self._profiles.features(),
+            "telling_features": self._profiles.telling_features(),
             "clusters": self._profiles.clusters(self.sizes),
             "worst_outliers": describe_outliers(self, self._profiles, self.left_out),
         }
@@ -61,6 +65,13 @@ class Segmentation(LabelledRows):
     def map(self) -> dict[str, Any]:
         """Return up to a few thousand rows on two axes, for drawing."""
         return map_rows(self, self._profiles)
+
+    @cached_property
+    def _groups_by_column(self) -> dict[str, int]:
+        selection = getattr(self.estimator, "k_selection_", None)
+        if selection is None or len(self.preparation.columns) == 1:
+            return {}
+        return groups_by_column(self, self._profiles.contrasts, selection.separated)
 
     @cached_property
     def _profiles(self) -> Profiles:
@@ -146,8 +157,8 @@ def _plan(
     seek_placeholders: bool,
     date_format: str | None,
 ) -> tuple[Preparation, dict[str, str]]:
-    if scale not in SCALES:
-        raise ValueError(f"The scale must be one of {', '.join(SCALES)}, not {scale!r}.")
+    check_scale(scale)
+    check_format(date_format)
     if table.n_rows == 1:
         raise ValueError(f"{table.origin.name} has only one row, so there is nothing to cluster.")
     used, left_out = choose_columns(table, named, ignored, date_format, seek_placeholders)

@@ -1,7 +1,9 @@
 """A table of any size: its names, a sample in memory, and its rows block by block."""
 
+import difflib
 import re
 import unicodedata
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -117,6 +119,12 @@ class Table:
 
     def check_decimal_mark(self, column: str) -> None:
         """Refuse a column whose numbers could be read in two ways."""
+        if column in self._overruled:
+            warnings.warn(
+                f"The cells of column {column!r} prove the decimal mark {self._marks[column]!r}, "
+                "so --decimal does not apply to it.",
+                stacklevel=2,
+            )
         if cell := self._doubtful.get(column):
             raise ValueError(
                 f"In column {column!r}, {cell!r} could have decimals or thousands; "
@@ -177,25 +185,36 @@ class Table:
             self._read_blocks = kept.copy
 
     def _find_decimal_marks(self) -> None:
-        """A column's own cells decide, then those of the other columns, then the separator."""
+        """A column's own cells decide, then the user, the other columns, and the separator."""
         texts = [
             cells
             for cells in self.sample.get_columns()
             if cells.dtype == pl.String and cells.name not in self._marks
         ]
         given = self.origin.decimal
-        shown = {cells.name: given or decimal_mark_shown(cells) for cells in texts}
+        shown = {cells.name: decimal_mark_shown(cells) for cells in texts}
         agreed = {mark for mark in shown.values() if mark}
         usual = "," if self.origin.separator == ";" else "."
         self.decimal_mark = next(iter(agreed)) if len(agreed) == 1 else usual
-        self._marks |= {name: mark or self.decimal_mark for name, mark in shown.items()}
+        if given and len(agreed) != 1:
+            self.decimal_mark = given
+        self._marks |= {name: mark or given or self.decimal_mark for name, mark in shown.items()}
+        self._overruled = {name for name in shown if given and self._marks[name] != given}
         # Where commas separate the cells, they are not also the decimal mark unless cells show it.
-        is_settled = len(agreed) == 1 or (self.origin.separator == "," and not agreed)
+        is_settled = given or len(agreed) == 1 or (self.origin.separator == "," and not agreed)
         self._doubtful = {
             cells.name: doubtful_cell(cells, usual)
             for cells in texts
             if not (is_settled or shown[cells.name])
         }
+
+
+def suggestion(name: str, columns: Iterable[str]) -> str:
+    """End a sentence about an absent column, with the likeliest of `columns` if there is one."""
+    known = {_folded(column): column for column in columns}
+    close = difflib.get_close_matches(_folded(name), known, n=1)
+    close = close or [key for key in known if _folded(name) in key]
+    return f"; did you mean {known[close[0]]!r}?" if close else "."
 
 
 def check_width(width: int, source: str) -> None:

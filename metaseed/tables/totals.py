@@ -9,9 +9,11 @@ import polars as pl
 from metaseed.tables.table import Table
 
 # Written in the syntax that Python and polars share.
-_TOTAL = r"(?i)total|sum|gesamt|ergebnis|итог|[合总總小][计計]"
-_SUMMARY = rf"{_TOTAL}|average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|平均"
+_TOTAL = r"(?i:total|sum|gesamt|ergebnis|итог|[合总總小][计計])"
+_SUMMARY = rf"{_TOTAL}|(?i:average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|平均)"
 _is_only_total = re.compile(r"(?i)\s*((grand )?totals?|(gesamt)?summe|gesamt)[\s:]*").fullmatch
+_is_only_summary = re.compile(rf"(?i)(grand |sub-?)?({_SUMMARY}|gesamtsumme)(s|me|о)?:?").fullmatch
+_is_zero = re.compile(r"0?([.,]0+)?").fullmatch  # or empty
 _TOLERANCE = 1e-3  # cells are rounded for display
 _GROUPS_BACK = 200  # the subtotals that one of a higher level may span
 
@@ -21,7 +23,7 @@ def drop_totals(table: Table) -> None:
     _drop_last_total(table)
     if _labelled(table.sample).any() or _labelled(table.last_rows).any():
         rows = _summary_rows(table)
-        if len(rows):
+        if 0 < len(rows) < table.n_rows:
             table.skip(rows)
             table.origin.notes.append(f"Rows of totals or averages were skipped: {len(rows):,}.")
 
@@ -50,8 +52,15 @@ def _drop_last_total(table: Table) -> None:
         (np.abs(last) > 3 * largest).any()
     )
     if is_stale or n_sums >= (1 if is_marked else max(2, np.isfinite(last).sum())):
+        note = "The last row holds totals, and was skipped."
+        if below := table.last_rows.rows()[len(ending) :]:
+            first = "".join(cell or "" for cell in below[0]).strip()
+            note = (
+                "A row of totals was skipped, and the rows below it, which have one cell each, "
+                f"such as {first[:40]!r}: {len(below)}."
+            )
         table.skip(np.arange(at, table.n_rows))
-        table.origin.notes.append("The last row holds totals, and was skipped.")
+        table.origin.notes.append(note)
 
 
 def _labelled(block: pl.DataFrame) -> np.ndarray:
@@ -82,8 +91,16 @@ def _summary_rows(table: Table) -> np.ndarray:
                 found.append(first_row + i)
                 skipped = skipped + parts[i]
                 starts.append(above)
+            elif _is_uncomputed(block.row(i)):
+                found.append(first_row + i)
         running, first_row = through[-1], first_row + block.height
     return np.array(found, int)
+
+
+def _is_uncomputed(row: tuple[str | None, ...]) -> bool:
+    """Whether a row is a bare label beside formulas that no spreadsheet has yet computed."""
+    rest = [cell.strip() for cell in row if cell and not _is_zero(cell.strip())]
+    return len(rest) == 1 and bool(_is_only_summary(rest[0]))
 
 
 def _sums_up(row: np.ndarray, runs: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 import codecs
 import errno
+import gzip
 import json
 import os
 import shlex
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 from html import unescape
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -162,13 +164,8 @@ def test_noise_is_said_to_hold_no_groups(run):
         ("cluster absent.csv", "No such file or directory: absent.csv"),
         ("cluster .", "is a folder"),
         ("cluster in.csv -k 61", "k=61 is more than the 60 rows"),
-        ("cluster in.csv -k 0", "-k takes"),
+        ("cluster in.csv --header-row 9999", "among this file's first 61 rows"),
         ("cluster in.csv --columns spent", "no column 'spent'"),
-        ("cluster in.csv --optimizer best", "Unknown optimizer 'best'"),
-        ("cluster in.csv --method best", "Unknown method 'best'"),
-        ("cluster in.csv --method gfpa", "pass -k"),
-        ("cluster in.csv --encoding rot13", "Unknown encoding"),
-        ("cluster in.csv --scale log", "not 'log'"),
         ("cluster in.csv --out in.csv", "Not a directory"),
         ("predict in.csv in.csv", "not a model file"),
     ],
@@ -178,6 +175,55 @@ def test_bad_input_gets_one_sentence_and_leaves_nothing(run, line, cause):
     printed = run(line, status=1)
     assert cause in printed.err and printed.err.count("\n") == 1 and printed.out == ""
     assert snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("cluster in.csv -k 0", "-k takes"),
+        ("cluster in.csv -k three", "-k takes"),
+        ("cluster in.csv --effort quick", "--effort takes"),
+        ("cluster in.csv --optimizer best", "Unknown optimizer 'best'"),
+        ("cluster in.csv --method best", "Unknown method 'best'"),
+        ("cluster in.csv --method gfpa", "pass -k"),
+        ("cluster in.csv --encoding rot13", "Unknown encoding"),
+        ("cluster in.csv --scale log", "not 'log'"),
+        ("cluster in.csv --header-row -1", "counts from 1"),
+        ("cluster in.csv --date-format DD/MM/YYYY", "%d/%m/%Y"),
+        ("cluster in.csv --colour", "see metaseed cluster --help"),
+        ("predict in.csv model.json", "metaseed predict model.json in.csv"),
+    ],
+)
+def test_a_mistyped_option_has_its_own_status(run, line, cause):
+    printed = run(line, status=2)
+    assert cause in printed.err and printed.err.count("\n") == 1 and not OUT.exists()
+
+
+def test_predict_takes_the_folder_and_suggests_a_renamed_column(run, table):
+    run("cluster in.csv -k 3")
+    run(f"predict {OUT} in.csv --out again.csv")
+    assert labels(Path("again.csv")) == labels()
+    save(table, [[name.replace("spend", "Total spend (EUR)") for name in HEADER], *ROWS])
+    assert "did you mean 'Total spend (EUR)'?" in run(f"predict {OUT} in.csv", 1).err
+
+
+def test_a_compressed_file_is_called_so(run, table):
+    Path("in.csv.gz").write_bytes(gzip.compress(table.read_bytes()))
+    assert "unpack it" in run("cluster in.csv.gz", 1).err
+
+
+def test_version(run):
+    assert run("--version").out == f"metaseed {version('metaseed-kmeans')}\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe is another error there")
+def test_a_reader_that_leaves_early_is_no_error():
+    reading, writing = os.pipe()
+    os.close(reading)
+    line = [sys.executable, "-m", "metaseed.cli", "--version"]
+    ended = subprocess.run(line, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (0, b"")
 
 
 def fill_the_disk(*_):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 
+from metaseed import compare
 from metaseed.cli import main
 
 
@@ -55,9 +56,38 @@ def test_a_bad_problem_gets_one_line(command, tmp_path, problem, words):
     assert not (tmp_path / "study").exists()
 
 
-def test_a_study_in_which_every_run_fails_is_a_failure(command, tmp_path):
+def test_an_optimizer_whose_every_run_fails_is_a_failure(command, tmp_path):
     source = "import metaseed_plugins\nclass Bad(metaseed_plugins.PSO):\n    ask = None"
     (tmp_path / "bad.py").write_text(source)
-    status, printed, _ = command("--optimizers bad.py --problems hump --runs 2 --time-limit 0.01")
+    status, printed, _ = command("--optimizers bad.py,pso --problems hump --runs 2 --max-evals 60")
     assert status == 1
     assert "Bad failed in 2 runs" in printed
+
+
+def test_a_file_brings_another_pymoo_algorithm(command, tmp_path):
+    (tmp_path / "simplex.py").write_text(
+        "from pymoo.algorithms.soo.nonconvex.nelder import NelderMead\n"
+        "from metaseed.optimize.bridge import PymooOptimizer\n"
+        "class Simplex(PymooOptimizer):\n"
+        "    def __init__(self): super().__init__(NelderMead())\n"
+    )
+    assert command("--optimizers simplex.py --problems booth --runs 1 --max-evals 150")[0] == 0
+    with (tmp_path / "study/runs.csv").open() as file:
+        assert float(next(csv.DictReader(file))["best"]) < 1e-3
+
+
+def test_check_goes_on_past_a_class_that_needs_an_argument(tmp_path, capsys):
+    (tmp_path / "two.py").write_text(
+        "from metaseed_plugins import PSO\n"
+        "class Needy(PSO):\n    def __init__(self, n): ...\n"
+        "class Fine(PSO): ...\n"
+    )
+    assert main(["check", str(tmp_path / "two.py")]) == 1
+    needy, fine = capsys.readouterr().out.split("Fine\n")
+    assert "Needy could not be created" in needy
+    assert fine.startswith("  ok") and fine.endswith("1 failed.\n")
+
+
+def test_client_must_be_a_client():
+    with pytest.raises(ValueError, match=r"client takes a distributed\.Client, not a str"):
+        compare("pso", "booth", max_evals=60, client="an address")
