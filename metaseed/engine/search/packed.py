@@ -73,11 +73,14 @@ def _widen_box(points: ndarray, lower: ndarray, upper: ndarray) -> None:
 @kernel
 def _fill(points: ndarray, order: ndarray, origin: ndarray, scale: float, p: Packed) -> None:
     for t in range(p.tiles.shape[0]):
-        for lane in range(lanes(p.tiles)):
-            i = np.uint64(t * lanes(p.tiles) + lane)
+        first = t * lanes(p.tiles)
+        for i in range(first, first + lanes(p.tiles)):
+            given, out = points[order[i]], p.points[i]
             for j in range(points.shape[1]):
-                value = (points[np.uint32(order[i]), j] - origin[j]) * scale
-                p.points[i, j] = p.tiles[t, j, lane] = value
+                out[j] = (given[j] - origin[j]) * scale
+        for j in range(points.shape[1]):
+            for lane in range(lanes(p.tiles)):
+                p.tiles[t, j, lane] = p.points[np.uint64(first + lane), j]
         for j in range(points.shape[1]):
             values = load(p.tiles, (t, j, 0))
             p.low[j, t], p.high[j, t] = -largest(0 - values), largest(values)

@@ -43,7 +43,7 @@ class Workspace:
         self._spare_states: list[tuple[State, ndarray]] = []
         self._coarsest = 0.0
         if dtype == np.float32:
-            size = np.einsum("ij,ij,i->", packed.points, packed.points, packed.weights)
+            size = (np.einsum("ij,ij->i", packed.points, packed.points) * packed.weights).sum()
             self._coarsest = _FLOAT32_RESOLVES * float(size)
 
     def _widened(self, sse: float) -> bool:
