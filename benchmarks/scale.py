@@ -167,17 +167,35 @@ def dask(n_rows, n_features, k, chunk=500_000):
         held = zip(client.scatter(parts), parts, strict=True)
         lazy = da.concatenate([da.from_delayed(f, p.shape, p.dtype) for f, p in held]).persist()
         wait(lazy)
+
+        def copies():
+            """Bytes of the chunks that workers have fetched from each other."""
+            logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log)).values()
+            sizes = (size for log in logs for entry in log for size in entry["keys"].values())
+            return sum(size for size in sizes if size >= parts[-1].nbytes)
+
         for name, fit in {
             "metaseed": ours,
             "dask-ml": lambda X, k: KMeans(k, random_state=0).fit(X),
         }.items():
             fit(lazy[:: n_rows // 50_000], k if fit is ours else 2)  # workers import their code
-            before = psutil.net_io_counters().bytes_sent  # the loopback address is counted too
+            copied, before = (
+                -copies(),
+                psutil.net_io_counters().bytes_sent,
+            )  # the loopback address is counted too
             seconds, model = timed(partial(fit, lazy, k))
             moved = psutil.net_io_counters().bytes_sent - before
+            copied += copies()
             gap = f"{sse(X, model.cluster_centers_) / in_memory - 1:+.2%}"
             shape = title(n_rows, n_features, k)
-            yield [shape, name, f"{seconds:.1f} s", gap, model.n_iter_, f"{moved / 1e6:.1f}"]
+            yield [
+                shape,
+                name,
+                f"{seconds:.1f} s",
+                gap,
+                model.n_iter_,
+                *(f"{b / 1e6:.0f}" for b in (moved, copied)),
+            ]
 
 
 SHAPE = "Rows × features, k"
@@ -209,7 +227,15 @@ PARTS = {
     "dask": (
         dask,
         "2000000x16x30",
-        [SHAPE, "Method", "Time", "SSE against in memory", "Iterations", "MB moved"],
+        [
+            SHAPE,
+            "Method",
+            "Time",
+            "SSE against in memory",
+            "Iterations",
+            "MB moved",
+            "Of which chunks",
+        ],
     ),
 }
 

@@ -1,6 +1,7 @@
 """The memory that a fit needs beyond its input, worked out before it starts."""
 
 from metaseed.cluster import wide
+from metaseed.cluster.sample import size_for
 from metaseed.engine import memory
 from metaseed.engine.rows import Rows
 from metaseed.engine.wide import screen
@@ -31,7 +32,9 @@ def check_memory(rows: Rows, k: int, summary_size: int | None) -> None:
     memory.require(needed_bytes(rows, k, summary_size), job)
 
 
-def check_memory_for_outliers(rows: Rows) -> None:
-    """Each row gets a label, a score and a flag."""
-    size = rows.local * rows.n_rows * (4 + rows.dtype.itemsize + 1)
+def check_memory_for_outliers(rows: Rows, k: int) -> None:
+    """A float64 sample is held throughout, and each row gets a label, a score and a flag."""
+    sample = 0 if rows.sketched else min(size_for(k), rows.n_rows) * rows.n_features
+    result = rows.local * rows.n_rows * (4 + rows.dtype.itemsize + 1)
+    size = 8 * sample + max(rows.dtype.itemsize * sample, result)
     memory.require(size, f"Finding the outliers among {rows.n_rows:,} rows")

@@ -21,7 +21,7 @@ from metaseed.cluster.ellipsoids import (
     is_diagonal,
     trust_in_correlations,
 )
-from metaseed.cluster.sample import Sample, search
+from metaseed.cluster.sample import Sample, search, size_for
 from metaseed.cluster.seeding import initial_centers, is_array
 from metaseed.cluster.stage import Outcome, Stage, as_history
 from metaseed.engine.lloyd import Solution, lloyd
@@ -138,7 +138,7 @@ def finish(stage: Stage, rows: Rows, metric: Metric) -> tuple[Solution, Metric]:
 def fit(stage: Stage, rows: Rows, k: int, pooled: bool, rng: Any) -> tuple[Outcome, Metric]:
     """Try several starts on a sample, and finish the most compact on all rows."""
     began = perf_counter()
-    sample = Sample.of(rows, max(4000, 50 * k), rng)
+    sample = Sample.of(rows, size_for(k), rng)
     floors, scales = sample.floors(however_rare=True), sample.deviations()
     origin = sample.middle()
     standard = sample._replace(points=(sample.points - origin) / scales)

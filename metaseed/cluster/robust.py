@@ -106,8 +106,9 @@ class RobustKMeans(KMeans):
             as_generator(self.random_state),
             self._stage(),
         )
-        check_memory_for_outliers(rows)
-        screened = screen(rows, self._counts(rows), self.contamination, rng, self._unit_free)
+        counts = self._counts(rows)
+        check_memory_for_outliers(rows, counts[-1])
+        screened = screen(rows, counts, self.contamination, rng, self._unit_free)
         kept = screened.model.inliers(rows)
         if stage.time_limit is not None:
             stage = replace(stage, time_limit=max(began + stage.time_limit - perf_counter(), 1e-3))

@@ -1,5 +1,6 @@
 """A bounded sample of the rows, from which outliers, covariances and k are learnt."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,12 @@ from metaseed.engine.search.workspace import Workspace
 from metaseed.engine.summary import Summary
 
 _SKETCH_WIDTH = 64
+_STRIP_VALUES = 1 << 21
+
+
+def size_for(k: int) -> int:
+    """How many rows show the shapes of k clusters."""
+    return max(4000, 50 * k)
 
 
 class Sample(NamedTuple):
@@ -72,20 +79,39 @@ class Sample(NamedTuple):
             return self
         if points.shape[1] <= _SKETCH_WIDTH:
             return self._replace(points=points.toarray(order="C"))
-        if not sparse.issparse(points):
-            points = points - self.middle()
         # Subspace iteration on the side of the rows, which is bounded however wide they are.
         basis = rng.standard_normal((points.shape[0], min(_SKETCH_WIDTH, points.shape[0])))
         for _ in range(3):
-            basis = np.linalg.qr(_gram_times(points, basis)).Q
-        image = _gram_times(points, basis)
+            basis = np.linalg.qr(self._gram_times(basis)).Q
+        image = self._gram_times(basis)
         values, vectors = np.linalg.eigh(basis.T @ image)
         sketch = image @ (vectors * np.where(values > 1e-14 * values[-1], values, np.inf) ** -0.5)
         if remainder:
-            squares = points.power(2) if sparse.issparse(points) else points**2
-            rest = np.asarray(squares.sum(axis=1)).ravel() - (sketch**2).sum(axis=1)
+            squares = (s.power(2) if sparse.issparse(s) else s**2 for s in self._centred_strips())
+            rest = sum(np.asarray(s.sum(axis=1)).ravel() for s in squares) - (sketch**2).sum(axis=1)
             sketch = np.column_stack([sketch, np.sqrt(np.maximum(rest, 0))])
         return self._replace(points=np.ascontiguousarray(sketch))
+
+    def _strips(self) -> list[slice]:
+        """Spans of the dense columns, so that no step holds a second copy of a large sample."""
+        width = max(64, _STRIP_VALUES // len(self.points))
+        return [slice(start, start + width) for start in range(0, self.points.shape[1], width)]
+
+    def _centred_strips(self) -> Iterable[Any]:
+        if sparse.issparse(self.points):
+            return [self.points]
+        middle = self.middle()
+        return (self.points[:, strip] - middle[strip] for strip in self._strips())
+
+    def _gram_times(self, basis: ndarray) -> ndarray:
+        """points @ points.T @ basis, a few columns at a time where the middle product is large."""
+        image = np.zeros_like(basis)
+        for points in self._centred_strips():
+            slabs = np.array_split(
+                basis, min(1 + points.shape[1] // 10_000, basis.shape[1]), axis=1
+            )
+            image += np.hstack([points @ (points.T @ slab) for slab in slabs])
+        return image
 
     def floors(self, however_rare: bool = False) -> ndarray:
         """The least variance that each column can be said to have within a cluster.
@@ -94,28 +120,28 @@ class Sample(NamedTuple):
         next value must not then look infinitely far. Under 1% of rows off a constant count as
         strays and set no floor, unless `however_rare`.
         """
-        n, d = self.points.shape
         if sparse.issparse(self.points):
             used = max(len(np.unique(self.points.indices)), 1)
             typical = np.median(np.asarray(self.points.power(2).sum(axis=1)))
-            return np.full(d, typical / used)
-        ordered = np.sort(self.points.T, axis=1)
-        steps = np.zeros(d)
-        common = max(3, n // 100)
-        for j in np.flatnonzero((ordered[:, common - 1 :] == ordered[:, : 1 - common]).any(axis=1)):
-            values, counts = np.unique(ordered[j], return_counts=True)
-            if (counts >= common).sum() > 1:
-                steps[j] = np.diff(values[counts >= common]).min()
-            elif n / 2 <= counts.max() <= n - (1 if however_rare else common):
-                deviations = np.abs(ordered[j] - values[counts.argmax()])
-                steps[j] = np.median(deviations[deviations > 0])
-        return steps**2 / 12
+            return np.full(self.points.shape[1], typical / used)
+        steps = [_steps(self.points[:, strip], however_rare) for strip in self._strips()]
+        return np.concatenate(steps) ** 2 / 12
 
 
-def _gram_times(points: Any, basis: ndarray) -> ndarray:
-    """points @ points.T @ basis, a few columns at a time where the middle product is large."""
-    slabs = np.array_split(basis, min(1 + points.shape[1] // 10_000, basis.shape[1]), axis=1)
-    return np.hstack([points @ (points.T @ slab) for slab in slabs])
+def _steps(points: ndarray, however_rare: bool) -> ndarray:
+    """Each column's step from one common value to the next, or 0."""
+    n, d = points.shape
+    ordered = np.sort(points.T, axis=1)
+    steps = np.zeros(d)
+    common = max(3, n // 100)
+    for j in np.flatnonzero((ordered[:, common - 1 :] == ordered[:, : 1 - common]).any(axis=1)):
+        values, counts = np.unique(ordered[j], return_counts=True)
+        if (counts >= common).sum() > 1:
+            steps[j] = np.diff(values[counts >= common]).min()
+        elif n / 2 <= counts.max() <= n - (1 if however_rare else common):
+            deviations = np.abs(ordered[j] - values[counts.argmax()])
+            steps[j] = np.median(deviations[deviations > 0])
+    return steps
 
 
 def search(

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from metaseed.cluster.outliers import OutlierModel
 from metaseed.cluster.readings import FEWEST, HANDFUL, Likelihood, Reading
-from metaseed.cluster.sample import Sample, merge_cheapest, search
+from metaseed.cluster.sample import Sample, merge_cheapest, search, size_for
 from metaseed.cluster.selection import select
 from metaseed.engine import threads
 from metaseed.engine.rows import Rows
@@ -43,7 +43,7 @@ def screen(
     unit_free: bool = False,
 ) -> Screened:
     """Learn from a sample what is an outlier, given that the number of clusters is in `counts`."""
-    sample = Sample.of(rows, max(4000, 50 * counts[-1]), rng)
+    sample = Sample.of(rows, size_for(counts[-1]), rng)
     # Beside one giant weight, whole clusters of light rows would look like a few strays.
     counted = np.clip(sample.weights / np.median(sample.weights), 1, _HEAVIEST)
     sample, floors = sample._replace(weights=counted), sample.floors()
