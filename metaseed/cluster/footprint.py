@@ -33,7 +33,7 @@ def check_memory(rows: Rows, k: int, summary_size: int | None) -> None:
 
 
 def check_memory_for_outliers(rows: Rows, k: int) -> None:
-    """A float64 sample is held throughout, and each row gets a label, a score and a flag."""
+    """A float64 sample is drawn, and each row gets a label, a score and a flag."""
     sample = 0 if rows.sketched else min(size_for(k), rows.n_rows) * rows.n_features
     result = rows.local * rows.n_rows * (4 + rows.dtype.itemsize + 1)
     size = 8 * sample + max(rows.dtype.itemsize * sample, result)

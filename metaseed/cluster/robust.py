@@ -156,7 +156,7 @@ class RobustKMeans(KMeans):
         return False
 
     def _model_of(self, screened: Screened, centers: ndarray) -> OutlierModel:
-        sample, kept, floors, _ = screened
+        sample, kept, floors = screened.sample(), screened.kept, screened.floors
         labels = self._nearest(in_memory(sample.points), centers)
         model, scores = OutlierModel.fit(sample, kept, labels, centers, floors)
         return model.flagging(self.contamination, scores, len(centers))

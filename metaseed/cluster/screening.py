@@ -4,7 +4,9 @@ The most isolated rows of a sample are set aside, in several shares. Each share 
 to covariances, and so to flags. The flags that explain the sample best are kept.
 """
 
+import copy
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from metaseed.cluster.outliers import OutlierModel
 from metaseed.cluster.readings import FEWEST, HANDFUL, Likelihood, Reading
 from metaseed.cluster.sample import Sample, merge_cheapest, search, size_for
 from metaseed.cluster.selection import select
-from metaseed.engine import threads
+from metaseed.engine import memory, threads
 from metaseed.engine.rows import Rows
 from metaseed.engine.scoring import neighbor_distances
 
@@ -29,7 +31,7 @@ Clusterer = Callable[[Sample], ndarray]
 
 
 class Screened(NamedTuple):
-    sample: Sample
+    sample: Callable[[], Sample]  # to be called once
     kept: ndarray  # the points that are not outliers
     floors: ndarray
     model: OutlierModel
@@ -43,10 +45,9 @@ def screen(
     unit_free: bool = False,
 ) -> Screened:
     """Learn from a sample what is an outlier, given that the number of clusters is in `counts`."""
-    sample = Sample.of(rows, size_for(counts[-1]), rng)
-    # Beside one giant weight, whole clusters of light rows would look like a few strays.
-    counted = np.clip(sample.weights / np.median(sample.weights), 1, _HEAVIEST)
-    sample, floors = sample._replace(weights=counted), sample.floors()
+    draw_again = partial(_drawn, rows, counts[-1], copy.deepcopy(rng))
+    sample = _drawn(rows, counts[-1], rng)
+    floors = sample.floors()
     view = (sample.standardised() if unit_free else sample).narrowed(rng, remainder=True)
 
     def cluster(part: Sample) -> ndarray:
@@ -60,10 +61,22 @@ def screen(
 
     view_floors = floors if view is sample else view.floors()
     _, kept, labels, centers = _best_reading(view, view_floors, cluster, counts, rng, rows.threads)
-    centers = sample.subset(kept).means(labels[kept], len(centers))
+    centers = sample._replace(weights=sample.weights * kept).means(labels, len(centers))
     model, scores = OutlierModel.fit(sample, kept, labels, centers, floors)
     model = model.flagging(contamination, scores, counts[0])
-    return Screened(sample, scores <= model.threshold, floors, model)
+    # Beside a file, a large sample would take the memory that the search needs.
+    held = rows.sketched or memory.may_keep(rows.X, 4 * sample.points.nbytes)
+    return Screened(
+        (lambda: sample) if held else draw_again, scores <= model.threshold, floors, model
+    )
+
+
+def _drawn(rows: Rows, k: int, rng: np.random.Generator) -> Sample:
+    sample = Sample.of(rows, size_for(k), rng)
+    # Beside one giant weight, whole clusters of light rows would look like a few strays.
+    return sample._replace(
+        weights=np.clip(sample.weights / np.median(sample.weights), 1, _HEAVIEST)
+    )
 
 
 def _best_reading(

@@ -61,6 +61,12 @@ def test_a_long_file_of_wide_rows(mapped):
     assert adjusted_rand_score(truth, labels) > 0.99
 
 
+def test_a_sample_that_is_drawn_again_gives_the_same_scores(mapped):
+    X = make_blobs(9000, 30, centers=4, random_state=0)[0]
+    scores = [RobustKMeans(4, random_state=0).fit(each).outlier_scores_ for each in (X, mapped(X))]
+    assert np.array_equal(*scores)
+
+
 def test_outliers_in_a_long_file(mapped):
     X, truth = make_blobs(300_000, centers=15 * np.eye(8), random_state=0)
     X[::10_000] = 1e3
