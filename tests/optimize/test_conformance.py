@@ -78,16 +78,28 @@ def test_what_only_weakens_clustering_is_advice(check):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("def tell", "def told", "Jaya must define tell"),
         ("(Optimizer)", "", "defines no subclass"),
         ("progress):", "progress)", "SyntaxError"),
-        ("pop_size=20", "pop_size", "missing 1 required"),
     ],
 )
 def test_a_file_that_cannot_be_used_gets_one_line(check, old, new, words):
     status, printed = check(old, new)
     assert (status, printed.count("\n")) == (1, 1)
     assert words in printed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("def tell", "def told", "Jaya must define tell"),
+        ("pop_size=20", "pop_size", "missing 1 required"),
+    ],
+)
+def test_a_class_that_cannot_be_built_is_one_failure(check, old, new, words):
+    status, printed = check(old, new)
+    _, failure, total = printed.splitlines()
+    assert (status, failure.split()[0], total) == (1, "FAILED", "1 failed.")
+    assert words in failure
 
 
 def test_in_python_a_failure_raises():
