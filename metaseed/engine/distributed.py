@@ -16,6 +16,7 @@ from metaseed.engine.cosine import UnitRows
 from metaseed.engine.lloyd import Step
 from metaseed.engine.rows import Rows, in_memory
 from metaseed.engine.summary import Summary
+from metaseed.engine.tracking import Totals
 
 _FAN_IN = 16  # results that one task merges
 
@@ -119,7 +120,7 @@ class DaskRows(Rows):
         total, seed = sum(counts), int(rng.integers(2**63))
         ranks = np.sort(rng.choice(total, min(size, total), replace=False))
         shares = np.diff(ranks.searchsorted(np.cumsum([0, *counts])))
-        quota = dict(zip(np.cumsum([0, *self.X.chunks[0]]).tolist(), shares.tolist(), strict=False))
+        quota = dict(zip(self._starts, shares.tolist(), strict=False))
 
         def draw_some(chunk: Rows) -> tuple[ndarray, ndarray]:
             generator = np.random.default_rng([seed, chunk.first_row])
@@ -154,10 +155,8 @@ class DaskRows(Rows):
     def sse(self, centers: ndarray) -> float:
         return float(totals_of(self, centers).errors.sum())
 
-    def mean_variance(self) -> float:
-        first = 0 if self.weights is None else int(self.weights.argmax())
-        offsets, (mass,), (error,) = totals_of(self, self.block(slice(first, first + 1)))
-        return float((error - (offsets**2).sum() / mass) / mass / self.n_features)
+    def _totals_about(self, point: ndarray) -> Totals:
+        return totals_of(self, point)
 
     def first_rows(self, labels: Any, k: int) -> ndarray:
         first, start = np.full(k, self.n_rows), 0

@@ -123,9 +123,11 @@ class Rows(Blocks):
     def mean_variance(self) -> float:
         """The columns' mean variance, weights included."""
         first = 0 if self.weights is None else int(self.weights.argmax())
-        totals = self.measure(self.block(slice(first, first + 1)), np.zeros(self.n_rows, np.int32))
-        spread = totals.errors[0] - (totals.offsets**2).sum() / totals.mass[0]
-        return float(spread / totals.mass[0] / self.n_features)
+        offsets, (mass,), (error,) = self._totals_about(self.block(slice(first, first + 1)))
+        return float((error - (offsets**2).sum() / mass) / mass / self.n_features)
+
+    def _totals_about(self, point: ndarray) -> Totals:
+        return self.measure(point, np.zeros(self.n_rows, np.int32))
 
     def first_rows(self, labels: ndarray, k: int) -> ndarray:
         """Each cluster's first row of positive weight, or `n_rows` if it has none."""
