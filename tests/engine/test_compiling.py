@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from metaseed.engine import dense
-from metaseed.engine.jit import vector
+from metaseed.engine.jit import compiling, vector
 
 TALLY = """
 import numpy as np
@@ -45,3 +45,15 @@ def test_the_nearest_centre_kernel_uses_the_widest_registers():
     register = {128: "zmm", 64: "ymm", 32: "xmm"}[vector.VECTOR_BYTES]
     (assembly,) = kernel.inspect_asm().values()
     assert len(re.findall(rf"(?:fmadd\d+|mul)ps\s.*%{register}", assembly)) >= 8
+
+
+def test_runs_that_compile_other_types_at_once_do_not_swap_their_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    one, other, later = (compiling._KernelCache(start)._cache_file for _ in range(3))
+    # Both read the index while it is empty, and the first one's index is the last to be written.
+    for racing in one, other:
+        racing._load_index = dict
+    one.save("float32", "code for float32")
+    other._save_index = lambda index: None
+    other.save("float64", "code for float64")
+    assert later.load("float32") == "code for float32"

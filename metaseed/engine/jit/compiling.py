@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import hashlib
 import sys
 import zlib
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
 # Kernels allocate nothing, so they need no reference counts; that makes them quicker to compile
@@ -26,8 +27,24 @@ _OPTIONS: dict[str, Any] = {
 _SHARED_SOURCES = ("compiling.py", "int8.py", "simd.py", "tile.py", "vector.py")
 
 
+class _KernelFiles(IndexDataCacheFile):
+    """Names each file after its signature.
+
+    numba takes the next free number, so two runs at once could file different code under one name.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        name = self._data_name(int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:8]))
+        self._save_data(name, data)
+        self._save_index(self._load_index() | {key: name})
+
+
 class _KernelCache(FunctionCache):
     """numba's cache, less its loading of the whole compiler: a third of a second per process."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _KernelFiles  # numba has no hook for it
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
