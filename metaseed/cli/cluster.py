@@ -38,7 +38,7 @@ def command(given: Namespace) -> None:
     from metaseed._progress import ProgressBar
     from metaseed.report.segments import write_report
     from metaseed.tables import cluster_table, read_table
-    from metaseed.tables.scaling import check_scale
+    from metaseed.tables.prepare.scaling import check_scale
 
     search = {"optimizer": given.optimizer, "effort": given.effort}
     with checking_options():

@@ -58,7 +58,7 @@ def command(given: Namespace) -> None:
 def _read_glass(path: Path) -> tuple[Any, Any]:
     import numpy as np
 
-    from metaseed.tables.reading import read_table
+    from metaseed.tables import read_table
 
     table = read_table(path)
     if len(table.columns) - _GLASS_FEATURES not in (1, 2):

@@ -36,8 +36,8 @@ def checking_options() -> Iterator[None]:
 
 def reading_options(given: Namespace) -> dict[str, Any]:
     """Return the keywords for `read_table`, having checked them."""
-    from metaseed.tables.dates import check_format
-    from metaseed.tables.reading import check_reading
+    from metaseed.tables.read.dates import check_format
+    from metaseed.tables.read.sources import check_reading
 
     with checking_options():
         check_reading(given.encoding, given.separator, given.decimal, given.header_row)

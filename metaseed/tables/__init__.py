@@ -2,7 +2,7 @@
 
 from metaseed.tables.labelled import LabelledRows
 from metaseed.tables.model import TableModel
-from metaseed.tables.reading import read_table
+from metaseed.tables.read.sources import read_table
 from metaseed.tables.segmentation import Segmentation, cluster_table, prepare_table
 
 __all__ = [

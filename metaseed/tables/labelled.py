@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from metaseed._files import whole_files
-from metaseed.tables import filling
-from metaseed.tables.preparation import Prepared
-from metaseed.tables.table import Table
+from metaseed.tables.prepare import filling
+from metaseed.tables.prepare.preparation import Prepared
+from metaseed.tables.read.table import Table
 from metaseed.tables.writing import RESULT_COLUMNS, beside_results, result_columns, write_rows
 
 Assignment = tuple[np.ndarray, np.ndarray, np.ndarray]  # labels, outlier flags, scores

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from metaseed._files import whole_files
-from metaseed.tables.columns import KINDS, Column, feature_owners, level_keys
 from metaseed.tables.labelled import LabelledRows, without_outliers
-from metaseed.tables.preparation import Preparation
-from metaseed.tables.reading import as_table
+from metaseed.tables.prepare.columns import KINDS, Column, feature_owners, level_keys
+from metaseed.tables.prepare.preparation import Preparation
+from metaseed.tables.read.sources import as_table
 
 FORMAT, VERSION = "metaseed-model", 1
 MAX_BYTES = 2 * 10**9

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from metaseed.tables.choice import choose_columns
-from metaseed.tables.dates import check_format
+from metaseed.tables.describe.lone_columns import groups_by_column
+from metaseed.tables.describe.outlier_causes import describe_outliers
+from metaseed.tables.describe.profiles import Profiles
+from metaseed.tables.describe.row_map import map_rows
 from metaseed.tables.labelled import LabelledRows, without_outliers
-from metaseed.tables.lone_columns import groups_by_column
 from metaseed.tables.model import TableModel
-from metaseed.tables.outlier_causes import describe_outliers
-from metaseed.tables.preparation import Preparation
-from metaseed.tables.profiles import Profiles
-from metaseed.tables.reading import as_table
-from metaseed.tables.row_map import map_rows
-from metaseed.tables.scaling import check_scale
-from metaseed.tables.table import Table
+from metaseed.tables.prepare.choice import choose_columns
+from metaseed.tables.prepare.preparation import Preparation
+from metaseed.tables.prepare.scaling import check_scale
+from metaseed.tables.read.dates import check_format
+from metaseed.tables.read.sources import as_table
+from metaseed.tables.read.table import Table
 
 
 @dataclass(eq=False, repr=False)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from metaseed.tables.numbers import NUMBER
-from metaseed.tables.table import Table
+from metaseed.tables.read.numbers import NUMBER
+from metaseed.tables.read.table import Table
 
 RESULT_COLUMNS = ("cluster", "outlier", "outlier_score")
 _FORMULA = r"^[\t\r]|^\s*[-+=@]"

@@ -6,7 +6,9 @@ from customers import GROUPS, HEADER, MEASUREMENTS, customers, measurements
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from metaseed.tables import TableModel, cluster_table, preparation, prepare_table, table
+from metaseed.tables import TableModel, cluster_table, prepare_table
+from metaseed.tables.prepare import preparation
+from metaseed.tables.read import table
 
 ROWS = customers()
 FRAME = pl.DataFrame(ROWS, HEADER, orient="row")

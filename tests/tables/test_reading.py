@@ -11,9 +11,10 @@ import pytest
 import xlsxwriter
 from customers import HEADER, MEASUREMENTS, as_text, customers, load, measurements, respelled, save
 
-from metaseed.tables import cluster_table, delimited, prepare_table, read_table, table
-from metaseed.tables.dates import choose_format, parse_dates
-from metaseed.tables.numbers import parse_numbers
+from metaseed.tables import cluster_table, prepare_table, read_table
+from metaseed.tables.read import delimited, table
+from metaseed.tables.read.dates import choose_format, parse_dates
+from metaseed.tables.read.numbers import parse_numbers
 
 ROWS = customers()
 CLEAN = as_text([HEADER, *ROWS])
@@ -352,7 +353,7 @@ def test_an_impossible_duration_is_refused(tmp_path):
 
 
 def test_parquet_slices_cross_row_groups_and_strips_keep_their_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("metaseed.tables.typed._SLICE_CELLS", 1)
+    monkeypatch.setattr("metaseed.tables.read.typed._SLICE_CELLS", 1)
     monkeypatch.setattr(table, "BLOCK_CELLS", 1)
     values = np.random.default_rng(0).random((5_000, 19))
     names = ["*", "^x.*$", *(f"x{j}" for j in range(17))]

@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from metaseed.report.wording import traits, why_this_k
 from metaseed.tables import TableModel, cluster_table, prepare_table, read_table
-from metaseed.tables.numbers import parse_numbers
+from metaseed.tables.read.numbers import parse_numbers
 
 RNG = np.random.default_rng(1)
 GROUPS = RNG.choice(3, 600, p=[0.5, 0.3, 0.2])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from metaseed.tables.dates import parse_dates
-from metaseed.tables.numbers import tidy
-from metaseed.tables.placeholders import are_among
-from metaseed.tables.table import Table
+from metaseed.tables.prepare.placeholders import are_among
+from metaseed.tables.read.dates import parse_dates
+from metaseed.tables.read.numbers import tidy
+from metaseed.tables.read.table import Table
 
 KINDS = ("number", "date", "category")
 

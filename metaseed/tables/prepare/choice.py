@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from metaseed.tables import identifiers
-from metaseed.tables.columns import Column, level_keys
-from metaseed.tables.dates import choose_format, fitting_formats
-from metaseed.tables.numbers import are_bounds, is_missing, tidy, units_shown
-from metaseed.tables.placeholders import are_among, find_placeholders
-from metaseed.tables.table import Table, suggestion
+from metaseed.tables.prepare import identifiers
+from metaseed.tables.prepare.columns import Column, level_keys
+from metaseed.tables.prepare.placeholders import are_among, find_placeholders
+from metaseed.tables.read.dates import choose_format, fitting_formats
+from metaseed.tables.read.numbers import are_bounds, is_missing, tidy, units_shown
+from metaseed.tables.read.table import Table, suggestion
 from metaseed.tables.writing import RESULT_COLUMNS
 
 MAX_LEVELS = 100

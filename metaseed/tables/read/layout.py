@@ -8,7 +8,7 @@ from statistics import median_low
 
 import polars as pl
 
-from metaseed.tables.numbers import UNIT, cell_kind
+from metaseed.tables.read.numbers import UNIT, cell_kind
 
 HEAD_ROWS = 200  # the rows in which the header is sought
 _is_unit = re.compile(rf"\s*(?:[(\[].*[)\]]|{UNIT}|-?|n|count|units?)\s*").fullmatch

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from metaseed.tables.table import Origin, Table, block_rows
+from metaseed.tables.read.table import Origin, Table, block_rows
 
 _SLICE_CELLS, _STRIPS = 8_000_000, 8
 _NPY_HEADER_BYTES = 10**6  # numpy's own limit ends at some 600 named columns

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from metaseed.tables import drift
-from metaseed.tables.choice import single_unit
-from metaseed.tables.columns import Column, encode, feature_owners, read_values
-from metaseed.tables.dates import check_format, choose_format
-from metaseed.tables.filling import fill, fit_profiles
-from metaseed.tables.numbers import is_missing
-from metaseed.tables.placeholders import are_among, find_placeholders
-from metaseed.tables.scaling import fit_scales
-from metaseed.tables.table import Table, block_rows, suggestion
+from metaseed.tables.prepare import drift
+from metaseed.tables.prepare.choice import single_unit
+from metaseed.tables.prepare.columns import Column, encode, feature_owners, read_values
+from metaseed.tables.prepare.filling import fill, fit_profiles
+from metaseed.tables.prepare.placeholders import are_among, find_placeholders
+from metaseed.tables.prepare.scaling import fit_scales
+from metaseed.tables.read.dates import check_format, choose_format
+from metaseed.tables.read.numbers import is_missing
+from metaseed.tables.read.table import Table, block_rows, suggestion
 
 _FLOAT64_CELLS = 2_000_000  # larger scaled tables take float32: half the memory and time
 MAX_BYTES_IN_MEMORY = 100 * 2**20  # a larger matrix goes to a temporary file

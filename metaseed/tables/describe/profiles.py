@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array
 
-from metaseed.tables.columns import encode, feature_owners
 from metaseed.tables.labelled import LabelledRows
+from metaseed.tables.prepare.columns import encode, feature_owners
 
 _TRAITS, _LEAST_TRAIT = 3, 0.3  # how many a cluster gets, and from how many standard deviations
 

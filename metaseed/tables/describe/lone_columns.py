@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from metaseed.tables.columns import feature_owners
-from metaseed.tables.identifiers import is_evenly_spread
 from metaseed.tables.labelled import LabelledRows
+from metaseed.tables.prepare.columns import feature_owners
+from metaseed.tables.prepare.identifiers import is_evenly_spread
 
 _ROWS, _COLUMNS, _MOST_GROUPS = 2_000, 20, 12
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from metaseed.tables.numbers import decimal_mark_shown, doubtful_cell, parse_numbers
+from metaseed.tables.read.numbers import decimal_mark_shown, doubtful_cell, parse_numbers
 
 BLOCK_CELLS = 300_000
 MAX_COLUMNS = 20_000

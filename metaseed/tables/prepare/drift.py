@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metaseed.tables.columns import Column
+from metaseed.tables.prepare.columns import Column
 
 _PROBABILITIES = np.array([0.01, *np.linspace(0.05, 0.95, 19), 0.99])
 _LEAST_CHANGE = 0.2  # in any share of the rows; less is rarely worth a new model

@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 import polars as pl
 
-from metaseed.tables.table import Table
+from metaseed.tables.read.table import Table
 
 # Written in the syntax that Python and polars share.
 _TOTAL = r"(?i:total|sum|gesamt|ergebnis|итог|[合总總小][计計])"

@@ -19,8 +19,8 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from metaseed.tables.layout import HEAD_ROWS, find_layout, without_empty_rows
-from metaseed.tables.table import Origin, Table, block_rows
+from metaseed.tables.read.layout import HEAD_ROWS, find_layout, without_empty_rows
+from metaseed.tables.read.table import Origin, Table, block_rows
 
 MAX_UNPACKED_BYTES = 2 * 10**9
 MAX_CELLS = 50_000_000

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metaseed.tables.columns import Column, read_values, unskewed
-from metaseed.tables.skew import find_knee
-from metaseed.tables.table import Table
+from metaseed.tables.prepare.columns import Column, read_values, unskewed
+from metaseed.tables.prepare.skew import find_knee
+from metaseed.tables.read.table import Table
 
 SCALES = ("standard", "minmax", "none")
 _FENCE = 3  # in widths of the range that holds the middle 90%: over 11 sigma for a Gaussian

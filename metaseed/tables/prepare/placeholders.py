@@ -8,7 +8,7 @@ import re
 import numpy as np
 import polars as pl
 
-from metaseed.tables.numbers import are_bounds
+from metaseed.tables.read.numbers import are_bounds
 
 _NINES = [10**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01)]
 _CODES = np.round([-1, -9, -999.25, *_NINES, *np.negative(_NINES)], 2)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from metaseed.tables.delimited import codec_name, read_delimited
-from metaseed.tables.table import Origin, Table
-from metaseed.tables.totals import drop_totals
-from metaseed.tables.typed import from_array, from_frame, read_npy, read_parquet
-from metaseed.tables.workbook import read_workbook
+from metaseed.tables.read.delimited import codec_name, read_delimited
+from metaseed.tables.read.table import Origin, Table
+from metaseed.tables.read.totals import drop_totals
+from metaseed.tables.read.typed import from_array, from_frame, read_npy, read_parquet
+from metaseed.tables.read.workbook import read_workbook
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh91A", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gz, bz2, xz, zst
 _SEPARATOR_NAMES = {

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from metaseed.tables import identifiers
+from metaseed.tables.describe.profiles import Profiles, leading_features
 from metaseed.tables.labelled import LabelledRows
-from metaseed.tables.profiles import Profiles, leading_features
+from metaseed.tables.prepare import identifiers
 
 _WORST_OUTLIERS = 50
 _NAMING_REASONS = (identifiers.IDENTIFIER, "text", identifiers.CODE)

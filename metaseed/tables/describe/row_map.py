@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from metaseed.tables.describe.outlier_causes import worst_outliers
+from metaseed.tables.describe.profiles import Profiles, leading_features
 from metaseed.tables.labelled import LabelledRows
-from metaseed.tables.outlier_causes import worst_outliers
-from metaseed.tables.profiles import Profiles, leading_features
 
 _MAP_ROWS, _MAP_CELLS, _MAP_ROWS_PER_CLUSTER = 3_000, 1_000_000, 20
 

@@ -14,9 +14,9 @@ from typing import Any, TextIO
 import chardet
 import polars as pl
 
-from metaseed.tables.layout import HEAD_ROWS, find_layout, without_empty_rows
-from metaseed.tables.numbers import cell_kind
-from metaseed.tables.table import Origin, Table, check_width
+from metaseed.tables.read.layout import HEAD_ROWS, find_layout, without_empty_rows
+from metaseed.tables.read.numbers import cell_kind
+from metaseed.tables.read.table import Origin, Table, check_width
 
 MAX_BYTES = 4 * 10**9
 MAX_LINE = 10**7

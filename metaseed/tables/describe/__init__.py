@@ -1,0 +1,1 @@
+"""From labelled rows to what a reader is told about their clusters."""

@@ -1,0 +1,1 @@
+"""From a `Table` to the matrix that is clustered."""

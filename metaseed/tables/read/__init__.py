@@ -1,0 +1,1 @@
+"""From a file or a frame to a `Table` of cells, and from cells to numbers and dates."""
