@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metaseed.cluster.detector import OutlierDetector
+    from metaseed.cluster.fit.problem import CentroidProblem
     from metaseed.cluster.kmeans import KMeans, seed_centers
-    from metaseed.cluster.problem import CentroidProblem
     from metaseed.cluster.robust import RobustKMeans
     from metaseed.optimize import (
         Optimizer,
@@ -35,7 +35,7 @@ __all__ = [
 
 # Names load on first use, so that `metaseed --help` pays for neither numba nor scikit-learn.
 _HOMES = {
-    "CentroidProblem": "cluster.problem",
+    "CentroidProblem": "cluster.fit.problem",
     "KMeans": "cluster.kmeans",
     "OutlierDetector": "cluster.detector",
     "RobustKMeans": "cluster.robust",

@@ -104,7 +104,7 @@ def _table_problem(text: str) -> Any:
         if options[name] not in (True, False):
             raise ValueError(f"{name} is true or false, not {options[name]!r}.")
 
-    from metaseed.cluster.problem import CentroidProblem
+    from metaseed.cluster.fit.problem import CentroidProblem
     from metaseed.tables import prepare_table
 
     ignored = options["ignore"]

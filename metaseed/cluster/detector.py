@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
+from metaseed.cluster.choose_k.selection import allowed_counts
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.screening import screen
-from metaseed.cluster.selection import allowed_counts
+from metaseed.cluster.outliers.screening import screen
 from metaseed.cluster.validation import as_generator, as_rows
 
 

@@ -13,7 +13,7 @@ except ImportError as error:
         'Dask input needs the dask extra: in metaseed\'s folder, pip install ".[dask]"'
     ) from error
 
-from metaseed.engine.distributed import DaskRows
+from metaseed.engine.rows.distributed import DaskRows
 
 
 def dask_rows(

@@ -19,14 +19,14 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from metaseed.cluster import mahalanobis
-from metaseed.cluster.effort import EFFORTS
-from metaseed.cluster.seeding import is_array
-from metaseed.cluster.selection import allowed_counts, choose_k
-from metaseed.cluster.stage import Outcome, Stage
-from metaseed.cluster.stream import Stream
+from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
+from metaseed.cluster.fit import mahalanobis
+from metaseed.cluster.fit.budget import EFFORTS
+from metaseed.cluster.fit.pipeline import Outcome, Stage
+from metaseed.cluster.fit.starts import is_array
+from metaseed.cluster.streaming import Stream
 from metaseed.cluster.validation import as_generator, as_rows, check_cluster_count, is_lazy
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):

@@ -9,16 +9,16 @@ import numpy as np
 from numpy import ndarray
 from sklearn.utils._param_validation import Interval
 
-from metaseed.cluster import mahalanobis
-from metaseed.cluster.footprint import check_memory_for_outliers
+from metaseed.cluster.fit import mahalanobis
+from metaseed.cluster.fit.footprint import check_memory_for_outliers
+from metaseed.cluster.fit.pipeline import Outcome, Stage
+from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.outliers import OutlierModel
-from metaseed.cluster.screening import Screened, screen
-from metaseed.cluster.seeding import is_array
-from metaseed.cluster.stage import Outcome, Stage
+from metaseed.cluster.outliers.model import OutlierModel
+from metaseed.cluster.outliers.screening import Screened, screen
 from metaseed.cluster.validation import as_generator
-from metaseed.engine.lloyd import Solution
-from metaseed.engine.rows import Rows, in_memory
+from metaseed.engine.lloyd.loop import Solution
+from metaseed.engine.rows.dense import Rows, in_memory
 
 
 class Detection(NamedTuple):

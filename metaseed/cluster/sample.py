@@ -8,10 +8,10 @@ from numpy import ndarray
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from metaseed.cluster.ellipsoids import is_diagonal
-from metaseed.engine.rows import Rows, in_memory
-from metaseed.engine.search.workspace import Workspace
-from metaseed.engine.summary import Summary
+from metaseed.engine.geometry.ellipsoids import is_diagonal
+from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.rows.dense import Rows, in_memory
 
 _SKETCH_WIDTH = 64
 _STRIP_VALUES = 1 << 21
@@ -63,8 +63,8 @@ class Sample(NamedTuple):
     def standardised(self) -> "Sample":
         return self._replace(points=(self.points - self.middle()) / self.deviations())
 
-    def workspace(self) -> Workspace:
-        return Workspace(Summary(self.points, self.weights, 0.0), 1)
+    def workspace(self) -> TileRefiner:
+        return TileRefiner(Summary(self.points, self.weights, 0.0), 1)
 
     def nearest(self, centers: ndarray) -> ndarray:
         return in_memory(self.points).nearest(centers)
@@ -145,7 +145,7 @@ def _steps(points: ndarray, however_rare: bool) -> ndarray:
 
 
 def search(
-    workspace: Workspace,
+    workspace: TileRefiner,
     k: int,
     rng: np.random.Generator,
     start: ndarray | None = None,

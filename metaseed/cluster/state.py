@@ -18,11 +18,11 @@ import numpy as np
 from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
-from metaseed.cluster.ellipsoids import Ellipsoids
+from metaseed.cluster.fit.mahalanobis import Metric
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.mahalanobis import Metric
-from metaseed.cluster.outliers import OutlierModel
+from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.robust import RobustKMeans
+from metaseed.engine.geometry.ellipsoids import Ellipsoids
 
 _FORMAT = 1
 _ESTIMATORS = {"KMeans": KMeans, "RobustKMeans": RobustKMeans}

@@ -13,8 +13,8 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from metaseed.engine.blocks import refuse_mask
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.blocks import refuse_mask
+from metaseed.engine.rows.dense import Rows
 
 _LARGEST_CONVERSION = 1 << 25  # values
 
@@ -103,7 +103,7 @@ def _canonical(X: Any) -> Any:
 
 
 def _has_duplicates(X: Any) -> bool:
-    from metaseed.engine.sparse import csr
+    from metaseed.engine.kernels import csr
 
     return bool(csr.has_duplicates(csr.as_matrix(X), np.full(X.shape[1], -1)))
 
@@ -118,8 +118,8 @@ def _for_many_passes(X: ndarray) -> ndarray:
 def _kind(X: Any, metric: str) -> type[Rows]:
     if metric != "cosine" and not issparse(X):
         return Rows
-    from metaseed.engine import cosine
-    from metaseed.engine.sparse import rows as sparse
+    from metaseed.engine.geometry import spherical as cosine
+    from metaseed.engine.rows import sparse
 
     if not issparse(X):
         return cosine.UnitRows

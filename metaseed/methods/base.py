@@ -11,12 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from metaseed.cluster.fit.pipeline import Stage
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.stage import Stage
 from metaseed.cluster.validation import as_generator, check_center_width, check_cluster_count
-from metaseed.engine.lloyd import NearestCenter, Solution
-from metaseed.engine.rows import Rows
-from metaseed.engine.tracking import Assigner
+from metaseed.engine.lloyd.loop import NearestCenter, Solution
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.tracking import Assigner
 
 COUNT = Interval(Integral, 1, None, closed="left")
 DENSE: dict[str, Any] = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}

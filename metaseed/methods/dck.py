@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods import peaks
 from metaseed.methods.base import Partition, Predictor
 

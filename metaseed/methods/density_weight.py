@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from metaseed.cluster.validation import as_generator, check_cluster_count
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods import peaks
 from metaseed.methods.base import DENSE, Partition, Predictor, finite_rows
 from metaseed.methods.distances import Weights, nearest, weighted_assigner

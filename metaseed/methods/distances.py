@@ -9,10 +9,10 @@ from numpy import ndarray
 from threadpoolctl import ThreadpoolController
 
 from metaseed.engine import threads
-from metaseed.engine.blocks import frozen
 from metaseed.engine.jit.compiling import kernel
-from metaseed.engine.rows import Rows
-from metaseed.engine.tracking import Assigner
+from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.tracking import Assigner
 
 Outcome = TypeVar("Outcome")
 _BLOCK_CELLS = 1 << 17  # a block of distances stays in cache

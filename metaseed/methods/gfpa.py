@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import ndarray
 
-from metaseed.cluster.ellipsoids import Ellipsoids, Moments
-from metaseed.engine.rows import Rows
+from metaseed.engine.geometry.ellipsoids import Ellipsoids, Moments
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import COUNT, Partition
 from metaseed.methods.detector import detect_outliers
 from metaseed.methods.fpa import PRINTED

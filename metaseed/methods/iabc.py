@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.lloyd import NearestCenter, lloyd
-from metaseed.engine.rows import Rows
+from metaseed.engine.lloyd.loop import NearestCenter, lloyd
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods.distances import Targets
 from metaseed.methods.swarm import Generations, SwarmKMeans
 from metaseed.optimize import Optimizer

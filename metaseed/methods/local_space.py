@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.spatial.distance import pdist
 
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import COUNT, Partition, Predictor, sample_of
 from metaseed.methods.distances import Targets, mean_distance
 

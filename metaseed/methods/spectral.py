@@ -6,7 +6,7 @@ The Gaussian similarity, symmetric normalisation and rows of unit length are inf
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import Method, Partition
 from metaseed.methods.distances import Targets, blas_limit, mean_distance
 from metaseed.methods.local_space import spread_seeds

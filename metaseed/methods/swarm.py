@@ -7,8 +7,8 @@ import numpy as np
 from numpy import ndarray
 from sklearn.utils._param_validation import Interval
 
-from metaseed.cluster.problem import CentroidProblem
-from metaseed.engine.rows import Rows
+from metaseed.cluster.fit.problem import CentroidProblem
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import COUNT, Partition, Predictor
 from metaseed.methods.distances import Targets
 from metaseed.optimize import Optimizer, State, minimize

@@ -10,8 +10,8 @@ import numpy as np
 from numpy import ndarray
 from sklearn.utils._param_validation import Interval
 
-from metaseed.cluster.seeding import initial_centers
-from metaseed.engine.rows import Rows
+from metaseed.cluster.fit.starts import initial_centers
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import Partition, Predictor
 from metaseed.methods.distances import Weights, nearest, spans
 

@@ -5,7 +5,7 @@ That paper says only that the seeds are dense rows. The rest is inferred.
 
 import numpy as np
 
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods import peaks
 from metaseed.methods.base import Partition, Predictor
 

@@ -42,7 +42,7 @@ def on_one_thread(problem: Any) -> Problem:
     """Keep a timed search for centres to the one core that its control gets, unless told not to."""
     if not is_clustering(problem) or problem.n_jobs is not None:
         return problem
-    from metaseed.cluster.problem import CentroidProblem
+    from metaseed.cluster.fit.problem import CentroidProblem
 
     if type(problem) is not CentroidProblem:
         return problem

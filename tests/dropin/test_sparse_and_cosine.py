@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from metaseed import KMeans, RobustKMeans
-from metaseed.engine import cosine
+from metaseed.engine.geometry import spherical as cosine
 
 both = pytest.mark.parametrize("Estimator", [KMeans, RobustKMeans])
 

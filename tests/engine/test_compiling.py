@@ -8,19 +8,13 @@ import numba
 import numpy as np
 import pytest
 
-from metaseed.engine import dense
-from metaseed.engine.jit import compiling, vector
+from metaseed.engine.jit import vector
+from metaseed.engine.kernels import dense
 
 TALLY = """
 import numpy as np
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 print(Rows(np.arange(4.0)[:, None]).measure(np.zeros((1, 1)), np.zeros(4, np.int32)).errors[0])
-"""
-NOWHERE_TO_WRITE = """
-import numba.core.caching as caching
-def refuse(self):
-    raise PermissionError
-caching._CacheLocator.ensure_cache_path = refuse
 """
 
 
@@ -30,7 +24,8 @@ def start(code, cache):
 
 
 def test_first_runs_at_once_share_a_cache_and_one_with_no_cache_works_too(tmp_path):
-    runs = [start(code, tmp_path) for code in (TALLY, TALLY, NOWHERE_TO_WRITE + TALLY)]
+    (tmp_path / "a file").touch()
+    runs = [start(TALLY, cache) for cache in (tmp_path, tmp_path, tmp_path / "a file")]
     assert [float(run.communicate()[0]) for run in runs] == [14, 14, 14]
     assert list(tmp_path.rglob("*.nbc"))
 
@@ -47,13 +42,25 @@ def test_the_nearest_centre_kernel_uses_the_widest_registers():
     assert len(re.findall(rf"(?:fmadd\d+|mul)ps\s.*%{register}", assembly)) >= 8
 
 
-def test_runs_that_compile_other_types_at_once_do_not_swap_their_code(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    one, other, later = (compiling._KernelCache(start)._cache_file for _ in range(3))
-    # Both read the index while it is empty, and the first one's index is the last to be written.
-    for racing in one, other:
-        racing._load_index = dict
-    one.save("float32", "code for float32")
-    other._save_index = lambda index: None
-    other.save("float64", "code for float64")
-    assert later.load("float32") == "code for float32"
+def test_a_damaged_cache_file_is_compiled_again(tmp_path):
+    assert float(start(TALLY, tmp_path).communicate()[0]) == 14
+    (file,) = tmp_path.rglob("*.nbc")
+    whole = file.read_bytes()
+    for length in 0, len(whole) // 2:
+        file.write_bytes(whole[:length])
+        assert float(start(TALLY, tmp_path).communicate()[0]) == 14
+        assert file.stat().st_size > len(whole) // 2
+
+
+def test_each_type_has_a_file_of_its_own(tmp_path):
+    codes = TALLY, TALLY.replace("arange(4.0)", "arange(4, dtype='f4')")
+    for _ in range(2):
+        runs = [start(code, tmp_path) for code in codes]
+        assert [float(run.communicate()[0]) for run in runs] == [14, 14]
+        assert len(list(tmp_path.rglob("*.nbc"))) == 2
+
+
+def test_other_peoples_functions_compile_as_before():
+    made = {}
+    exec("def double(x): return 2 * x", made)
+    assert numba.njit(made["double"])(4) == 8

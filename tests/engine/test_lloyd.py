@@ -3,8 +3,8 @@ import pytest
 import sklearn.cluster
 
 from metaseed import KMeans
-from metaseed.engine.lloyd import lloyd
-from metaseed.engine.rows import Rows
+from metaseed.engine.lloyd.loop import lloyd
+from metaseed.engine.rows.dense import Rows
 
 TYPES = [np.float32, np.float64]
 

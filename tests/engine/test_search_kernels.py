@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from metaseed.engine.rows import Rows
-from metaseed.engine.search.matching import match_centers
-from metaseed.engine.search.workspace import Workspace
-from metaseed.engine.summary import Summary
+from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.refine.matching import match_centers
+from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.rows.dense import Rows
 
 
 def workspace_of(X, weights=None):
-    return Workspace(Summary(X, np.ones(len(X)) if weights is None else weights, 0.0), 2)
+    return TileRefiner(Summary(X, np.ones(len(X)) if weights is None else weights, 0.0), 2)
 
 
 def sse(X, centers, weights=1):

@@ -5,7 +5,7 @@ from sklearn.datasets import load_iris, load_wine, make_blobs
 from sklearn.preprocessing import scale
 
 from metaseed.cluster.metrics import matched_accuracy
-from metaseed.engine.rows import Rows
+from metaseed.engine.rows.dense import Rows
 from metaseed.methods import (
     FPAKMeans,
     GFPAKMeans,

@@ -6,8 +6,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans, RobustKMeans
 from metaseed.cluster.metrics import matched_accuracy
-from metaseed.engine.scoring import nearest_ellipsoids, neighbor_distances
-from metaseed.engine.search.pooled import PooledDescent
+from metaseed.engine.kernels.scoring import nearest_ellipsoids, neighbor_distances
+from metaseed.engine.refine.pooled import PooledDescent
 
 
 def fit(X, k=3, seed=0, **options):

@@ -10,7 +10,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 from metaseed import KMeans, RobustKMeans
-from metaseed.engine import blocks, memory
+from metaseed.engine import memory
+from metaseed.engine.rows import blocks
 
 
 def peak_bytes(function):

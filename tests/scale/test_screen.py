@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans as Reference
 
 from metaseed import KMeans
-from metaseed.engine.rows import Rows
-from metaseed.engine.wide.screen import ScreenAssigner
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.screen import ScreenAssigner
 
 DTYPES = [np.float32, np.float64]
 

@@ -8,8 +8,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans
-from metaseed.engine.rows import Rows
-from metaseed.engine.span import Span
+from metaseed.engine.reduce.row_space import Span
+from metaseed.engine.rows.dense import Rows
 
 X, TRUTH = make_blobs(90, 1000, centers=6, cluster_std=8, random_state=0)
 

@@ -7,9 +7,9 @@ from sklearn.cluster import KMeans as Reference
 from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans, seed_centers
-from metaseed.cluster import wide
-from metaseed.engine.rows import Rows
-from metaseed.engine.wide.coreset import coreset
+from metaseed.cluster.fit import wide
+from metaseed.engine.reduce.coreset import coreset
+from metaseed.engine.rows.dense import Rows
 
 K = 200
 

@@ -1,0 +1,112 @@
+"""What a fit may spend: counted work, so that results repeat, or else seconds."""
+
+import math
+from time import perf_counter
+from typing import NamedTuple
+
+LARGEST_SUMMARY = 1 << 23  # values, unless k itself calls for more
+
+
+class Effort(NamedTuple):
+    starts: float  # the search's work, in ordinary k-means++ starts on all rows
+    most_starts: float  # ... but no more than this many on their summary
+    least_work: float  # ... and no less than this, in rough nanoseconds of one core
+    candidates: int  # the work is shared among this many at least
+    agreement: int  # the search ends once this many candidates have found the same best
+    evaluations: int  # in place of the work, for an optimizer that needs whole generations
+    points: int  # a summary that stands for many rows has this many points, times the root of k
+    review: float  # starts' worth of relocation on the rows themselves, after a coarse summary
+    min_gain: float  # on many rows, the last stage stops when a pass gains less than this share
+    wide_rounds: int  # of the search for many centres among wide rows
+    wide_gain: float  # `min_gain` after that search, where a pass costs many rounds
+
+    def summary_size(self, k: int, n_features: int) -> int:
+        size = self.points * max(k**0.5, k / 16) / (4 if n_features == 1 else 1)
+        return max(4 * k, min(int(size), LARGEST_SUMMARY // n_features))
+
+    def work(self, n_rows: int, n_points: int, n_features: int, k: int) -> float:
+        on_rows = self.starts * start_work(n_rows, n_features, k)
+        on_summary = self.most_starts * start_work(n_points, n_features, k)
+        return max(self.least_work, min(on_rows, on_summary))
+
+
+EFFORTS = {
+    "fast": Effort(
+        starts=0.3,
+        most_starts=1.5,
+        least_work=0,
+        candidates=2,
+        agreement=2,
+        evaluations=40,
+        points=500,
+        review=0,
+        min_gain=3e-5,
+        wide_rounds=2,
+        wide_gain=2e-2,
+    ),
+    "balanced": Effort(
+        starts=3.5,
+        most_starts=6,
+        least_work=0,
+        candidates=4,
+        agreement=6,
+        evaluations=100,
+        points=2000,
+        review=0.75,
+        min_gain=1e-6,
+        wide_rounds=40,
+        wide_gain=1e-4,
+    ),
+    "thorough": Effort(
+        starts=80,
+        most_starts=100,
+        least_work=4e8,
+        candidates=100,
+        agreement=200,
+        evaluations=600,
+        points=10_000,
+        review=10,
+        min_gain=1e-7,
+        wide_rounds=1000,
+        wide_gain=1e-6,
+    ),
+}
+
+
+class Budget(NamedTuple):
+    """Made once for a fit. Each step gets it, or a share of it."""
+
+    effort: Effort = EFFORTS["balanced"]
+    began: float = 0.0  # this and the deadline are on the `perf_counter` clock
+    deadline: float = math.inf
+
+    @classmethod
+    def of(cls, effort: str = "balanced", time_limit: float | None = None) -> "Budget":
+        began = perf_counter()
+        return cls(EFFORTS[effort], began, began + (time_limit or math.inf))
+
+    @property
+    def timed(self) -> bool:
+        return self.deadline < math.inf
+
+    @property
+    def left(self) -> float:
+        """Seconds; infinite without a time limit."""
+        return max(self.deadline - perf_counter(), 0.0)
+
+    def share(self, fraction: float) -> "Budget":
+        """For a step that may take this fraction of the time that is left."""
+        return self._replace(deadline=perf_counter() + fraction * self.left) if self.timed else self
+
+
+def effort_for(seconds: float, n_rows: int, n_features: int, k: int) -> Effort:
+    """The settings that suit a time limit."""
+    starts = seconds * 1e9 / start_work(n_rows, n_features, k)
+    effort = EFFORTS["fast" if starts < 0.3 else "balanced" if starts < 10 else "thorough"]
+    return effort._replace(review=0)
+
+
+def start_work(n_rows: int, n_features: int, k: int) -> float:
+    """Roughly what seeding and converging costs a K-means that skips no distance."""
+    passes = min(10 + (n_rows / k) ** 0.5, 60)
+    return 5e5 + 4e4 * k + passes * n_rows * (10 + n_features / 2 + k * (0.3 + n_features / 80))

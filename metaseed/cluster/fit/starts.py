@@ -1,0 +1,49 @@
+"""First centres: the forms of `init`."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from scipy.sparse import issparse
+from sklearn.utils import check_array
+
+from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.dense import Rows
+
+
+def is_array(init: Any) -> bool:
+    return not isinstance(init, str) and not callable(init)
+
+
+def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> ndarray:
+    """One start from `init`: "random", a callable or an array."""
+    if isinstance(init, str):
+        chances = None if rows.weights is None else rows.weights / rows.weights.sum()
+        too_few = chances is not None and np.count_nonzero(chances) < k
+        chosen = rng.choice(rows.n_rows, k, replace=bool(too_few), p=chances)
+        return rows.as_centers(rows.block(np.sort(chosen)).copy())
+    if callable(init):
+        rows.check_finite()
+        init = init(_expendable(rows), k, random_state=np.random.RandomState(rng.integers(2**32)))
+    init = init.toarray() if issparse(init) else init
+    if np.ndim(init) != 2:
+        raise ValueError(f"init must have shape (n_clusters, n_features), not {np.shape(init)}.")
+    centers = check_array(init, dtype=rows.dtype, order="C", copy=True, input_name="init")
+    if not float(np.abs(centers).max()) < 1e150:
+        raise ValueError("init holds values so large that their squares overflow float64.")
+    for size, wanted, what in zip(
+        centers.shape, (k, rows.n_features), ("clusters", "features of the data"), strict=True
+    ):
+        if size != wanted:
+            raise ValueError(
+                f"The shape of the initial centers {centers.shape} does not match "
+                f"the number of {what} {wanted}."
+            )
+    return rows.as_centers(centers)
+
+
+def _expendable(rows: Rows) -> Any:
+    """The rows for a callable `init`, which scikit-learn lets shuffle or overwrite them."""
+    if isinstance(rows.X, np.memmap):
+        return frozen(rows.X)  # it may not fit in memory
+    return rows.X.astype(rows.dtype) if issparse(rows.X) else np.array(rows.X, rows.dtype)

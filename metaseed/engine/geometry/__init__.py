@@ -1,0 +1,1 @@
+"""How a row's cost at a centre is measured, and which centre is best for some rows."""

@@ -1,0 +1,218 @@
+"""Clusters as ellipsoids: regularised covariances, and Mahalanobis distances to them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from scipy import sparse
+
+from metaseed.engine.kernels.scoring import nearest_ellipsoids
+from metaseed.engine.rows.blocks import frozen
+
+WIDEST_FULL = 100  # columns; wider data gets diagonal covariances
+_ROUNDING = 1e-14  # of a mean, relative to it
+_LARGEST_TABLE = 1 << 20  # values in a rows × clusters table
+
+
+class NotFinite(ValueError):
+    """A block held NaN or infinity. Whoever has all the rows can say where."""
+
+
+def is_diagonal(block: Any) -> bool:
+    return sparse.issparse(block) or block.shape[1] > WIDEST_FULL
+
+
+def pseudo_rows(sizes: ndarray, d: int) -> ndarray:
+    """How many rows of the pooled shape are mixed into the covariances of clusters this large."""
+    return min(d, WIDEST_FULL) + 1 + 0.05 * sizes
+
+
+def trust_in_correlations(d: int, freedom: float) -> float:
+    """The factor by which correlations among d columns shrink, given these degrees of freedom."""
+    return 1 - min(max((d / max(freedom, 1)) ** 2, 1e-6), 1)
+
+
+class Moments(NamedTuple):
+    """Weighted sums over each cluster's rows, taken about given centres."""
+
+    mass: ndarray  # (k,)
+    offsets: ndarray  # (k, d)
+    products: ndarray  # (k, d, d), or the diagonals alone
+
+    @classmethod
+    def of(cls, block: Any, weights: ndarray, labels: ndarray, centers: ndarray) -> "Moments":
+        k, d = centers.shape
+        mass = np.bincount(labels, weights, k)
+        centers = np.asarray(centers, float)
+        if sparse.issparse(block):
+            members = sparse.csr_array(
+                (weights, (labels, np.arange(len(labels)))), (k, len(labels))
+            )
+            values = block.astype(float)
+            sums, squares = (members @ values).toarray(), (members @ values.power(2)).toarray()
+            offsets = sums - mass[:, None] * centers
+            return cls(mass, offsets, squares - centers * (sums + offsets))
+        diagonal = is_diagonal(block)
+        offsets, products = np.zeros((k, d)), np.zeros((k, d) if diagonal else (k, d, d))
+        order = np.flatnonzero(weights)
+        order = order[labels[order].astype(np.min_scalar_type(k)).argsort(kind="stable")]
+        for c, members in enumerate(np.split(order, np.bincount(labels[order]).cumsum()[:-1])):
+            rows = block.take(members, axis=0) - centers[c]
+            weighted = rows * weights[members, None]
+            offsets[c] = weights[members] @ rows
+            products[c] = np.einsum("ij,ij->j", weighted, rows) if diagonal else weighted.T @ rows
+        return cls(mass, offsets, products)
+
+    @property
+    def shifts(self) -> ndarray:
+        """From the centres to the means."""
+        return self.offsets / np.where(self.mass > 0, self.mass, 1)[:, None]
+
+    def scatter(self) -> ndarray:
+        """The products about the means."""
+        if self.products.ndim == 2:
+            return np.maximum(self.products - self.offsets * self.shifts, 0)
+        scatter = self.products - self.offsets[:, :, None] * self.shifts[:, None, :]
+        # In a column that is constant within a cluster, only rounding is left.
+        real = np.einsum("cjj->cj", scatter) > 1e-12 * np.einsum("cjj->cj", self.products)
+        return scatter * real[:, :, None] * real[:, None, :]
+
+
+class Ellipsoids(NamedTuple):
+    """The distance to cluster c is |whiteners[c] @ (row - means[c])|."""
+
+    means: ndarray  # (k, d)
+    whiteners: ndarray  # (k, d, d) lower triangular, or the diagonals alone; one may serve all
+
+    @classmethod
+    def fit(
+        cls, moments: Moments, centers: ndarray, floors: ndarray, pooled: bool = False
+    ) -> "Ellipsoids":
+        """From moments about `centers`, whose mass counts rows. No variance is below `floors`."""
+        means = centers + moments.shifts
+        scatter, freedom = moments.scatter(), np.maximum(moments.mass - 1, 0)
+        d, diagonal = means.shape[1], scatter.ndim == 2
+        squares = scatter if diagonal else np.einsum("cjj->cj", scatter)
+        total = max(freedom.sum(), 1.0)
+        real = squares > freedom[:, None] * (_ROUNDING * means) ** 2
+        varying = real.any(axis=0)
+        variances = _floored(squares.sum(axis=0, where=real) / total, floors, means)
+        # From here on the unit of each column is its pooled deviation.
+        units = variances if diagonal else np.outer(variances**0.5, variances**0.5)
+        shape = np.ones(d)
+        if not diagonal:
+            shape = scatter.sum(axis=0) / total / units * trust_in_correlations(d, total)
+            np.fill_diagonal(shape, 1)
+        covariances = shape[None]
+        if not pooled:
+            # Each cluster leans on the pooled shape, blown up to its own size, by some pseudo-rows.
+            sizes = (squares / variances)[:, varying].sum(axis=1) / max(varying.sum(), 1)
+            sizes = np.maximum((sizes + 2) / (freedom + 2), 0.01)
+            prior = pseudo_rows(freedom, d)
+            covariances = scatter / units + np.multiply.outer(prior * sizes, shape)
+            covariances = (covariances.T / (freedom + prior)).T
+            own = covariances if diagonal else np.einsum("cjj->cj", covariances)
+            np.maximum(own, floors / variances, out=own)
+        if diagonal:
+            return cls(means, (covariances * variances) ** -0.5)
+        return cls(means, np.tril(np.linalg.inv(np.linalg.cholesky(covariances))) / variances**0.5)
+
+    @property
+    def diagonal(self) -> bool:
+        return self.whiteners.ndim == 2
+
+    def log_volumes(self) -> ndarray:
+        """The log of the geometric mean of each ellipsoid's half-axes."""
+        pivots = self.whiteners if self.diagonal else np.einsum("cjj->cj", self.whiteners)
+        return -np.log(pivots).mean(axis=1)
+
+    def covariances(self) -> ndarray:
+        if self.diagonal:
+            return self.whiteners**-2
+        deviations = 1 / np.abs(self.whiteners).max(axis=1, keepdims=True)
+        factors = np.linalg.inv(self.whiteners * deviations) * deviations.transpose(0, 2, 1)
+        return factors @ factors.transpose(0, 2, 1)
+
+    def select(self, clusters: Any) -> "Ellipsoids":
+        shared = len(self.whiteners) < len(self.means)
+        return Ellipsoids(self.means[clusters], self.whiteners[... if shared else clusters])
+
+    def work(self) -> float:
+        """Of finding one row's nearest ellipsoid, in rough nanoseconds."""
+        k, d = self.means.shape
+        return 5 + d + k * d * (4 if self.diagonal else 4 + d / 2) / 50
+
+    def whiten(self, offsets: ndarray) -> ndarray:
+        """One offset for each cluster, in that cluster's standard deviations."""
+        if self.diagonal:
+            return self.whiteners * offsets
+        return (self.whiteners @ offsets[:, :, None])[:, :, 0]
+
+    def nearest(self, block: Any) -> tuple[ndarray, ndarray]:
+        """Each row's nearest ellipsoid, and its squared distance."""
+        if self.diagonal or sparse.issparse(block):
+            return self._nearest_by_tables(block)
+        labels, costs = nearest_ellipsoids(frozen(block), self.means, self.whiteners)
+        return labels, _finite(costs)
+
+    def _nearest_by_tables(self, block: Any) -> tuple[ndarray, ndarray]:
+        n = block.shape[0]
+        labels, costs = np.empty(n, np.int32), np.empty(n)
+        width = max(
+            len(self.means), 0 if sparse.issparse(block) and self.diagonal else block.shape[1]
+        )
+        step, measure = max(1, _LARGEST_TABLE // width), self._measure(block)
+        for start in range(0, n, step):
+            table = measure(block[start : start + step])
+            labels[start : start + step], costs[start : start + step] = (
+                table.argmin(1),
+                table.min(1),
+            )
+        return labels, costs
+
+    def squared_distances(self, block: Any) -> ndarray:
+        """(rows, clusters)"""
+        return self._measure(block)(block)
+
+    def _measure(self, like: Any) -> Any:
+        """A function from blocks of this kind to their tables of squared distances."""
+        if not self.diagonal:
+
+            def by_kernel(block: Any) -> ndarray:
+                block = block.toarray() if sparse.issparse(block) else block
+                alone = (self.select([c]) for c in range(len(self.means)))
+                return np.column_stack([one.nearest(block)[1] for one in alone])
+
+            return by_kernel
+        origin = None if sparse.issparse(like) else np.median(self.means, axis=0)
+        means = self.means if origin is None else self.means - origin
+        precisions = np.ascontiguousarray(np.broadcast_to(self.whiteners**2, means.shape).T)
+        slopes = np.ascontiguousarray(-2 * precisions * means.T)
+        constants = np.einsum("jc,cj,cj->c", precisions, means, means)
+
+        def by_products(block: Any) -> ndarray:
+            with np.errstate(all="ignore"):
+                rows = block.astype(float) if origin is None else block - origin
+                squares = rows.power(2) if origin is None else rows * rows
+                return _finite(np.maximum(squares @ precisions + rows @ slopes + constants, 0))
+
+        return by_products
+
+
+def _finite(costs: ndarray) -> ndarray:
+    if not costs.max(initial=0) < np.inf:
+        raise NotFinite("Input X contains NaN or infinity.")
+    return costs
+
+
+def _floored(variances: ndarray, floors: ndarray, means: ndarray) -> ndarray:
+    """Positive variances."""
+    variances = np.maximum(variances, floors)
+    if variances.all():
+        return variances
+    rounding = (_ROUNDING * np.abs(means).max(axis=0)) ** 2
+    # A constant column has no unit of its own: a thousandth of another spread stands in.
+    spreads = np.ptp(means, axis=0) ** 2
+    others = variances[variances > 0].min() if variances.any() else spreads.max() or 1.0
+    fallback = np.maximum(1e-6 * np.where(spreads > rounding, spreads, others), 100 * rounding)
+    return np.where(variances > 0, variances, fallback)

@@ -1,0 +1,1 @@
+"""Lloyd's loop over all rows, and its assignment steps."""

@@ -1,0 +1,1 @@
+"""Smaller problems that stand for the rows during a search."""

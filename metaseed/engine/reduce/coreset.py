@@ -1,0 +1,33 @@
+"""A weighted sample that does not overlook far rows (Bachem, Lucic and Krause 2018)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.lloyd.stateless import totals_of
+from metaseed.engine.rows.dense import Rows
+
+
+def coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
+    """About `size` rows in memory: half drawn by weight, half by squared distance from the mean."""
+    origin = np.zeros((1, rows.n_features), rows.dtype)
+    first = totals_of(rows, origin)
+    mean = (first.offsets / first.mass[0]).astype(rows.dtype)
+    totals, seed = totals_of(rows, mean), int(rng.integers(2**63))
+    mass, error = totals.mass[0], totals.errors[0] or 1.0
+
+    def draw(block: Rows) -> tuple[ndarray, ndarray]:
+        costs = np.empty(block.n_rows)
+        block.measure(mean, np.zeros(block.n_rows, np.int32), costs)
+        weights = np.ones(block.n_rows) if block.weights is None else block.weights
+        chances = np.minimum(weights * (costs / error + 1 / mass) * (size / 2), 1)
+        draws = np.random.default_rng([seed, block.first_row]).random(block.n_rows)
+        taken = np.flatnonzero(draws < chances)
+        return block.block(taken), weights[taken] / chances[taken]
+
+    def join(parts: Sequence[tuple[ndarray, ndarray]]) -> tuple[ndarray, ndarray]:
+        points, weights = zip(*parts, strict=True)
+        return np.concatenate(points), np.concatenate(weights)
+
+    return Rows(*rows.reduce(draw, join), rows.threads)

@@ -1,0 +1,192 @@
+"""A dense, low-rank picture of wide sparse rows, on which the search can run.
+
+The best k centres lie close to the span of the first k principal axes. Those are found by
+subspace iteration (Halko, Martinsson and Tropp 2011). What the picture leaves out, moves of single
+rows (Hartigan 1975) win back: a long sparse row pulls its own centre so near that Lloyd's step
+hardly ever moves it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from scipy.sparse import csr_array
+
+from metaseed.engine import threads
+from metaseed.engine.jit.compiling import kernel
+from metaseed.engine.jit.simd import aligned_zeros
+from metaseed.engine.kernels import csr
+from metaseed.engine.kernels.csr import doubt, products
+from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.dense import Rows
+
+_ROUNDS = 4
+_MOST_SWEEPS = 100
+
+
+def rank_for(k: int) -> int:
+    """Twice as many axes as clusters, and some, in whole vectors on any processor."""
+    return min(-(-(2 * k + 12) // 32) * 32, 128)
+
+
+class Sketch:
+    """Of the rows of positive weight.
+
+    Attributes
+    ----------
+    rows : Rows
+        Their coordinates on the axes, in their own units.
+    residual : float
+        The SSE that lies off the axes.
+    """
+
+    def __init__(
+        self, X: Any, weights: ndarray | None, rank: int, rng: np.random.Generator, n_threads: int
+    ) -> None:
+        self.kept = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
+        X = X if isinstance(self.kept, slice) else X[self.kept]
+        weights = np.ones(X.shape[0]) if weights is None else weights[self.kept]
+        self.rank, self.threads, self.shares = rank, n_threads, weights / weights.sum()
+        self._compact(X)
+        points = self._find_axes(rng)
+        mean = np.einsum("i,ij->j", self.shares, points)
+        shown = np.einsum("i,ij,ij->", self.shares, points, points) - mean @ mean
+        self.residual = max(self.variance - shown, 0.0) * weights.sum() / self.scale / self.scale
+        self.rows = Rows(np.divide(points, self.scale, dtype=float), weights, n_threads)
+
+    def _compact(self, X: Any) -> None:
+        """Keep a scaled float32 copy: empty columns are dropped, and full ones centred."""
+        counts = np.bincount(X.indices, minlength=X.shape[1])
+        self.used = np.flatnonzero(counts) if X.nnz else np.zeros(1, int)
+        columns = (np.cumsum(counts > 0, dtype=np.int32) - 1).take(X.indices)
+        self.origin, values = np.zeros(len(self.used)), X.data
+        if counts.max() == X.shape[0]:
+            self.origin[columns[: X.indptr[1]]] = values[: X.indptr[1]]
+            self.origin[counts[self.used] < X.shape[0]] = 0
+            values = values - self.origin.take(columns)
+        largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+        self.scale = 2.0 ** min(-math.frexp(largest)[1], 500)
+        scaled = np.multiply(values, np.float64(self.scale), out=np.empty(X.nnz, np.float32))
+        starts = X.indptr.astype(np.int32 if X.nnz < 2**31 else np.int64)
+        compact = csr_array((scaled, columns, starts), shape=(X.shape[0], len(self.used)))
+        self.matrix, self.transposed = (csr.as_matrix(A) for A in (compact, compact.tocsc()))
+        self.squares = np.empty(X.shape[0])
+        sum_squares(self.matrix, self.squares)
+        mean = self.shares.astype(np.float32) @ compact
+        spread = np.einsum("i,i->", self.shares, self.squares) - np.einsum("j,j->", mean, mean)
+        self.variance = max(float(spread), 0.0)
+
+    def _product(self, matrix: csr.Matrix, table: ndarray) -> ndarray:
+        count = len(matrix.starts) - 1
+        out = aligned_zeros((count, table.shape[1]), np.float32)
+        spans = threads.split(count, len(matrix.values) * table.shape[1] / 16)
+        threads.run(lambda s: csr.multiply(matrix.part(s), table, out[s]), spans, self.threads)
+        return out
+
+    def _find_axes(self, rng: np.random.Generator) -> ndarray:
+        """Set the axes, which are `span @ rotation`; return the rows' coordinates on them."""
+        shares = self.shares.astype(np.float32)
+        points = aligned_zeros((len(shares), self.rank), np.float32)
+        rng.random(dtype=np.float32, out=points)
+        basis = aligned_zeros(points.shape, np.float32)
+        for turn in range(_ROUNDS):
+            # With its weighted mean gone, a product with the rows is one with the centred rows.
+            points -= shares @ points
+            if shares.min() < shares.max():
+                points *= shares[:, None] * len(shares)
+            if turn:
+                wide = points.astype(np.float64)
+                np.matmul(points, _whitening(wide.T @ wide, 1e-11), out=basis)
+            self.span = self._product(self.transposed, basis if turn else points)
+            points = self._product(self.matrix, self.span)
+        self.rotation = _whitening(basis.T @ (points - shares @ points), 1e-5)  # span.T @ span
+        return points @ self.rotation
+
+    def project(self, centers: ndarray) -> ndarray:
+        return (centers[:, self.used] - self.origin) @ self.span @ self.rotation
+
+    def polish(self, labels: ndarray, k: int, spherical: bool, min_gain: float) -> None:
+        """Move single rows, while a sweep lowers the SSE by more than the share `min_gain`."""
+        sums = np.zeros((k, len(self.used) + 2))
+        weights = frozen(self.shares * len(labels))
+        csr.add_to_clusters(
+            self.matrix, weights, np.arange(len(labels)), labels, 1, sums, self.threads
+        )
+        mass, counts = sums[:, -2].copy(), sums[:, -1].copy()
+        table = csr.as_table(sums, 1.0)
+        lengths = np.einsum("ij,ij->i", sums[:, :-2], sums[:, :-2])
+        # On the sphere the objective needs the true origin. Failing that, the plain one is close.
+        spherical = spherical and not self.origin.any()
+        least = min_gain * len(labels) * self.variance / (2 * self.scale if spherical else 1)
+        clusters, dots = (table, lengths, mass, counts), np.empty(csr.padded_width(k), np.float32)
+        for _ in range(_MOST_SWEEPS):
+            if _sweep(self.matrix, weights, labels, *clusters, spherical, dots) <= least:
+                break
+
+
+def _whitening(gram: ndarray, least: float) -> ndarray:
+    """What makes the vectors of this Gram matrix orthonormal; zeros for those lost in rounding."""
+    strengths, turn = np.linalg.eigh(gram.astype(np.float64))
+    strengths[strengths <= max(least * strengths[-1], 1e-60)] = np.inf
+    return (turn / np.sqrt(strengths)).astype(np.float32)
+
+
+@kernel
+def sum_squares(m: csr.Matrix, out: ndarray) -> None:
+    for row in range(out.shape[0]):
+        square = 0.0
+        for entry in range(m.starts[row], m.starts[row + 1]):
+            square += np.float64(m.values[np.uint64(entry)]) ** 2
+        out[row] = square
+
+
+@kernel
+def _sweep(
+    m: csr.Matrix,
+    weights: ndarray,
+    labels: ndarray,
+    sums: ndarray,
+    lengths: ndarray,
+    mass: ndarray,
+    counts: ndarray,
+    spherical: bool,
+    dots: ndarray,
+) -> float:
+    """One pass of Hartigan's moves; returns its gain.
+
+    `sums` is the table of the clusters' weighted sums, and `lengths` their squared lengths. A
+    cluster is worth its squared length over its mass, or on the sphere its length.
+    """
+    gained = 0.0
+    for row in range(labels.shape[0]):
+        old, w = labels[row], weights[row]
+        if counts[old] < 2 or not mass[old] > w * (1 + 1e-6):
+            continue
+        own = w * w * products(m, row, sums, 1.0, dots)
+        without = max(lengths[old] - 2 * w * dots[old] + own, 0.0)
+        if spherical:
+            loss = math.sqrt(lengths[old]) - math.sqrt(without)
+        else:
+            loss = lengths[old] / mass[old] - without / (mass[old] - w)
+        best, new = loss + doubt(m, row) * abs(loss), old
+        for c in range(mass.shape[0]):
+            grown = max(lengths[c] + 2 * w * dots[c] + own, 0.0)
+            if spherical:
+                gain = math.sqrt(grown) - math.sqrt(lengths[c])
+            else:
+                gain = (grown * mass[c] - lengths[c] * (mass[c] + w)) / ((mass[c] + w) * mass[c])
+                gain = gain if counts[c] else own / w
+            if gain > best and c != old:
+                best, new = gain, c
+        if new == old:
+            continue
+        lengths[old], lengths[new] = without, max(lengths[new] + 2 * w * dots[new] + own, 0.0)
+        mass[old], mass[new] = mass[old] - w, mass[new] + w
+        counts[old], counts[new] = counts[old] - 1, counts[new] + 1
+        for entry in range(m.starts[row], m.starts[row + 1]):
+            j, value = m.columns[np.uint64(entry)], w * m.values[np.uint64(entry)]
+            sums[j, old] -= value
+            sums[j, new] += value
+        labels[row], gained = new, gained + best - loss
+    return gained

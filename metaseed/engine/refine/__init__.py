@@ -1,0 +1,1 @@
+"""Seeding candidates, and improving them from any start."""

@@ -1,0 +1,279 @@
+"""Local descent on packed rows: Lloyd and Hartigan passes that visit only what a move disturbed.
+
+A tile's *reach* is the largest squared distance from one of its rows to that row's centre. A
+centre farther than that from the tile's box can take none of its rows and is skipped, and a tile
+is revisited only when a centre within its reach has moved. Where boxes exclude nothing, as in
+overlapping clusters of many features, what remains is the dense kernel.
+"""
+
+import math
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, part
+from metaseed.engine.jit.simd import (
+    aligned_zeros,
+    append_lanes,
+    bits,
+    fma,
+    full,
+    full_integer,
+    lane_integer,
+    lane_of,
+    lanes,
+    largest,
+    load,
+    lowest_bit,
+    maximum,
+    store,
+    total,
+    where,
+)
+from metaseed.engine.jit.tile import Lanes, distance, four_distances, keep_two, nearest_two
+from metaseed.engine.refine.packed import Packed
+
+# Kinds of pass, and bits of State.awake. For a plain int, numba would compile a copy per value.
+LLOYD, HARTIGAN, LOSSES = np.int64(1), np.int64(2), np.int64(4)
+_DISTURBED = LLOYD | HARTIGAN
+EVERYWHERE = 1e30  # beyond any squared distance in a Frame, yet short of a vacant slot's
+_STRIDE = 1.85  # below 2, overshooting the mean still lowers the SSE, and in fewer passes
+_HOPE = 4  # passes like the last that a descent is trusted to have left in it
+SSE, WORK = 0, 1  # places in State.account
+
+
+class State(NamedTuple):
+    """One solution, with room for more centres than k. A vacant slot lies at infinity."""
+
+    centers: ndarray  # (slots + 1, d); the last is always vacant
+    columns: ndarray  # the centres when tiles were last woken, (d, slots up to whole vectors)
+    sums: ndarray  # (slots, d + 2) float64: weighted sums, weight, number of rows
+    labels: ndarray  # by row; -1 before the first pass
+    costs: ndarray  # by row: weight times squared distance to its centre
+    errors: ndarray  # by tile, float64: the sum of its costs
+    reach: ndarray  # (2, tiles): for the nearest and for the second nearest centre
+    awake: ndarray  # by tile: the kinds of pass that it waits for
+    touched: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
+    memory: ndarray  # all of the above, as words: a snapshot is one copy
+    account: ndarray  # SSE, and work done
+    scores: ndarray  # (3, slots): scratch twice, and how much splitting the cluster promises
+    masses: ndarray  # scratch, beside `columns`
+    near: ndarray  # scratch: the centres that can matter to one tile
+
+    @classmethod
+    def of(cls, packed: Packed, slots: int) -> "State":
+        count, d, width = packed.tiles.shape
+        real, double = packed.tiles.dtype, np.dtype(float)
+        integer, padded = lane_integer(real), -(-slots // width) * width
+        layout = [
+            ((slots + 1, d), real),
+            ((d, padded), real),
+            ((slots, d + 2), double),
+            (packed.weights.shape, integer),
+            (packed.weights.shape, real),
+            ((count,), double),
+            ((2, packed.low.shape[1]), real),
+            (packed.low.shape[1:], integer),
+            ((slots,), integer),
+        ]
+        sizes = [-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in layout]
+        memory = aligned_zeros((sum(sizes) // 8,), np.int64)
+        starts = accumulate(sizes[:-1], initial=0)
+        views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
+        floats = [np.zeros(2), np.zeros((3, slots)), np.zeros(padded, real)]
+        return cls._make([*views, memory, *floats, np.zeros(slots + 4, np.int32)])
+
+    def reset(self, centers: ndarray) -> None:
+        k = len(centers)
+        self.memory[:], self.account[:], self.scores[:] = 0, 0, 1
+        self.centers[:k], self.centers[k:] = centers, np.inf
+        self.columns[:, :k], self.columns[:, k:] = centers.T, np.inf
+        self.labels[:], self.reach[:], self.awake[:] = -1, EVERYWHERE, _DISTURBED
+
+
+@inline
+def _list_near(p: Packed, s: State, t: int, limit: float) -> int:
+    """Fill `s.near` with the centres within `limit` of tile t's box; return how many."""
+    count = 0
+    for first in range(0, s.columns.shape[1], lanes(s.columns)):
+        gap = full(s.columns, 0.0)
+        for j in range(s.columns.shape[0]):
+            c = load(s.columns, (j, first))
+            outside = maximum(maximum(p.low[j, t] - c, c - p.high[j, t]), 0.0)
+            gap = fma(outside, outside, gap)
+        count = append_lanes(s.near, count, first, gap <= limit)
+    for extra in range(3):
+        s.near[np.uint64(count + extra)] = s.sums.shape[0]
+    return count
+
+
+@part
+def publish(p: Packed, s: State, c: int) -> None:
+    """Wake the tiles within reach of centre c's move, and record its new place."""
+    d = s.centers.shape[1]
+    # A centre that appears or vanishes has only one place, not a path to infinity.
+    old = s.columns[:, c] if s.columns[0, c] < np.inf else s.centers[c]
+    new = s.centers[c] if s.centers[c, 0] < np.inf else s.columns[:, c]
+    for first in range(0, p.tiles.shape[0], lanes(p.low)):
+        gap = full(p.low, 0.0)
+        for j in range(d):
+            below = load(p.low, (j, first)) - max(old[j], new[j])
+            above = min(old[j], new[j]) - load(p.high, (j, first))
+            outside = maximum(maximum(below, above), 0.0)
+            gap = fma(outside, outside, gap)
+        reached = gap <= load(s.reach, (0, first)) * 1.001
+        store(s.awake, first, where(reached, _DISTURBED, load(s.awake, first)))
+    for j in range(d):
+        s.columns[j, c] = s.centers[c, j]
+    s.account[WORK] += 15 + d + p.low.shape[1] // lanes(p.low) * (2 + d)
+
+
+@inline
+def _transfer(p: Packed, s: State, row: int, new: int) -> None:
+    i, d = np.uint64(row), p.points.shape[1]
+    weight, old = np.float64(p.weights[i]), s.labels[i]
+    s.labels[i] = new
+    for c, signed in ((np.int64(new), weight), (np.int64(old), -weight)):
+        if c >= 0:
+            for j in range(d):
+                s.sums[np.uint64(c), j] += signed * p.points[i, j]
+            s.sums[np.uint64(c), d] += signed
+            s.sums[np.uint64(c), d + 1] += int(signed > 0) - int(signed < 0)
+            s.touched[np.uint64(c)] = 1
+
+
+@inline
+def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lanes, Lanes]:
+    """As `nearest_two`, by what a row adds to a cluster's SSE once the mean has followed it."""
+    tile, d = p.tiles[t], p.points.shape[1]
+    weights, own = load(p.weights, t * lanes(tile)), load(s.labels, t * lanes(tile))
+    best = second = full(tile, np.inf)
+    label = full_integer(tile, 0)
+    for i in range(0, count, 4):
+        squares = four_distances(tile, s.centers, s.near, i)
+        for offset in range(4):
+            if i + offset < count:
+                c = s.near[np.uint64(i + offset)]
+                mass = full(tile, s.sums[np.uint32(c), d])
+                rest = where(own == c, mass - weights, mass + weights)
+                cost = where(rest > 0, squares[offset] * mass / rest, 0.0)
+                best, second, label = keep_two(cost, c, best, second, label)
+    return best, second, label
+
+
+@inline
+def _try_move(p: Packed, s: State, row: int, new: int) -> None:
+    """Hartigan's move: transfer one row if that lowers the SSE, and move both means at once."""
+    d, old, weight = p.points.shape[1], np.int64(s.labels[row]), p.weights[row]
+    if s.sums[old, d + 1] < 2 or s.sums[old, d] <= weight:
+        return
+    saved = distance(p.points, row, s.centers, old) * s.sums[old, d] / (s.sums[old, d] - weight)
+    added = distance(p.points, row, s.centers, new) * s.sums[new, d] / (s.sums[new, d] + weight)
+    if added < saved * (1 - 1e-6):
+        _transfer(p, s, row, new)
+        s.account[SSE] -= weight * (saved - added)
+        for c in (old, np.int64(new)):
+            share = 1 / s.sums[c, d]
+            for j in range(d):
+                s.centers[np.uint64(c), j] = s.sums[np.uint64(c), j] * share
+
+
+@part
+def sweep(p: Packed, s: State, mode: np.int64) -> None:
+    """One pass over the tiles that are awake, or in mode LOSSES over all.
+
+    LLOYD gives rows their nearest centres and brings the SSE up to date. HARTIGAN moves single
+    rows. LOSSES adds to `s.scores[0, c]` what the SSE would gain if centre c were gone.
+    """
+    width, d = lanes(p.tiles), p.points.shape[1]
+    rank, work, last = int(mode == LOSSES), 20.0 + p.tiles.shape[0], EVERYWHERE
+    for t in range(p.tiles.shape[0]):
+        if mode != LOSSES:
+            if not s.awake[t] & mode:
+                continue
+            s.awake[t] &= ~mode
+        # Guess the reach, from before or from the tile next door; widen it if that was too short.
+        limit = 1.3 * (s.reach[rank, t] if s.reach[rank, t] < EVERYWHERE else last)
+        best = second = full(p.tiles, np.inf)
+        label, scanned = full_integer(p.tiles, 0), 0
+        while True:
+            count = _list_near(p, s, t, limit)
+            work += 12 + s.columns.shape[1] // width * (2 + d)
+            if count > scanned:
+                if mode == HARTIGAN:
+                    best, second, label = _cheapest_homes(p, s, t, count)
+                else:
+                    best, second, label = nearest_two(p.tiles[t], s.centers, s.near, count)
+                work += 15 + (count + 1.5) * (1 + 0.55 * d + 3 * (mode == HARTIGAN))
+                scanned = count
+            last = min(np.float64(largest(second if rank else best)), EVERYWHERE)
+            if last <= limit:
+                break
+            limit = last
+        first, weights = t * width, load(p.weights, t * width)
+        if mode == LOSSES:
+            s.reach[1, t] = last
+            losses = weights * (second - best)
+            for lane in range(width):
+                s.scores[0, np.uint64(s.labels[np.uint64(first + lane)])] += lane_of(losses, lane)
+            work += 1.5 * width
+            continue
+        if mode == LLOYD:
+            s.reach[0, t] = last
+            store(s.costs, first, weights * best)
+            s.errors[t] = total(weights * best)
+        movers = ~bits(label == load(s.labels, first)) & ((1 << width) - 1)
+        while movers:
+            lane = lowest_bit(movers)
+            movers &= movers - 1
+            if mode == LLOYD:
+                _transfer(p, s, first + lane, lane_of(label, lane))
+                work += 10 + 0.4 * d
+            elif p.weights[first + lane] > 0:
+                _try_move(p, s, first + lane, lane_of(label, lane))
+                work += 40 + 1.2 * d
+    if mode == LLOYD:
+        sse = 0.0
+        for t in range(s.errors.shape[0]):
+            sse += s.errors[t]
+        s.account[SSE] = sse
+    s.account[WORK] += work
+
+
+@part
+def _recentre(p: Packed, s: State, stride: float) -> bool:
+    """Move the centres whose rows changed `stride` of the way to their means; say if any did."""
+    d, moved = p.points.shape[1], False
+    for c in range(s.sums.shape[0]):
+        if s.touched[c] and s.sums[c, d + 1] > 0 and s.centers[c, 0] < np.inf:
+            # A centre overshoots only while rows come and go, and settles on its mean after.
+            step = stride if s.touched[c] == 1 else 1.0
+            s.touched[c], moved = 2 * (step != 1), True
+            share, shift = 1 / s.sums[c, d], 0.0
+            for j in range(d):
+                offset = s.sums[c, j] * share - s.centers[c, j]
+                s.centers[c, j] += step * offset
+                shift += offset * offset
+            s.account[SSE] -= s.sums[c, d] * shift * step * (2 - step)
+            publish(p, s, c)
+    s.account[WORK] += s.sums.shape[0]
+    return moved
+
+
+@part
+def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float, stop: ndarray) -> None:
+    """Sweep until a pass gains less than the share `tol`, or `target` is plainly out of reach."""
+    before = np.inf
+    if mode == HARTIGAN:
+        _recentre(p, s, 1.0)
+    while True:
+        sweep(p, s, mode)
+        gain, before = before - s.account[SSE], s.account[SSE]
+        stalled = not (before > 0 and gain > tol * before)  # equal rows trade rounding for ever
+        done = tol == np.inf or stalled or before - target > _HOPE * gain or stop[0]
+        if done and mode == LLOYD:
+            return
+        if not _recentre(p, s, _STRIDE if mode == LLOYD else 1.0) or done:
+            return

@@ -1,0 +1,158 @@
+"""A summary made ready for searching: seeds centres, and refines them on several threads."""
+
+from concurrent.futures import wait
+from contextlib import suppress
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine import threads
+from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.refine import relocation, seeding
+from metaseed.engine.refine.descent import SSE, WORK, State
+from metaseed.engine.refine.packed import Frame, pack_rows
+
+_UNNOTICED_WORK = 1e8  # a kernel call this short need not be open to Ctrl-C
+# float32 serves while the SSE is at least this share of the rows' squared distance from the origin.
+_FLOAT32_RESOLVES = 1e-7
+
+
+class Refined(NamedTuple):
+    centers: ndarray  # (m, k, d) float64
+    sse: ndarray  # (m,), the summary's residual included
+    work: float
+
+
+class TileRefiner:
+    """Takes and returns centres in the rows' own units. Results do not depend on `n_threads`."""
+
+    def __init__(self, summary: Summary, n_threads: int) -> None:
+        self.summary, self.n_threads = summary, n_threads
+        self.frame = Frame.around(summary.points, summary.weights)
+        self._pack(np.dtype(np.float32))
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_spare_states": []}  # a copy's views would not share their memory
+
+    def _pack(self, dtype: np.dtype) -> None:
+        self.packed = packed = pack_rows(
+            self.summary.points, self.summary.weights, self.frame, dtype
+        )
+        self._spare_states: list[tuple[State, ndarray]] = []
+        self._coarsest = 0.0
+        if dtype == np.float32:
+            size = (np.einsum("ij,ij->i", packed.points, packed.points) * packed.weights).sum()
+            self._coarsest = _FLOAT32_RESOLVES * float(size)
+
+    def _widened(self, sse: float) -> bool:
+        """Change to float64 if clusters this tight, this far apart, are lost in float32."""
+        if sse >= self._coarsest:
+            return False
+        self._pack(np.dtype(np.float64))
+        return True
+
+    def pass_work(self, k: int) -> float:
+        """Work of comparing every point with k centres."""
+        count, d, _ = self.packed.tiles.shape
+        return count * (30 + k * (1 + 0.55 * d))
+
+    def seed(
+        self,
+        k: int,
+        count: int,
+        rng: np.random.Generator,
+        trials: int = 4,
+        deadline: float = np.inf,
+    ) -> Refined:
+        """`count` independent sets of k-means++ seeds."""
+        draws = rng.random((count, k, trials))
+        n_threads = self.n_threads if self.pass_work(k) > 200_000 else 1
+        while True:
+            seeded = threads.run(
+                lambda some: seeding.seed(self.packed, some, deadline), list(draws), n_threads
+            )
+            chosen, sse, work = (np.array(values) for values in zip(*seeded, strict=True))
+            if not self._widened(sse.min()):
+                return self._outcome(self.packed.points[chosen], sse, work)
+
+    def refine(
+        self,
+        starts: ndarray,
+        rng: np.random.Generator,
+        *,
+        k: int | None = None,
+        budget: float = np.inf,
+        breath: int = 5,
+        patience: int = 8,
+        tol: float = 1e-4,
+        deadline: float = np.inf,
+    ) -> Refined:
+        """Descend from each of `starts` (m, centres, d), then relocate while that pays.
+
+        Starts with fewer than `k` centres first gain the rest by splitting clusters. Relocation
+        moves up to `breath` centres at a time; on each start it stops after `patience` failures
+        with one centre, or `budget` work. Gains below the share `tol` count as none. At `deadline`,
+        on the `perf_counter` clock, all work ends with the best that it has.
+        """
+        k = int(k or starts.shape[1])
+        breath = min(breath, k - 1)
+        generators = rng.integers(2**63, size=(len(starts), 1))
+        stop = np.zeros(1, np.int8)
+
+        def refine_one(i: int) -> tuple[ndarray, float, float]:
+            state, backup = self._take_state(k + breath)
+            state.reset(self.frame.enter(starts[i]))
+            missing = k - starts.shape[1]
+            relocation.refine(
+                self.packed,
+                state,
+                missing,
+                breath,
+                patience,
+                float(budget),
+                tol,
+                generators[i],
+                backup,
+                stop,
+            )
+            centers = state.centers[state.centers[:, 0] < np.inf]
+            if len(centers) < k:  # there are fewer distinct rows than that
+                centers = np.resize(centers, (k, centers.shape[1]))
+            outcome = centers, state.account[SSE], state.account[WORK]
+            self._spare_states.append((state, backup))
+            return outcome
+
+        def refine_all() -> Refined:
+            while True:
+                refined = threads.run(refine_one, range(len(starts)), n_threads)
+                centers, sse, work = (np.array(values) for values in zip(*refined, strict=True))
+                if not self._widened(sse.min()):
+                    return self._outcome(centers, sse, work)
+
+        most = min(budget, 1000 * self.pass_work(k)) + 50 * self.pass_work(k)
+        n_threads = self.n_threads if most > 400_000 else 1
+        left = deadline - perf_counter()
+        if most * len(starts) < min(_UNNOTICED_WORK, left * 1e9):
+            return refine_all()
+        # Kernels cannot hear Ctrl-C or the clock, so this thread listens for them.
+        job = threads.pool().submit(refine_all)
+        try:
+            while not job.done() and (left := deadline - perf_counter()) > 0:
+                wait([job], min(left, 0.1))  # on Windows, Ctrl-C does not end a wait
+        finally:
+            stop[0] = 1
+        return job.result()
+
+    def _take_state(self, slots: int) -> tuple[State, ndarray]:
+        with suppress(IndexError):
+            state, backup = self._spare_states.pop()
+            if len(state.sums) == slots:
+                return state, backup
+        state = State.of(self.packed, slots)
+        return state, np.empty_like(state.memory)
+
+    def _outcome(self, centers: ndarray, sse: ndarray, work: ndarray) -> Refined:
+        true_sse = self.frame.true_sse(sse) + self.summary.residual
+        return Refined(self.frame.leave(centers), true_sse, float(work.sum()))

@@ -1,0 +1,1 @@
+"""Rows as they are stored, and the passes over them."""

@@ -1,0 +1,296 @@
+"""Nearest centres of wide rows: an 8-bit screen rules most out, and float64 decides the rest.
+
+With x and c on the grid, and x' and c' their rounded forms, Cauchy-Schwarz gives
+
+    |x·c - x'·c'| <= |x - x'| |c| + |x'| |c - c'|.
+
+So each 8-bit product yields a lower bound on a distance. A centre whose bound exceeds another's
+distance cannot be the nearest, and the labels are those of the dense kernel.
+"""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine import memory
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.int8 import (
+    HAS_DOT_INSTRUCTION,
+    PANEL,
+    ROWS,
+    lesser,
+    load_panel,
+    products,
+    smallest,
+)
+from metaseed.engine.jit.simd import (
+    aligned_zeros,
+    bits,
+    fma,
+    lowest_bit,
+    store,
+    where,
+)
+from metaseed.engine.jit.tile import Lanes, distance, prefetch_row
+from metaseed.engine.kernels.codes import Codes, Grid, Panels
+from metaseed.engine.rows.tracking import Assigner, DenseTracker, assign_once, drifts
+
+if TYPE_CHECKING:
+    from metaseed.engine.rows.dense import Rows
+
+WIDEST = 16_384  # features; the integer sums and the allowances for rounding hold up to here
+_PIECE = 1 << 19  # bytes of codes made at a time, where they are not kept
+_SCORES = 1 << 18  # bounds held at a time
+_kept_codes: "WeakKeyDictionary[Rows, tuple[Grid, Codes | None]]" = WeakKeyDictionary()
+
+
+def suits(rows: "Rows", k: int, repeated: bool) -> bool:
+    """Whether the screen is quicker than the dense kernel, by enough to be worth compiling."""
+    n, d = rows.n_rows, rows.n_features
+    if not (HAS_DOT_INSTRUCTION and 24 <= d <= WIDEST and k > 1 and n >= 256):
+        return False
+    # Codes that are kept also save reading the rows, which pays at a small k if they are long.
+    pays = d * (k + 2) >= 8000 if repeated else k >= PANEL and d * k >= 16_000
+    return bool(pays and n * d * (k + 30) >= 5e7)
+
+
+def code_bytes(rows: "Rows") -> int:
+    return int(rows.n_rows * (rows.n_features + -rows.n_features % PANEL + 16))
+
+
+def encoded(rows: "Rows", keep: bool) -> tuple[Grid, Codes | None]:
+    """The rows' grid and, if memory allows and they are to be kept, their codes."""
+    if rows in _kept_codes:
+        return _kept_codes[rows]
+    n, d = rows.n_rows, rows.n_features
+    weighty = range(n) if rows.weights is None else np.flatnonzero(rows.weights)
+    grid = Grid.around(rows.block(np.asarray(weighty[:: max(8, len(weighty) // 1024)])))
+    if not keep or not memory.may_keep(rows.X, code_bytes(rows)):
+        return grid, None
+    codes = Codes.empty(n, d)
+    fits = all(rows.map(lambda span: codes.part(span).fill(rows.block(span), grid), 20 + d / 4))
+    return _kept_codes.setdefault(rows, (grid, codes if fits else None))
+
+
+class _Centers(NamedTuple):
+    exact: ndarray  # (k, d)
+    panels: Panels
+    longest: float  # most that a centre's length is, in its own steps
+    coarsest: float  # likewise its rounding error
+    doubt: float  # relative error of a squared length that float32 summed in 64 lanes
+    scale: float
+    drift: ndarray  # as in `dense.Bounds`
+
+
+class _Scratch(NamedTuple):
+    scores: ndarray  # (rows, panels * 64): lower bounds on |c|² - 2 x·c
+    lows: ndarray  # (rows, 64): each lane's lowest score
+    chosen: ndarray
+    offsets: ndarray  # for every row of the block
+    labels: ndarray
+    near: ndarray  # most that the squared distance to the label is
+    far: ndarray  # least that it is to any other centre
+
+
+class ScreenAssigner:
+    """An `Assigner`. It hands over to the dense kernel for good where too many centres pass."""
+
+    def __init__(self, rows: "Rows", centers: ndarray, repeated: bool) -> None:
+        self.rows, self._repeated = rows, repeated
+        self.successor: Assigner | None = None
+        self._grid, self._codes = encoded(rows, keep=repeated)
+        self._margins = np.zeros(rows.n_rows if repeated else 0, np.float32)
+        self._last = centers.copy()
+        self._coded = Codes.empty(*centers.shape)
+        self._panels = Panels.empty(*centers.shape)
+
+    def __call__(self, centers: ndarray, labels: ndarray) -> None:
+        if self.successor is None and not self._screen(centers, labels):
+            self._codes, self._margins = None, np.empty(0)
+            self.successor = (
+                DenseTracker(self.rows, centers).assign
+                if self._repeated
+                else partial(assign_once, self.rows)
+            )
+        if self.successor is not None:
+            self.successor(centers, labels)
+
+    def _screen(self, centers: ndarray, labels: ndarray) -> bool:
+        rows, (k, d) = self.rows, centers.shape
+        prepared = self._prepared(centers)
+        if prepared is None:
+            return False
+        size = max(PANEL, _PIECE // d) if self._codes is None else 1 << 15
+        height = ROWS * min(max(_SCORES // (ROWS * k), 2), 8)
+        given_up = False
+
+        def screen_span(span: slice) -> None:
+            nonlocal given_up
+            most = min(size, span.stop - span.start)
+            scratch = _Scratch(
+                aligned_zeros((height, len(self._panels.base) + 16), np.float32),
+                aligned_zeros((height, PANEL), np.float32),
+                np.empty(height + ROWS, np.int32),
+                np.empty(most, np.int32),
+                np.empty(height, np.int32),
+                np.empty(height),
+                np.empty(height),
+            )
+            spare = Codes.empty(most, d) if self._codes is None else self._codes
+            for start in range(span.start, span.stop, size):
+                piece = slice(start, min(start + size, span.stop))
+                block = rows.block(piece)
+                codes = spare.part(piece if spare is self._codes else slice(len(block)))
+                if given_up or not (
+                    (spare is self._codes or codes.fill(block, self._grid))
+                    and _assign(
+                        block, codes, prepared, self._margins[piece], labels[piece], scratch
+                    )
+                ):
+                    given_up = True
+
+        rows.map(screen_span, 30 + (k + PANEL) * d / 300)
+        return not given_up
+
+    def _prepared(self, centers: ndarray) -> _Centers | None:
+        exact, coded, grid = np.array(centers, order="C"), self._coded, self._grid
+        exact.flags.writeable = False  # as blocks of rows are, so that both share a kernel
+        # Past these scales float64 squares overflow or vanish, which the dense kernel reports.
+        if not 1e-140 < grid.scale < 1e140 or not coded.fill(exact, grid):
+            return None
+        drift, self._last = drifts(self._last, exact, grid.scale), exact
+        panels = self._panels.fill(coded)
+        doubt = (exact.shape[1] / PANEL + 32) * 2.0**-23
+        panels.base[:] *= 1 - doubt
+        longest = float((np.sqrt(coded.squares) / coded.steps).max()) * 1.001
+        coarsest = float((coded.errors / coded.steps).max())
+        return _Centers(exact, panels, longest, coarsest, doubt, grid.scale, drift)
+
+
+@inline
+def _allowance(codes: Codes, i: int, c: _Centers) -> np.int32:
+    """Bound on the error of row i's integer products, float32's rounding of the score included."""
+    error, length = codes.errors[i], np.sqrt(codes.squares[i]) * 1.001
+    bound = (error + 1e-6 * length) * c.longest + (length + error) * c.coarsest
+    return np.int32(bound / codes.steps[i] + 2)
+
+
+@inline
+def _keep_scores(
+    dots: Lanes, codes: Codes, base: Lanes, gain: Lanes, r: int, first: int, s: _Scratch
+) -> None:
+    scores = fma(dots * gain, -codes.steps[np.uint32(s.chosen[r])], base)
+    store(s.scores, (r, first), scores)
+    store(s.lows, (r, 0), lesser(scores, load_panel(s.lows, (r, 0))))
+
+
+@inline
+def _score(codes: Codes, panels: Panels, count: int, s: _Scratch) -> None:
+    for r in range(count, count + ROWS - 1):
+        s.chosen[r] = s.chosen[count - 1]
+    for r in range(s.lows.shape[0]):
+        store(s.lows, (r, 0), load_panel(panels.gain, 0) + np.inf)
+    for p in range(panels.values.shape[0]):
+        first = p * PANEL
+        for r in range(0, count, ROWS):
+            dots = products(codes.values, s.offsets, s.chosen, r, panels.values[p])
+            base, gain = load_panel(panels.base, first), load_panel(panels.gain, first)
+            _keep_scores(dots[0], codes, base, gain, r, first, s)
+            _keep_scores(dots[1], codes, base, gain, r + 1, first, s)
+            _keep_scores(dots[2], codes, base, gain, r + 2, first, s)
+            _keep_scores(dots[3], codes, base, gain, r + 3, first, s)
+            _keep_scores(dots[4], codes, base, gain, r + 4, first, s)
+            _keep_scores(dots[5], codes, base, gain, r + 5, first, s)
+
+
+@inline
+def _rank(codes: Codes, c: _Centers, r: int, s: _Scratch) -> None:
+    """Find the r-th chosen row's likeliest centre, and bound its distance and the others'."""
+    i, lows = np.uint32(s.chosen[r]), load_panel(s.lows, (r, 0))
+    lowest = smallest(lows)
+    level = bits(lows <= lowest)
+    # The lowest score lies in one lane; the second lowest there, or among the other lanes' lows.
+    second = lowest if level & (level - 1) else smallest(where(lows <= lowest, np.inf, lows))
+    center = label = np.uint64(lowest_bit(level))
+    least = np.float32(np.inf)
+    while center < np.uint64(c.exact.shape[0]):
+        score = s.scores[r, center]
+        label = center if score < least else label
+        second, least = min(second, max(score, least)), min(score, least)
+        center += np.uint64(PANEL)
+    width = 2.0 * (s.offsets[i] - codes.offsets[i]) * codes.steps[i] * c.panels.gain[label]
+    width += 3 * c.doubt * c.panels.base[label]
+    s.labels[r] = label
+    s.near[r] = lowest + width + codes.squares[i] * (1 + c.doubt) + 1e-30
+    s.far[r] = second + (codes.squares[i] * (1 - c.doubt) - 1e-30)
+
+
+@inline
+def _settle(rows: ndarray, codes: Codes, c: _Centers, r: int, s: _Scratch) -> int:
+    """Measure each centre that the bounds leave in doubt; return how many."""
+    i, label, exact = np.uint32(s.chosen[r]), np.uint64(s.labels[r]), 1
+    first, best = label, distance(rows, i, c.exact, label)
+    near, floor = best * c.scale * c.scale, codes.squares[i] * (1 - c.doubt) - 1e-30
+    limit = np.float32(near - floor + c.doubt * (near + floor))
+    lows = load_panel(s.lows, (r, 0))
+    lanes, far = bits(lows <= limit), floor + smallest(where(lows <= limit, np.inf, lows))
+    while lanes:
+        center = np.uint64(lowest_bit(lanes))
+        while center < np.uint64(c.exact.shape[0]):
+            bound = np.inf if center == first else s.scores[r, center] + floor
+            if bound <= near:
+                cost, exact = distance(rows, i, c.exact, center), exact + 1
+                bound = cost * c.scale * c.scale
+                if cost < best or (cost == best and center < label):
+                    best, label, near, bound = cost, center, bound, near
+            far, center = min(far, bound), center + np.uint64(PANEL)
+        lanes &= lanes - 1
+    s.labels[r], s.near[r], s.far[r] = label, near, far
+    return exact
+
+
+@kernel
+def _assign(
+    rows: ndarray, codes: Codes, c: _Centers, margins: ndarray, labels: ndarray, s: _Scratch
+) -> bool:
+    """As `dense.assign`, but returns False where the screen does not pay."""
+    n, k, bounded = rows.shape[0], c.exact.shape[0], margins.shape[0] > 0
+    credit, row, reach = 64.0 * k, 0, 1 + 2048 // rows.shape[1]
+    while row < n:
+        count = 0
+        while row < n and count < s.lows.shape[0]:
+            if bounded:
+                margins[row] -= c.drift[np.uint32(labels[row])]
+            s.chosen[count] = row
+            count += not (bounded and margins[row] > 0)
+            row += 1
+        if not count:
+            break
+        for r in range(count):
+            i = np.uint32(s.chosen[r])
+            s.offsets[i] = codes.offsets[i] + _allowance(codes, i, c)
+        _score(codes, c.panels, count, s)
+        doubtful = 0
+        for r in range(count):
+            _rank(codes, c, r, s)
+            doubtful |= int(s.far[r] <= s.near[r]) << r
+        ahead = doubtful
+        while doubtful:
+            r, doubtful = lowest_bit(doubtful), doubtful & (doubtful - 1)
+            while ahead and lowest_bit(ahead) <= r + reach:
+                prefetch_row(rows, s.chosen[lowest_bit(ahead)])
+                ahead &= ahead - 1
+            credit -= _settle(rows, codes, c, r, s)
+        for r in range(count):
+            i = np.uint32(s.chosen[r])
+            labels[i] = s.labels[r]
+            if bounded:
+                margins[i] = (math.sqrt(s.far[r]) * (1 - 1e-6) - math.sqrt(s.near[r])) * 0.9999
+        credit += count * (1 + k / 4)  # an exact distance costs about four of the dense kernel's
+        if credit < 0:
+            return False
+    return True

@@ -1,0 +1,173 @@
+"""Passes over sparse rows. The matrix is never changed, and never made dense."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine import threads
+from metaseed.engine.kernels import csr
+from metaseed.engine.reduce.sketch import Sketch, rank_for
+from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.tracking import Recount, Totals, Tracker
+
+
+def is_wide(X: Any) -> bool:
+    """Whether skipping the zeros pays for the loss of the dense kernels."""
+    return bool(X.shape[1] > 32 + 4 * X.nnz / X.shape[0])
+
+
+class SparseRows(Rows):
+    """A canonical CSR matrix that is not wide: the dense kernels take it a few rows at a time."""
+
+    def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
+        super().__init__(X, weights, n_jobs)
+        self.matrix = csr.as_matrix(X)
+
+    def block(self, span: slice | ndarray) -> ndarray:
+        chosen = np.arange(*span.indices(self.n_rows)) if isinstance(span, slice) else span
+        block = np.zeros((len(chosen), self.n_features), self.dtype)
+        csr.spread_out(self.matrix, np.array(chosen, np.int64), block)
+        return frozen(block)
+
+    def first_not_finite(self) -> tuple[int, int, float] | None:
+        finite = np.isfinite(self.matrix.values)
+        if finite.all():
+            return None
+        row = int(np.searchsorted(self.matrix.starts, finite.argmin(), "right")) - 1
+        values = self.block(slice(row, row + 1))[0]
+        column = int(np.isfinite(values).argmin())
+        return row, column, values[column]
+
+
+class WideSparseRows(SparseRows):
+    """A pass costs the non-zeros plus the centres, and the search runs on a sketch."""
+
+    sketched = True
+
+    def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
+        super().__init__(X, weights, n_jobs)
+        self._sketch: Sketch | None = None
+        values = self.matrix.values
+        if not max(float(values.max(initial=0)), -float(values.min(initial=0))) < 1e150:
+            self.refuse_values()
+
+    def reweighted(self, weights: ndarray) -> Self:
+        rows = super().reweighted(weights)
+        rows._sketch = None
+        return rows
+
+    def pass_work(self, k: int) -> float:
+        return 10 + k + self.X.nnz / self.n_rows * csr.padded_width(k) / 16
+
+    def _in_spans(self, function: Callable[[csr.Matrix, slice], None], k: int) -> None:
+        spans = threads.split(self.n_rows, self.n_rows * self.pass_work(k))
+        threads.run(lambda span: function(self.matrix.part(span), span), spans, self.threads)
+
+    def _table(self, centers: csr.Centers, scale: float, dtype: Any) -> ndarray:
+        """Empty where so few rows would not repay laying the centres out."""
+        if self.X.nnz < self.n_features / 4:
+            return np.empty((0, len(centers.exact)), dtype)
+        return csr.as_table(centers.exact, scale, dtype)
+
+    def tracker(self, centers: ndarray) -> Tracker:
+        return Recount(self, self.assign)
+
+    def assign(self, centers: ndarray, labels: ndarray) -> None:
+        measured, k = csr.Centers.of(centers), len(centers)
+        scale = 2.0 ** min(-math.frexp(measured.squares.max() ** 0.5)[1], 500)
+        table = self._table(measured, scale, np.float32)
+
+        def assign_span(matrix: csr.Matrix, span: slice) -> None:
+            dots = np.zeros(csr.padded_width(k), np.float32)
+            csr.assign(matrix, measured, table, scale, dots, labels[span])
+
+        self._in_spans(assign_span, k)
+
+    def distances(self, centers: ndarray) -> ndarray:
+        measured, k = csr.Centers.of(centers), len(centers)
+        table = self._table(measured, 1.0, np.float64)
+        out = np.empty((self.n_rows, k), np.result_type(self.dtype, centers.dtype))
+
+        def fill_span(matrix: csr.Matrix, span: slice) -> None:
+            csr.fill_distances(matrix, measured, table, np.zeros(csr.padded_width(k)), out[span])
+
+        self._in_spans(fill_span, k)
+        return out
+
+    def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
+        table = np.zeros((k, self.n_features + 2))
+        weights, moved = self.block_weights(slice(None)), np.flatnonzero(labels != counted)
+        csr.add_to_clusters(self.matrix, weights, moved, labels, 1, table, self.threads)
+        left = moved[counted[moved] >= 0]
+        csr.add_to_clusters(self.matrix, weights, left, counted, -1, table, self.threads)
+        counted[moved] = labels[moved]
+        return table
+
+    def _errors(
+        self, centers: ndarray, labels: ndarray, costs: ndarray, offsets: ndarray | None
+    ) -> ndarray:
+        """Each cluster's SSE. Fills `costs` by row, and `offsets` if that is given."""
+        measured, k, weights = (
+            csr.Centers.of(centers),
+            len(centers),
+            self.block_weights(slice(None)),
+        )
+
+        def measure_cluster(c: int, members: ndarray) -> None:
+            csr.costs(self.matrix, members, measured, c, costs)
+            if offsets is not None:
+                stored, center = np.zeros(self.n_features + 1), measured.exact[c]
+                csr.add_offsets(self.matrix, members, weights, center, stored, offsets[c])
+
+        csr.by_cluster(measure_cluster, np.arange(self.n_rows), labels, k, self.threads)
+        return np.bincount(labels, costs if self.weights is None else costs * weights, k)
+
+    def measure(
+        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
+    ) -> Totals:
+        offsets, costs = np.zeros(centers.shape), np.empty(self.n_rows) if each is None else each
+        errors = self._errors(centers, labels, costs, offsets)
+        return Totals(
+            offsets, np.bincount(labels, self.weights, len(centers)).astype(float), errors
+        )
+
+    def sse(self, centers: ndarray) -> float:
+        return float(
+            self._errors(centers, self.nearest(centers), np.empty(self.n_rows), None).sum()
+        )
+
+    def search_features(self, k: int) -> int:
+        return rank_for(k)
+
+    def sketch(self, k: int, rng: np.random.Generator) -> Sketch:
+        """A sketch that can tell k clusters apart. It is kept, and serves any smaller k."""
+        if self._sketch is None or self._sketch.rank < rank_for(k):
+            self._sketch = Sketch(self.X, self.weights, rank_for(k), rng, self.threads)
+        return self._sketch
+
+    def summary(self, size: int, rng: np.random.Generator, k: int = 1) -> Summary:
+        sketch = self.sketch(k, rng)
+        summary = sketch.rows.summary(size, rng)
+        return summary._replace(residual=summary.residual + sketch.residual)
+
+    def to_summary_space(self, centers: ndarray) -> ndarray:
+        assert self._sketch is not None
+        return self._sketch.project(centers)
+
+    def from_summary_space(self, centers: ndarray, polish: float = 0.0) -> ndarray:
+        assert self._sketch is not None
+        k, found = len(centers), self._sketch.rows.nearest(centers)
+        if polish:
+            # A sweep costs less than a pass of Lloyd's, so it pays for longer.
+            self._sketch.polish(found, k, self.spherical, min(polish, 1e-4) / 8)
+        labels = np.zeros(self.n_rows, np.int32)
+        labels[self._sketch.kept] = found
+        table = self.tally(labels, np.full(self.n_rows, -1, np.int32), k, self.n_rows)
+        # An empty cluster starts on another one's centre, and Lloyd's loop then refills it.
+        table[table[:, -1] == 0] = table[found[0]]
+        return self.as_centers(table[:, :-2] / table[:, -2:-1])

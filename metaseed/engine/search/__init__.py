@@ -1,1 +1,0 @@
-"""Local search on a summary that is packed in tiles: what refining a candidate does."""

@@ -1,1 +1,0 @@
-"""Wide rows in 8 bits a feature: an exact screen, and a search for many centres."""
