@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 from metaseed import KMeans, RobustKMeans
 from metaseed.engine import memory
-from metaseed.engine.rows import blocks
+from metaseed.engine.rows import dense
 
 
 def peak_bytes(function):
@@ -28,7 +28,7 @@ def peak_bytes(function):
 def mapped(tmp_path, monkeypatch):
     """Maps an array, with the limits lowered so that it counts as a long file."""
     monkeypatch.setattr(memory, "SPARE", 1 << 21)
-    monkeypatch.setattr(blocks, "_LONG_BLOCK", 1 << 18)
+    monkeypatch.setattr(dense, "_LONG_BLOCK", 1 << 18)
 
     def save_and_map(X):
         np.save(tmp_path / "X.npy", X)

@@ -1,24 +1,19 @@
-"""The ways to go over rows, block by block. Threads, memory maps and Dask all drive these."""
+"""Stored rows, block by block, and the passes over them that need no nearest centre."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import memory, threads
-
-if TYPE_CHECKING:
-    from metaseed.engine.rows.dense import Rows
+from metaseed.engine.kernels import dense
 
 Outcome = TypeVar("Outcome")
 _LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'
-_SHORT_BLOCK = 1 << 19  # values in a block for one thread
-_LONG_BLOCK = 1 << 23  # values in a block that all threads share
 _TABLE_VALUES = 1 << 21  # in all the tables of one pass, unless two are more
-_FAN_IN = 8
 
 
 def frozen(array: ndarray) -> ndarray:
@@ -35,6 +30,15 @@ def refuse_mask(X: Any) -> None:
 
 
 NO_WEIGHTS = frozen(np.empty(0))
+_NO_VALUES = np.empty(0)
+
+
+class Totals(NamedTuple):
+    """A partition measured against its centres, in float64."""
+
+    offsets: ndarray  # (k, d): weighted sum of row minus centre
+    mass: ndarray  # (k,): weight
+    errors: ndarray  # (k,): SSE
 
 
 class Blocks:
@@ -75,7 +79,7 @@ class Blocks:
     def map(self, function: Callable[[slice], Outcome], work_per_row: float) -> list[Outcome]:
         """Call `function` on consecutive spans of the rows, in parallel."""
         spans = threads.split(self.n_rows, self.n_rows * work_per_row)
-        parts = [part for span in spans for part in _pieces(span, self.piece_size)]
+        parts = [part for span in spans for part in pieces(span, self.piece_size)]
         return threads.run(function, parts, self.threads)
 
     def add_up(self, function: Callable[[slice, ndarray], None], k: int, work: float) -> ndarray:
@@ -83,7 +87,7 @@ class Blocks:
 
         def fill(span: slice) -> ndarray:
             table = np.zeros((k, self.n_features + 2))
-            for part in _pieces(span, self.piece_size):
+            for part in pieces(span, self.piece_size):
                 function(part, table)
             return table
 
@@ -105,68 +109,63 @@ class Blocks:
         """Rows in the coordinates that are clustered: dense, or CSR if they are wide and sparse."""
         return self.X[span] if self.sketched else self.block(span)
 
-    def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
-        """Some rows and their weights, in memory."""
-        raise NotImplementedError
+    def pass_work(self, k: int) -> float:
+        """Work per row of comparing it with k centres."""
+        return 3 + self.n_features * 0.2 + k * (self.n_features + 2) / 80
 
-    def reduce(
-        self, function: Callable[["Rows"], Outcome], merge: Callable[[Sequence[Outcome]], Outcome]
-    ) -> Outcome:
-        """Merge what `function` returns for long blocks, holding only a few results at once."""
-        size, parts = max(64, _LONG_BLOCK // self.n_features), []
-        for start in range(0, self.n_rows, size):
-            block = self.part(slice(start, start + size), self.threads)
-            block.first_row = start
-            parts.append(function(block))
-            if len(parts) == _FAN_IN:
-                parts = [merge(parts)]
-        return merge(parts)
+    def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
+        """See `dense.tally`."""
 
-    def per_block(self, function: Callable[["Rows"], Outcome], work: float) -> list[Outcome]:
-        """What `function` returns for short blocks, at `work` a row and in parallel."""
-        return self._in_short_spans(lambda span: function(self.part(span)), work)
+        def tally_span(span: slice, table: ndarray) -> None:
+            weights = self.block_weights(span)
+            dense.tally(self.block(span), weights, labels[span], counted[span], table)
 
-    def per_row(
-        self, function: Callable[["Rows"], tuple[ndarray, ...]], work: float
-    ) -> tuple[Any, ...]:
-        """As `per_block`, but joins the arrays that `function` returns, an entry a row."""
-        first = function(self.part(slice(1)))
-        if self.n_rows == 1:
-            return first
-        columns = tuple(np.empty((self.n_rows, *part.shape[1:]), part.dtype) for part in first)
+        return self.add_up(tally_span, k, self.n_rows / 2 + changed * (10 + self.n_features / 2))
 
-        def fill(span: slice) -> None:
-            for column, part in zip(columns, function(self.part(span)), strict=True):
-                column[span] = part
+    def measure(
+        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
+    ) -> Totals:
+        """Totals of a partition. `each`, if given, receives every row's squared distance."""
+        exact = np.array(centers, np.float64, order="C")
 
-        self._in_short_spans(fill, work)
-        return columns
+        def measure_span(span: slice, table: ndarray) -> None:
+            out = _NO_VALUES if each is None else each[span]
+            dense.measure(
+                self.block(span),
+                self.block_weights(span),
+                labels[span],
+                label_bits,
+                exact,
+                table,
+                out,
+            )
 
-    def _in_short_spans(self, function: Callable[[slice], Outcome], work: float) -> list[Outcome]:
-        size = max(64, _SHORT_BLOCK // (8 if self.sketched else max(self.n_features, 8)))
-        spans = threads.split(self.n_rows, self.n_rows * work, most=4)
-        return threads.run(function, [p for s in spans for p in _pieces(s, size)], self.threads)
+        table = self.add_up(measure_span, len(centers), self.n_rows * (3 + self.n_features / 3))
+        return Totals(table[:, :-2], table[:, -2], table[:, -1])
 
-    def draw(self, size: int, rng: np.random.Generator) -> tuple["Rows", int]:
-        """Up to `size` rows of positive weight, uniformly, and how many there were to draw from."""
-        count = self.n_rows if self.weights is None else int(np.count_nonzero(self.weights))
-        whole = count <= size
-        chosen = np.arange(count) if whole else np.sort(rng.choice(count, size, replace=False))
-        if self.weights is not None and count < self.n_rows:
-            chosen = _nonzero_at(self.weights, chosen)
-        return self.part(chosen), count
+    def refuse_values(self) -> NoReturn:
+        """Say why a pass met a distance that is not finite."""
+        self.check_finite()
+        raise ValueError("X holds values so large that their squares overflow float64.")
+
+    def check_finite(self) -> None:
+        """Raise ValueError, naming the first row and column that holds NaN or infinity."""
+        if found := self.first_not_finite():
+            row, column, value = self.first_row + found[0], *found[1:]
+            name = "NaN" if np.isnan(value) else "infinity"
+            raise ValueError(f"Input X contains {name}, first at row {row}, column {column}.")
+
+    def first_not_finite(self) -> tuple[int, int, float] | None:
+        def search_span(span: slice) -> tuple[int, int, float] | None:
+            block = self.block(span)
+            finite = np.isfinite(block)
+            if finite.all():
+                return None
+            row, column = divmod(int(finite.argmin()), self.n_features)
+            return span.start + row, column, block[row, column]
+
+        return next(filter(None, self.map(search_span, self.n_features / 3)), None)
 
 
-def _pieces(span: slice, size: int) -> list[slice]:
+def pieces(span: slice, size: int) -> list[slice]:
     return [slice(i, min(i + size, span.stop)) for i in range(span.start, span.stop, size)]
-
-
-def _nonzero_at(weights: ndarray, ranks: ndarray, step: int = 1 << 20) -> ndarray:
-    """`np.flatnonzero(weights)[ranks]` for ascending ranks, without an index for every row."""
-    found, seen = [], 0
-    for start in range(0, len(weights), step):
-        rows = np.flatnonzero(weights[start : start + step])
-        low, high = ranks.searchsorted([seen, seen + len(rows)])
-        found.append(start + rows[ranks[low:high] - seen])
-        seen += len(rows)
-    return np.concatenate(found)

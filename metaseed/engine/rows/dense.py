@@ -1,22 +1,24 @@
 """What K-means asks of rows: nearest centres, totals, distances and a summary."""
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
 
 from metaseed.engine import threads
-from metaseed.engine.kernels import dense, distances
+from metaseed.engine.kernels import distances
 from metaseed.engine.lloyd.loop import NearestCenter, Step
 from metaseed.engine.reduce.summary import Summary, joined, summarise
 from metaseed.engine.rows import screen
-from metaseed.engine.rows.blocks import Blocks, frozen
-from metaseed.engine.rows.tracking import DenseTracker, Recount, Totals, Tracker, assign_once
+from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
+from metaseed.engine.rows.tracking import DenseTracker, Recount, Tracker, assign_once
 
 _FEW_ROWS = 16  # laying the centres out for the tile kernel costs more than this many rows
-_NO_VALUES = np.empty(0)
+_SHORT_BLOCK = 1 << 19  # values in a block for one thread
+_LONG_BLOCK = 1 << 23  # values in a block that all threads share
+_FAN_IN = 8
 
 
 class Rows(Blocks):
@@ -31,9 +33,52 @@ class Rows(Blocks):
         weights = None if self.weights is None else self.weights[span]
         return in_memory(self.values(span), weights, n_jobs)
 
-    def pass_work(self, k: int) -> float:
-        """Work per row of comparing it with k centres."""
-        return 3 + self.n_features * 0.2 + k * (self.n_features + 2) / 80
+    def reduce(
+        self, function: Callable[["Rows"], Outcome], merge: Callable[[Sequence[Outcome]], Outcome]
+    ) -> Outcome:
+        """Merge what `function` returns for long blocks, holding only a few results at once."""
+        size, parts = max(64, _LONG_BLOCK // self.n_features), []
+        for start in range(0, self.n_rows, size):
+            block = self.part(slice(start, start + size), self.threads)
+            block.first_row = start
+            parts.append(function(block))
+            if len(parts) == _FAN_IN:
+                parts = [merge(parts)]
+        return merge(parts)
+
+    def per_block(self, function: Callable[["Rows"], Outcome], work: float) -> list[Outcome]:
+        """What `function` returns for short blocks, at `work` a row and in parallel."""
+        return self._in_short_spans(lambda span: function(self.part(span)), work)
+
+    def per_row(
+        self, function: Callable[["Rows"], tuple[ndarray, ...]], work: float
+    ) -> tuple[Any, ...]:
+        """As `per_block`, but joins the arrays that `function` returns, an entry a row."""
+        first = function(self.part(slice(1)))
+        if self.n_rows == 1:
+            return first
+        columns = tuple(np.empty((self.n_rows, *part.shape[1:]), part.dtype) for part in first)
+
+        def fill(span: slice) -> None:
+            for column, part in zip(columns, function(self.part(span)), strict=True):
+                column[span] = part
+
+        self._in_short_spans(fill, work)
+        return columns
+
+    def _in_short_spans(self, function: Callable[[slice], Outcome], work: float) -> list[Outcome]:
+        size = max(64, _SHORT_BLOCK // (8 if self.sketched else max(self.n_features, 8)))
+        spans = threads.split(self.n_rows, self.n_rows * work, most=4)
+        return threads.run(function, [p for s in spans for p in pieces(s, size)], self.threads)
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple["Rows", int]:
+        """Up to `size` rows of positive weight, uniformly, and how many there were to draw from."""
+        count = self.n_rows if self.weights is None else int(np.count_nonzero(self.weights))
+        whole = count <= size
+        chosen = np.arange(count) if whole else np.sort(rng.choice(count, size, replace=False))
+        if self.weights is not None and count < self.n_rows:
+            chosen = _nonzero_at(self.weights, chosen)
+        return self.part(chosen), count
 
     def tracker(self, centers: ndarray) -> Tracker:
         """What follows the nearest centres as they move on from `centers`."""
@@ -81,36 +126,6 @@ class Rows(Blocks):
         labels = np.zeros(self.n_rows, np.int32)
         self.assign(centers, labels)
         return labels
-
-    def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
-        """See `dense.tally`."""
-
-        def tally_span(span: slice, table: ndarray) -> None:
-            weights = self.block_weights(span)
-            dense.tally(self.block(span), weights, labels[span], counted[span], table)
-
-        return self.add_up(tally_span, k, self.n_rows / 2 + changed * (10 + self.n_features / 2))
-
-    def measure(
-        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
-    ) -> Totals:
-        """Totals of a partition. `each`, if given, receives every row's squared distance."""
-        exact = np.array(centers, np.float64, order="C")
-
-        def measure_span(span: slice, table: ndarray) -> None:
-            out = _NO_VALUES if each is None else each[span]
-            dense.measure(
-                self.block(span),
-                self.block_weights(span),
-                labels[span],
-                label_bits,
-                exact,
-                table,
-                out,
-            )
-
-        table = self.add_up(measure_span, len(centers), self.n_rows * (3 + self.n_features / 3))
-        return Totals(table[:, :-2], table[:, -2], table[:, -1])
 
     def sse(self, centers: ndarray) -> float:
         labels = self.nearest(centers)
@@ -202,29 +217,6 @@ class Rows(Blocks):
 
         return self.reduce(summarise_block, merge)
 
-    def refuse_values(self) -> NoReturn:
-        """Say why a pass met a distance that is not finite."""
-        self.check_finite()
-        raise ValueError("X holds values so large that their squares overflow float64.")
-
-    def check_finite(self) -> None:
-        """Raise ValueError, naming the first row and column that holds NaN or infinity."""
-        if found := self.first_not_finite():
-            row, column, value = self.first_row + found[0], *found[1:]
-            name = "NaN" if np.isnan(value) else "infinity"
-            raise ValueError(f"Input X contains {name}, first at row {row}, column {column}.")
-
-    def first_not_finite(self) -> tuple[int, int, float] | None:
-        def search_span(span: slice) -> tuple[int, int, float] | None:
-            block = self.block(span)
-            finite = np.isfinite(block)
-            if finite.all():
-                return None
-            row, column = divmod(int(finite.argmin()), self.n_features)
-            return span.start + row, column, block[row, column]
-
-        return next(filter(None, self.map(search_span, self.n_features / 3)), None)
-
 
 def _cells_for(block_rows: int, n_rows: int, size: int) -> int:
     """A block's share of a summary of `size` points, but no coarser than 16 rows a cell."""
@@ -249,3 +241,14 @@ def condensed(
         return whole
     merged = Rows(whole.points, whole.weights, n_jobs).summary(size, rng)
     return merged._replace(residual=merged.residual + whole.residual)
+
+
+def _nonzero_at(weights: ndarray, ranks: ndarray, step: int = 1 << 20) -> ndarray:
+    """`np.flatnonzero(weights)[ranks]` for ascending ranks, without an index for every row."""
+    found, seen = [], 0
+    for start in range(0, len(weights), step):
+        rows = np.flatnonzero(weights[start : start + step])
+        low, high = ranks.searchsorted([seen, seen + len(rows)])
+        found.append(start + rows[ranks[low:high] - seen])
+        seen += len(rows)
+    return np.concatenate(found)

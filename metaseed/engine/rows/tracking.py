@@ -1,12 +1,13 @@
 """Keeping each row with its nearest centre, and each cluster's sums, while the centres move."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.kernels import dense
+from metaseed.engine.rows.blocks import Totals
 
 if TYPE_CHECKING:
     from metaseed.engine.rows.dense import Rows
@@ -14,14 +15,6 @@ if TYPE_CHECKING:
 # Writes each row's nearest centre into the labels, which are those of its last call.
 Assigner = Callable[[ndarray, ndarray], None]
 _NO_DRIFT, _NO_TABLE = np.empty(0, np.float32), np.empty((0, 0))
-
-
-class Totals(NamedTuple):
-    """A partition measured against its centres, in float64."""
-
-    offsets: ndarray  # (k, d): weighted sum of row minus centre
-    mass: ndarray  # (k,): weight
-    errors: ndarray  # (k,): SSE
 
 
 class Tracker(Protocol):
