@@ -6,6 +6,7 @@ than joining two others costs (Ward 1963), a centre moves over.
 """
 
 from collections.abc import Callable
+from time import perf_counter
 
 import numpy as np
 from numpy import ndarray
@@ -15,6 +16,8 @@ from metaseed.engine.jit.int8 import PANEL, ROWS
 from metaseed.engine.kernels.codes import Codes, Grid, Panels
 from metaseed.engine.refine import cells
 from metaseed.engine.refine.cells import Candidates, Cells, Members
+from metaseed.engine.refine.refiner import Refined, Unresolved
+from metaseed.engine.rows import screen
 from metaseed.engine.rows.dense import Rows
 
 _BRANCHES = 40  # clusters in each coarse cell, on average: most then fit in one panel
@@ -23,6 +26,96 @@ _TURNS = 2  # of 2-means, in halving a cell
 _STRIDE = 1.7  # centres overshoot their means, as in `lloyd`
 _EVERY = 3  # rounds from one relocation to the next
 _RESOLVED = 30  # codes serve while the SSE is this many times what rounding adds to it
+_DARING = 0.65  # at first; see `WideSearch.improve`
+_CALM = 0.7  # the share of the search after which no daring is left
+_USUAL_ROUNDS = 40  # where neither work nor time is limited
+
+
+def round_work(n_rows: int, n_features: int, k: int) -> float:
+    """Work of one round of `QuantizedRefiner.refine`, in rough nanoseconds of one core."""
+    return 4e5 + (n_rows + 12 * k + k * k / 100) * (40 + n_features)
+
+
+def seed_work(n_rows: int, n_features: int, k: int) -> float:
+    """Work of one start from `QuantizedRefiner.seed`."""
+    return 3 * round_work(n_rows, n_features, k)
+
+
+class QuantizedRefiner:
+    """A `Refiner` whose threads share one candidate. With `spherical`, rows have length 1."""
+
+    side_by_side = False
+
+    def __init__(self, rows: Rows, *, spherical: bool = False) -> None:
+        self._rows, self._spherical = rows, spherical
+        self.points, self.weights, self.n_threads = rows.X, rows.weights, rows.threads
+        self._grid, codes = screen.encoded(rows, keep=True)
+        if codes is None:
+            raise Unresolved
+        self._codes = codes
+        reach = 2 * float(np.sqrt(codes.squares.max())) / self._grid.scale
+        self.lower, self.upper = self._grid.origin - reach, self._grid.origin + reach
+        self._seeded: list[tuple[ndarray, WideSearch]] = []
+
+    def pass_work(self, k: int) -> float:
+        return round_work(*self.points.shape, k)
+
+    def seed(
+        self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
+    ) -> Refined:
+        searches = [WideSearch(self._rows, self._grid, self._codes, k, rng) for _ in range(count)]
+        if not all(search.start() for search in searches):
+            raise Unresolved
+        centers, sse = map(np.array, zip(*map(self._result, searches), strict=True))
+        self._seeded = list(zip(centers.copy(), searches, strict=True))
+        return Refined(centers, sse, count * seed_work(*self.points.shape, k))
+
+    def refine(
+        self,
+        starts: ndarray,
+        rng: np.random.Generator,
+        *,
+        budget: float = np.inf,
+        deadline: float = np.inf,
+    ) -> Refined:
+        outcomes = []
+        for done, start in enumerate(starts):
+            now = perf_counter()
+            end = now + (deadline - now) / (len(starts) - done)
+            outcomes.append(self._refined(start, rng, budget, end))
+        centers, sse, work = map(np.array, zip(*outcomes, strict=True))
+        return Refined(centers, sse, float(work.sum()))
+
+    def _result(self, search: "WideSearch") -> tuple[ndarray, float]:
+        centers = search.centers
+        if not self._spherical:
+            return centers, search.sse
+        lengths = np.maximum(np.linalg.norm(centers, axis=1), 1e-300)
+        return centers / lengths[:, None], search.sse + search.mass @ (1 - lengths) ** 2
+
+    def _refined(
+        self, start: ndarray, rng: np.random.Generator, budget: float, deadline: float
+    ) -> tuple[ndarray, float, float]:
+        began, k, work = perf_counter(), len(start), 0.0
+        search = next((s for seed, s in self._seeded if np.array_equal(seed, start)), None)
+        self._seeded = [pair for pair in self._seeded if pair[1] is not search]
+        if search is None:
+            search = WideSearch(self._rows, self._grid, self._codes, k, rng)
+            search.adopt(self._rows.nearest(start.astype(self._rows.dtype)))
+            work = self._rows.n_rows * self._rows.pass_work(k)
+        if budget == deadline == np.inf:
+            budget = _USUAL_ROUNDS * self.pass_work(k)
+        (centers, best), progress = self._result(search), 0.0
+        while progress < 1 and perf_counter() < deadline:
+            search.improve(_DARING * max(1 - progress / _CALM, 0))
+            found, sse = self._result(search)
+            if sse < best:
+                centers, best = found, sse
+            work += self.pass_work(k)
+            progress = max(work / budget, (perf_counter() - began) / (deadline - began))
+        if not search.trustworthy:
+            raise Unresolved
+        return centers, best, work
 
 
 class WideSearch:
@@ -54,6 +147,18 @@ class WideSearch:
     def sse(self) -> float:
         """That of the present partition, but for rounding. Nearest centres lower it further."""
         return float(self._cells.errors.sum() / self._grid.scale / self._grid.scale * self._unit)
+
+    @property
+    def mass(self) -> ndarray:
+        return self._cells.mass[:, 0] * self._unit
+
+    def adopt(self, labels: ndarray) -> None:
+        """Begin with this partition of the rows, in place of `start`."""
+        kept = self._members.order[: self._count]
+        sizes = np.bincount(labels[kept], minlength=self._k)
+        kept[:] = kept[np.argsort(labels[kept], kind="stable")]
+        self._cells.spans[:, :2] = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])
+        self._describe(self._members, np.arange(self._k), _TURNS)
 
     @property
     def trustworthy(self) -> bool:
