@@ -1,10 +1,16 @@
 """Dot products of 8-bit codes, for numba kernels.
 
-A panel holds 64 centres as (groups of four features, 64) int32: four unsigned bytes in each item.
-Rows are signed bytes, row-major. With VNNI one instruction does four times as many
-multiplications as in float32. Other hosts get the same integers from ordinary vector arithmetic.
+A panel holds 64 centres as (groups of four features, 64) int32: four bytes in each item, each with
+128 added. Rows are signed bytes, row-major. Every host gets exact integers, in one of three ways:
+
+- With VNNI, one instruction adds four products to a 32-bit sum.
+- With AVX2 alone, one instruction gives sums of two products, and a second adds them to *short
+  sums* of 16 bits. These are widened after every `RUN` features. Codes must keep to `PAIR_LIMIT`
+  and `RUN_LIMIT` for that, which costs normal data about half a bit.
+- Other hosts widen the bytes first.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -20,54 +26,83 @@ from metaseed.engine.jit.vector import (
     call_llvm,
     folded,
     lanewise,
+    plain_loop,
     shuffle,
     spread,
 )
 
 HAS_DOT_INSTRUCTION = bool({"avx512vnni", "avxvnni"} & CPU_FEATURES)
+SHORT_SUMS = "avx2" in CPU_FEATURES and not HAS_DOT_INSTRUCTION
 PANEL = 64  # centres at a time
 ROWS = 6  # rows at a time
+RUN = 64  # features in two short sums: one takes the first pair of each group, one the second
+# Limits on codes before rounding, which adds up to 1/2 to each.
+PAIR_LIMIT = 127  # on a pair's absolute sum: 255 times 128 still fits 16 bits
+RUN_LIMIT = math.sqrt(2**15 - 1) - math.sqrt(RUN / 2) / 2 - 0.01  # on a short sum's vector length
 # Lanes in a register, and registers of centres in one sweep: all accumulators stay in registers.
-_LANES, _ABREAST = (16, 4) if "avx512vnni" in CPU_FEATURES else (8, 2)
+_IS_512 = ("avx512bw" if SHORT_SUMS else "avx512vnni") in CPU_FEATURES
+_LANES, _ABREAST = (16, 4) if _IS_512 else (8, 2)
+SWEEP = _LANES * _ABREAST  # the fewest centres that `products` works on
 _REGISTER = ir.VectorType(INT32, _LANES)
+_WORDS = ir.VectorType(ir.IntType(16), 2 * _LANES)
+_BYTES = ir.VectorType(ir.IntType(8), 4 * _LANES)
 _FLOATS = Vector(types.float32, PANEL)
+
+
+def _call_x86(builder: Any, name: str, returns: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(returns, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
+    return builder.call(function, values)
+
+
+def _word_products(builder: Any, first: Any, second: Any) -> Any:
+    """Sums of two products of 16 bits. LLVM knows this form as one instruction, pmaddwd on x86."""
+    wide = ir.VectorType(INT32, 2 * _LANES)
+    terms = builder.mul(builder.sext(first, wide), builder.sext(second, wide))
+    sides = (shuffle(builder, terms, terms, list(range(i, 2 * _LANES, 2))) for i in (0, 1))
+    return builder.add(*sides)
 
 
 def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each lane of `total` the four products of that lane's bytes."""
     if HAS_DOT_INSTRUCTION:
-        kind = ir.FunctionType(_REGISTER, [_REGISTER] * 3)
-        name = f"llvm.x86.avx512.vpdpbusd.{32 * _LANES}"
-        function = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(function, [total, unsigned, signed])
+        name = f"avx512.vpdpbusd.{32 * _LANES}"
+        return _call_x86(builder, name, _REGISTER, total, unsigned, signed)
+    if SHORT_SUMS:
+        name = "avx512.pmaddubs.w.512" if _IS_512 else "avx2.pmadd.ub.sw"
+        both = (builder.bitcast(value, _BYTES) for value in (unsigned, signed))
+        # The sum may wrap around on the way: the row's offset brings it back into range.
+        return builder.add(total, _call_x86(builder, name, _WORDS, *both))
 
     def halves(value: Any, shift: Any) -> list[Any]:
         """The even and the odd bytes, widened to 16 bits."""
-        words = builder.bitcast(value, ir.VectorType(ir.IntType(16), 2 * _LANES))
-        eight = words.type([8] * 2 * _LANES)
+        words, eight = builder.bitcast(value, _WORDS), _WORDS([8] * 2 * _LANES)
         return [shift(builder.shl(words, eight), eight), shift(words, eight)]
 
-    # LLVM knows this form as one instruction, pmaddwd on x86.
-    wide = ir.VectorType(INT32, 2 * _LANES)
     for pair in zip(halves(unsigned, builder.lshr), halves(signed, builder.ashr), strict=True):
-        terms = builder.mul(*(builder.sext(words, wide) for words in pair))
-        sides = (shuffle(builder, terms, terms, list(range(i, 2 * _LANES, 2))) for i in (0, 1))
-        total = builder.add(total, builder.add(*sides))
+        total = builder.add(total, _word_products(builder, *pair))
     return total
 
 
-def _joined(builder: Any, parts: list[Any]) -> Any:
-    if len(parts) == 1:
-        return parts[0]
-    half = len(parts) // 2
-    halves = _joined(builder, parts[:half]), _joined(builder, parts[half:])
-    return shuffle(builder, *halves, list(range(_LANES * len(parts))))
+def _widened(builder: Any, sums: Any) -> Any:
+    if not SHORT_SUMS:
+        return sums
+    name = "avx512.pmaddw.d.512" if _IS_512 else "avx2.pmadd.wd"
+    return _call_x86(builder, name, _REGISTER, sums, _WORDS([1] * 2 * _LANES))
 
 
 @intrinsic
-def products(_: Any, codes: Any, offsets: Any, chosen: Any, start: Any, panel: Any) -> Any:
-    """For the six rows `chosen[start:]`, `offsets[row]` plus the dot products with the panel."""
+def products(
+    _: Any, codes: Any, offsets: Any, chosen: Any, start: Any, panel: Any, count: Any = PANEL
+) -> Any:
+    """The dot products of the six rows `chosen[start:]` with the panel's first `count` centres.
+
+    The other lanes are finite, but mean nothing.
+    """
     returns = types.UniTuple(_FLOATS, ROWS)
+    omitted = not isinstance(count, types.Integer)
+    count = types.Omitted(PANEL) if omitted else count
+    size, summed = cgutils.intp_t, _WORDS if SHORT_SUMS else _REGISTER
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         def item(kind: Any, array: Any, *index: Any) -> Any:
@@ -75,38 +110,95 @@ def products(_: Any, codes: Any, offsets: Any, chosen: Any, start: Any, panel: A
             where = context.make_tuple(builder, kinds[1], index)
             return address(context, builder, kinds, (array, where), INT32)
 
-        def repeated(pointer: Any) -> Any:
-            value = builder.load(pointer, align=1)
+        def repeated(pointer: Any, index: Any) -> Any:
+            value = builder.load(builder.gep(pointer, [index]), align=1)
             return spread(context, builder, value, types.int32, Vector(types.int32, _LANES))
 
-        zero = cgutils.intp_t(0)
-        listed = item(chosen, values[2], values[3])
-        rows = [builder.load(builder.gep(listed, [INT32(i)])) for i in range(ROWS)]
-        rows = [builder.zext(row, cgutils.intp_t) for row in rows]
-        firsts = [item(codes, values[0], row, zero) for row in rows]
-        count = PANEL // _LANES
-        totals = [[cgutils.alloca_once(builder, _REGISTER) for _ in range(count)] for _ in rows]
-        for row, slots in zip(rows, totals, strict=True):
-            for slot in slots:
-                builder.store(repeated(item(offsets, values[1], row)), slot)
-        shape = context.make_array(panel)(context, builder, values[4]).shape
-        groups = builder.extract_value(shape, 0)
-        base = builder.bitcast(item(panel, values[4], zero, zero), _REGISTER.as_pointer())
-        builder.assume(builder.icmp_signed(">", groups, zero))
-        for sweep in (range(i, i + _ABREAST) for i in range(0, count, _ABREAST)):
-            with cgutils.for_range(builder, groups) as loop:
-                line = builder.gep(base, [builder.mul(loop.index, cgutils.intp_t(count))])
-                centers = {i: builder.load(builder.gep(line, [INT32(i)]), align=1) for i in sweep}
-                for first, slots in zip(firsts, totals, strict=True):
-                    features = repeated(builder.gep(first, [loop.index]))
-                    for i, some in centers.items():
-                        added = _add_products(builder, builder.load(slots[i]), some, features)
-                        builder.store(added, slots[i])
-        sums = [_joined(builder, [builder.load(slot) for slot in slots]) for slots in totals]
-        floats = [builder.sitofp(each, context.get_value_type(_FLOATS)) for each in sums]
-        return context.make_tuple(builder, returns, floats)
+        def register(pointer: Any, index: Any, offset: int) -> Any:
+            """The `offset`-th register from item `index` on."""
+            first = builder.bitcast(builder.gep(pointer, [index]), _REGISTER.as_pointer())
+            return builder.gep(first, [INT32(offset)])
 
-    return returns(codes, offsets, chosen, types.intp, panel), lower
+        def lesser_of(a: Any, b: Any) -> Any:
+            return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+        listed = item(chosen, values[2], values[3])
+        rows = [
+            builder.zext(builder.load(builder.gep(listed, [INT32(i)])), size) for i in range(ROWS)
+        ]
+        features = [item(codes, values[0], row, size(0)) for row in rows]
+        starts = [item(offsets, values[1], row, size(0)) for row in rows]
+        centers = item(panel, values[4], size(0), size(0))
+        groups = builder.extract_value(
+            context.make_array(panel)(context, builder, values[4]).shape, 0
+        )
+        stop = size(PANEL)
+        if not omitted and SWEEP < PANEL:
+            stop = lesser_of(context.cast(builder, values[5], count, types.intp), stop)
+        whole = ir.VectorType(INT32, PANEL)
+        totals = [cgutils.alloca_once(builder, whole) for _ in rows]
+        for total in totals:
+            builder.store(whole(None), total)
+        items = [builder.bitcast(total, INT32.as_pointer()) for total in totals]
+        sums = [[cgutils.alloca_once(builder, summed) for _ in range(_ABREAST)] for _ in rows]
+
+        def sweep(run: Any, first: Any, last: Any, lane: Any) -> None:
+            """Add the products of the groups from `first` to `last`, for centres from `lane` on."""
+            for offset, slots in zip(starts, sums, strict=True):
+                for slot in slots:
+                    builder.store(builder.bitcast(repeated(offset, run), summed), slot)
+            with plain_loop(builder, first, last, size(1)) as group:
+                line = builder.add(builder.mul(group, size(PANEL)), lane)
+                some = [builder.load(register(centers, line, i), align=1) for i in range(_ABREAST)]
+                for row, slots in zip(features, sums, strict=True):
+                    four = repeated(row, group)
+                    for these, slot in zip(some, slots, strict=True):
+                        builder.store(_add_products(builder, builder.load(slot), these, four), slot)
+            for total, slots in zip(items, sums, strict=True):
+                for i, slot in enumerate(slots):
+                    place, more = register(total, lane, i), _widened(builder, builder.load(slot))
+                    builder.store(builder.add(builder.load(place), more), place)
+
+        length = size(RUN // 4) if SHORT_SUMS else groups
+        with plain_loop(builder, size(0), groups, length) as first:
+            run = builder.udiv(first, length)
+            last = lesser_of(builder.add(first, length), groups)
+            with plain_loop(builder, size(0), stop, size(SWEEP)) as lane:
+                sweep(run, first, last, lane)
+        floats = context.get_value_type(_FLOATS)
+        results = [builder.sitofp(builder.load(total), floats) for total in totals]
+        return context.make_tuple(builder, returns, results)
+
+    return returns(codes, offsets, chosen, types.intp, panel, count), lower
+
+
+@intrinsic
+def pair_sums(_: Any, vector: Any) -> Any:
+    """Lanes 2i and 2i + 1 both get their sum."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        swapped = shuffle(builder, value, value, [i ^ 1 for i in range(vector.count)])
+        return builder.fadd(value, swapped)
+
+    return lanewise(emit, vector)
+
+
+@intrinsic
+def short_totals(_: Any, vector: Any) -> Any:
+    """The totals of the lanes that go into the first short sum, and into the second."""
+    returns = types.UniTuple(vector.dtype, 2)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value, count = values[0], vector.count
+        while count > 4:
+            count //= 2
+            halves = (shuffle(builder, value, value, list(range(i, i + count))) for i in (0, count))
+            value = builder.fadd(*halves)
+        value = builder.fadd(value, shuffle(builder, value, value, [1, 0, 3, 2]))
+        totals = [builder.extract_element(value, INT32(lane)) for lane in (0, 2)]
+        return context.make_tuple(builder, returns, totals)
+
+    return returns(vector), lower
 
 
 @intrinsic

@@ -5,7 +5,8 @@ flight. Operators work lane by lane, and a scalar operand stands for itself in e
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -75,6 +76,29 @@ def call_llvm(builder: Any, name: str, returns: Any, values: list[Any], **option
     return builder.call(
         cgutils.get_or_insert_function(builder.module, kind, name), values, **options
     )
+
+
+@contextmanager
+def plain_loop(builder: Any, start: Any, stop: Any, step: Any) -> Iterator[Any]:
+    """A loop that runs at least once, and that LLVM leaves as it is. Yields the index.
+
+    Unrolling a body that fills the registers gains nothing, and multiplies the time to compile.
+    """
+    entry, body, end = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.phi(start.type)
+    yield index
+    following = builder.add(index, step, flags=["nsw"])
+    index.add_incoming(start, entry)
+    index.add_incoming(following, builder.block)
+    back = builder.cbranch(builder.icmp_signed("<", following, stop), body, end)
+    module = builder.module
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    identity = ir.MDValue(module, [hint], name=str(len(module.metadata)))
+    identity.operands = (identity, hint)  # LLVM wants a loop's metadata to start with itself
+    back.set_metadata("llvm.loop", identity)
+    builder.position_at_end(end)
 
 
 def _define(symbol: Callable[..., Any], on_floats: Any, on_integers: Any, mask: bool) -> None:

@@ -7,10 +7,20 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.int8 import PANEL, load_panel, store_bytes
-from metaseed.engine.jit.simd import aligned_zeros, largest, maximum, total
+from metaseed.engine.jit.int8 import (
+    PAIR_LIMIT,
+    PANEL,
+    RUN,
+    RUN_LIMIT,
+    SHORT_SUMS,
+    pair_sums,
+    short_totals,
+    store_bytes,
+)
+from metaseed.engine.jit.simd import aligned_zeros, fma, full, lanes, largest, load, maximum, total
 
 _ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
+_SMALLEST_STEP = 1e-12  # a row of zeros needs one too
 _LARGEST_STEP = 1e12  # beyond this, squared distances come near float32's limit
 
 
@@ -32,6 +42,10 @@ class Grid(NamedTuple):
         return cls(origin, 2.0 ** min(-math.frexp(size)[1], limit))
 
 
+def _runs(d: int) -> int:
+    return -(-d // RUN) if SHORT_SUMS else 1
+
+
 class Codes(NamedTuple):
     """Row i is `steps[i] * values[i]` on the grid, give or take a vector of length `errors[i]`."""
 
@@ -39,13 +53,17 @@ class Codes(NamedTuple):
     steps: ndarray  # float32, as are the next two
     errors: ndarray
     squares: ndarray  # squared length of the row before rounding
-    offsets: ndarray  # int32: takes back the 128 that a panel adds to each byte of a centre
+    offsets: ndarray  # (n, runs) int32: takes back the 128 that a panel adds to a centre's bytes
 
     @classmethod
     def empty(cls, n: int, d: int) -> "Codes":
-        values = aligned_zeros((n, -(-d // PANEL) * PANEL), np.int8)
+        values = aligned_zeros((n, d + -d % RUN), np.int8)
         steps, errors, squares = np.empty((3, n), np.float32)
-        return cls(values, steps, errors, squares, np.empty(n, np.int32))
+        return cls(values, steps, errors, squares, np.empty((n, _runs(d)), np.int32))
+
+    @staticmethod
+    def bytes_per_row(d: int) -> int:
+        return d + -d % RUN + 12 + 4 * _runs(d)
 
     def part(self, span: slice) -> "Codes":
         return Codes(*(array[span] for array in self))
@@ -58,25 +76,45 @@ class Codes(NamedTuple):
 
 
 @inline
+def _step(row: ndarray) -> tuple[np.float32, np.float32]:
+    """The finest step at which `int8.products` is exact, and the row's squared length."""
+    reach = zero = full(row, 0.0)
+    square = longest = np.float32(0)
+    for first in range(0, row.shape[0], RUN):
+        squares = zero
+        for j in range(0, RUN, lanes(row)):
+            x = load(row, first + j)
+            size = maximum(x, zero - x)
+            reach = maximum(pair_sums(size) if SHORT_SUMS else size, reach)
+            squares = fma(x, x, squares)
+        one, other = short_totals(squares)
+        square, longest = square + one + other, max(longest, one, other)
+    step = max(largest(reach) / PAIR_LIMIT, math.sqrt(longest) / RUN_LIMIT * SHORT_SUMS)
+    return np.float32(max(step * 1.00001, _SMALLEST_STEP)), square
+
+
+@inline
 def encode_row(row: ndarray, codes: Codes, i: int) -> bool:
     """Round a float32 row that is on the grid, and padded with zeros."""
-    reach = zero = load_panel(codes.values, (i, 0)) * 0
-    for j in range(0, row.shape[0], PANEL):
-        x = load_panel(row, j)
-        reach = maximum(maximum(x, zero - x), reach)
-    step = np.float32(max(largest(reach) / 127, 1e-12))
-    inverse = np.float32(1) / step
-    lost = squares = sums = zero
-    for j in range(0, row.shape[0], PANEL):
-        x = load_panel(row, j) * inverse
-        whole = (x + _ROUNDER) - _ROUNDER  # vector operators are never reassociated
-        store_bytes(codes.values, (i, j), whole)
-        lost, squares, sums = lost + (x - whole) * (x - whole), squares + x * x, sums + whole
-    square = total(squares)
-    codes.steps[i], codes.squares[i] = step, square * step * step
+    step, square = _step(row)
+    inverse, offset = np.float32(1) / step, 0
+    lost = zero = full(row, 0.0)
+    for run in range(row.shape[0] // RUN):
+        sums = zero
+        for j in range(0, RUN, lanes(row)):
+            x = load(row, run * RUN + j) * inverse
+            whole = (x + _ROUNDER) - _ROUNDER  # vector operators are never reassociated
+            store_bytes(codes.values, (i, run * RUN + j), whole)
+            lost, sums = fma(x - whole, x - whole, lost), sums + whole
+        one, other = short_totals(sums)
+        if SHORT_SUMS:
+            codes.offsets[i, run] = (-128 * np.int32(one) & 0xFFFF) | -128 * np.int32(other) << 16
+        else:
+            offset -= 128 * int(one + other)
+            codes.offsets[i, 0] = offset
+    codes.steps[i], codes.squares[i] = step, square
     # The second term covers float32's own rounding, on the way to the grid and above.
-    codes.errors[i] = step * (math.sqrt(total(lost)) * 1.001 + math.sqrt(square) * 1e-6 + 1e-6)
-    codes.offsets[i] = -128 * np.int32(total(sums))
+    codes.errors[i] = step * (math.sqrt(total(lost)) * 1.001 + 1e-6) + math.sqrt(square) * 1e-6
     return bool((step < _LARGEST_STEP) & (square < np.inf))
 
 

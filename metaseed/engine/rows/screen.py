@@ -22,6 +22,7 @@ from metaseed.engine.jit.int8 import (
     HAS_DOT_INSTRUCTION,
     PANEL,
     ROWS,
+    SHORT_SUMS,
     lesser,
     load_panel,
     products,
@@ -51,7 +52,7 @@ _kept_codes: "WeakKeyDictionary[Rows, tuple[Grid, Codes | None]]" = WeakKeyDicti
 def suits(rows: "Rows", k: int, repeated: bool) -> bool:
     """Whether the screen is quicker than the dense kernel, by enough to be worth compiling."""
     n, d = rows.n_rows, rows.n_features
-    if not (HAS_DOT_INSTRUCTION and 24 <= d <= WIDEST and k > 1 and n >= 256):
+    if not ((HAS_DOT_INSTRUCTION or SHORT_SUMS) and 24 <= d <= WIDEST and k > 1 and n >= 256):
         return False
     # Codes that are kept also save reading the rows, which pays at a small k if they are long.
     pays = d * (k + 2) >= 8000 if repeated else k >= PANEL and d * k >= 16_000
@@ -59,7 +60,7 @@ def suits(rows: "Rows", k: int, repeated: bool) -> bool:
 
 
 def code_bytes(rows: "Rows") -> int:
-    return int(rows.n_rows * (rows.n_features + -rows.n_features % PANEL + 16))
+    return int(rows.n_rows * Codes.bytes_per_row(rows.n_features))
 
 
 def encoded(rows: "Rows", keep: bool) -> tuple[Grid, Codes | None]:
@@ -90,7 +91,7 @@ class _Scratch(NamedTuple):
     scores: ndarray  # (rows, panels * 64): lower bounds on |c|² - 2 x·c
     lows: ndarray  # (rows, 64): each lane's lowest score
     chosen: ndarray
-    offsets: ndarray  # for every row of the block
+    allowances: ndarray
     labels: ndarray
     near: ndarray  # most that the squared distance to the label is
     far: ndarray  # least that it is to any other centre
@@ -135,7 +136,7 @@ class ScreenAssigner:
                 aligned_zeros((height, len(self._panels.base) + 16), np.float32),
                 aligned_zeros((height, PANEL), np.float32),
                 np.empty(height + ROWS, np.int32),
-                np.empty(most, np.int32),
+                np.zeros(height + ROWS, np.float32),
                 np.empty(height, np.int32),
                 np.empty(height),
                 np.empty(height),
@@ -172,18 +173,18 @@ class ScreenAssigner:
 
 
 @inline
-def _allowance(codes: Codes, i: int, c: _Centers) -> np.int32:
+def _allowance(codes: Codes, i: int, c: _Centers) -> np.float32:
     """Bound on the error of row i's integer products, float32's rounding of the score included."""
     error, length = codes.errors[i], np.sqrt(codes.squares[i]) * 1.001
     bound = (error + 1e-6 * length) * c.longest + (length + error) * c.coarsest
-    return np.int32(bound / codes.steps[i] + 2)
+    return np.float32(bound + 2 * codes.steps[i])
 
 
 @inline
 def _keep_scores(
     dots: Lanes, codes: Codes, base: Lanes, gain: Lanes, r: int, first: int, s: _Scratch
 ) -> None:
-    scores = fma(dots * gain, -codes.steps[np.uint32(s.chosen[r])], base)
+    scores = fma(fma(dots, -codes.steps[np.uint32(s.chosen[r])], -s.allowances[r]), gain, base)
     store(s.scores, (r, first), scores)
     store(s.lows, (r, 0), lesser(scores, load_panel(s.lows, (r, 0))))
 
@@ -197,7 +198,7 @@ def _score(codes: Codes, panels: Panels, count: int, s: _Scratch) -> None:
     for p in range(panels.values.shape[0]):
         first = p * PANEL
         for r in range(0, count, ROWS):
-            dots = products(codes.values, s.offsets, s.chosen, r, panels.values[p])
+            dots = products(codes.values, codes.offsets, s.chosen, r, panels.values[p])
             base, gain = load_panel(panels.base, first), load_panel(panels.gain, first)
             _keep_scores(dots[0], codes, base, gain, r, first, s)
             _keep_scores(dots[1], codes, base, gain, r + 1, first, s)
@@ -222,7 +223,7 @@ def _rank(codes: Codes, c: _Centers, r: int, s: _Scratch) -> None:
         label = center if score < least else label
         second, least = min(second, max(score, least)), min(score, least)
         center += np.uint64(PANEL)
-    width = 2.0 * (s.offsets[i] - codes.offsets[i]) * codes.steps[i] * c.panels.gain[label]
+    width = 2.0 * s.allowances[r] * c.panels.gain[label]
     width += 3 * c.doubt * c.panels.base[label]
     s.labels[r] = label
     s.near[r] = lowest + width + codes.squares[i] * (1 + c.doubt) + 1e-30
@@ -272,7 +273,7 @@ def _assign(
             break
         for r in range(count):
             i = np.uint32(s.chosen[r])
-            s.offsets[i] = codes.offsets[i] + _allowance(codes, i, c)
+            s.allowances[r] = _allowance(codes, i, c)
         _score(codes, c.panels, count, s)
         doubtful = 0
         for r in range(count):
