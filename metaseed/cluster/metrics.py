@@ -1,16 +1,23 @@
-"""The measures of a clustering that the papers report."""
+"""Measures of a clustering: its stability, and those that the papers report."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import entr
 from sklearn.metrics import rand_score
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, gen_batches
+from sklearn.utils.validation import check_is_fitted
+
+from metaseed.cluster.sample import Sample, search
+from metaseed.cluster.validation import as_generator, as_rows
+from metaseed.engine import threads
 
 __all__ = [
     "class_accuracies",
@@ -18,10 +25,59 @@ __all__ = [
     "partition_coefficient",
     "partition_entropy",
     "rand_score",
+    "stability",
     "xie_beni",
 ]
 
 _BLOCK_CELLS = 1 << 20
+_RESAMPLES = 20
+_STABILITY_ROWS, _ROWS_PER_CLUSTER = 3000, 30
+
+
+def stability(
+    model: Any, X: Any, random_state: Any = None, *, sample_weight: Any = None
+) -> ndarray:
+    """How well each cluster of a fitted model comes back when X is resampled, from 0 to 1.
+
+    The rows are clustered anew 20 times under Poisson weights. A cluster's value is its mean
+    Jaccard overlap with its best match (Hennig 2007): 0.75 or more is stable, and at 0.5 or less it
+    has dissolved. Outliers are left out, and a cluster without rows in X gets 0.
+
+    It looks at 3,000 rows, or 30 a cluster if that is more, chosen whatever their order.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from metaseed import KMeans
+    >>> X, _ = make_blobs(300, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
+    >>> stability(KMeans(3).fit(X), X)
+    array([1., 1., 1.])
+    """
+    check_is_fitted(model, "cluster_centers_")
+    k, rng = len(model.cluster_centers_), as_generator(random_state)
+    metric = getattr(model, "metric", "euclidean")
+    rows = as_rows(X, sample_weight, getattr(model, "n_jobs", None), model, False, metric)
+    if hasattr(model, "detect"):
+        kept = ~model.detect(X).outliers
+        rows = rows.reweighted(kept if rows.weights is None else kept * rows.weights)
+    if rows.weights is not None and not rows.weights.any():
+        return np.zeros(k)
+    sample = Sample.distinct(rows, max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k))
+    centers = np.asarray(model.cluster_centers_, float)
+    if metric == "mahalanobis":
+        whitener = _whitener(model.covariances_.mean(axis=0))
+        sample = sample._replace(points=np.ascontiguousarray(sample.points @ whitener))
+        centers = np.ascontiguousarray(centers @ whitener)
+    labels = sample.nearest(centers)
+    sample = sample.narrowed(rng)
+
+    def overlaps(rng: np.random.Generator) -> ndarray:
+        resampled = sample._replace(weights=rng.poisson(np.minimum(sample.weights, 1e15)) * 1.0)
+        resampled = resampled.subset(resampled.weights > 0) if resampled.weights.any() else sample
+        found = sample.nearest(search(resampled.workspace(), k, rng)[0])
+        return _best_overlaps(labels, found, sample.weights, k)
+
+    return np.asarray(np.mean(threads.run(overlaps, rng.spawn(_RESAMPLES), rows.threads), axis=0))
 
 
 def matched_accuracy(classes: ArrayLike, labels: ArrayLike) -> float:
@@ -56,6 +112,23 @@ def xie_beni(X: ArrayLike, centers: ArrayLike) -> float:
         raise ValueError("The Xie–Beni index needs at least two centres.")
     spread = sum(share * (u**2 * squares).sum() for u, squares, share in _memberships(X, centers))
     return float(spread / gaps.min()) if gaps.min() else np.inf
+
+
+def _whitener(covariance: ndarray) -> Any:
+    """What rows are multiplied by for their Euclidean distances to be Mahalanobis ones."""
+    if covariance.ndim == 1:
+        return sparse.diags_array(covariance**-0.5)
+    return np.linalg.inv(np.linalg.cholesky(covariance)).T
+
+
+def _best_overlaps(labels: ndarray, others: ndarray, weights: ndarray, k: int) -> ndarray:
+    """Each cluster's highest Jaccard overlap with a cluster of `others`."""
+    pairs, pair_of = np.unique(labels * np.int64(k) + others, return_inverse=True)
+    (own, other), shared = np.divmod(pairs, k), np.bincount(pair_of, weights)
+    either = np.bincount(labels, weights)[own] + np.bincount(others, weights)[other] - shared
+    best = np.zeros(k)
+    np.maximum.at(best, own, np.minimum(shared / either, 1))
+    return best
 
 
 def _matched_counts(classes: ArrayLike, labels: ArrayLike) -> tuple[ndarray, ndarray]:

@@ -15,6 +15,8 @@ from metaseed.engine.rows.dense import Rows, in_memory
 
 _SKETCH_WIDTH = 64
 _STRIP_VALUES = 1 << 21
+_MOST_SORTED = 1 << 20  # rows; sorting more would outlast the fit
+_FAR = 4  # rows beyond this many mean squared distances are drawn more often, and weigh less
 
 
 def size_for(k: int) -> int:
@@ -38,6 +40,33 @@ class Sample(NamedTuple):
             rows.refuse_values()
         weights = np.ones(drawn.n_rows) if drawn.weights is None else drawn.weights
         return cls(points, weights / weights.mean(), count / drawn.n_rows, float(weights.mean()))
+
+    @classmethod
+    def distinct(cls, rows: Rows, size: int) -> "Sample":
+        """Up to `size` distinct rows, each weighted by its repeats, whatever the rows' order.
+
+        Rows in a long file or on Dask, and over a million, are first thinned at random.
+        """
+        thinning = 1.0
+        if not rows.resident or rows.n_rows > max(_MOST_SORTED, size):
+            drawn, count = rows.draw(size, np.random.default_rng(0))
+            if not np.isfinite(_projections(drawn)).all():
+                rows.refuse_values()
+            rows, thinning = drawn, count / drawn.n_rows
+        chosen, weights = _merged(rows)
+        row_weight = min(float(np.median(weights)), 1.0)  # weights may be shares, not counts
+        unit = row_weight
+        if len(chosen) > size:
+            # Far rows, however few, decide where centres go (Bachem, Lucic and Krause 2018).
+            middle = rows.block(chosen[[len(chosen) // 2]]).astype(float)
+            squares = rows.distances(middle)[chosen, 0] ** 2
+            needs = weights * np.maximum(squares / (_FAR * np.average(squares, 0, weights)), 1)
+            unit = _weight_of_a_draw(needs, size)
+            chances = np.minimum(needs / unit, 1)
+            hit = np.diff(np.floor(chances.cumsum() + 0.5), prepend=0) > 0  # systematic sampling
+            chosen, weights = chosen[hit], weights[hit] / chances[hit]
+        points = rows.values(chosen).astype(float)
+        return cls(points, weights / unit, thinning * unit / row_weight, row_weight)
 
     def subset(self, kept: ndarray) -> "Sample":
         return self._replace(points=self.points[kept], weights=self.weights[kept])
@@ -126,6 +155,49 @@ class Sample(NamedTuple):
             return np.full(self.points.shape[1], typical / used)
         steps = [_steps(self.points[:, strip], however_rare) for strip in self._strips()]
         return np.concatenate(steps) ** 2 / 12
+
+
+def _projections(rows: Rows, mantissas: bool = False) -> ndarray:
+    """A number for each row that depends on that row alone."""
+    direction = np.random.default_rng(0).uniform(1, 2, rows.n_features)
+
+    def project(block: Rows) -> tuple[ndarray]:
+        values = block.values().astype(float, copy=mantissas)
+        if mantissas:
+            cells = values.data if sparse.issparse(values) else values
+            cells[:] = np.frexp(cells)[0]
+        if sparse.issparse(values):
+            return (values @ direction,)
+        return (np.einsum("ij,j->i", values, direction),)  # BLAS rounds by a row's position
+
+    return np.asarray(rows.per_row(project, rows.n_features)[0])
+
+
+def _merged(rows: Rows) -> tuple[ndarray, ndarray]:
+    """An index for each distinct row of positive weight, sorted by value, and its total weight."""
+    keys = _projections(rows)
+    if not np.abs(keys).max() < 1e150:
+        rows.refuse_values()
+    weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights.astype(float)
+    order = keys.argsort()
+    order = order[weights[order] > 0]
+    is_new = np.diff(keys[order], prepend=-np.inf) > 0
+    if not is_new.all():
+        # A huge cell hides its row's other cells from the first key, but not from this one.
+        second = _projections(rows, mantissas=True)
+        order = order[np.lexsort((second[order], keys[order]))]
+        is_new[1:] |= np.diff(second[order]) != 0
+    return order[is_new], np.add.reduceat(weights[order], np.flatnonzero(is_new))
+
+
+def _weight_of_a_draw(weights: ndarray, size: int) -> float:
+    """The unit at which min(weights / unit, 1) sums to `size`: heavier points are drawn once."""
+    certain = np.zeros(len(weights), bool)
+    while True:
+        unit = weights[~certain].sum() / (size - certain.sum())
+        if not size > (weights > unit).sum() > certain.sum():
+            return float(unit)
+        certain = weights > unit
 
 
 def _steps(points: ndarray, however_rare: bool) -> ndarray:
