@@ -5,6 +5,8 @@ import sklearn.cluster
 from metaseed import KMeans
 from metaseed.engine.lloyd.loop import lloyd
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.screen import ScreenTracker
+from metaseed.engine.rows.tracking import DenseTracker
 
 TYPES = [np.float32, np.float64]
 
@@ -84,3 +86,15 @@ def test_the_thread_count_changes_no_byte(dtype):
     for other in others:
         assert one.centers.tobytes() == other.centers.tobytes()
         assert one.sse == other.sse
+
+
+@pytest.mark.parametrize("kind", [DenseTracker, ScreenTracker])
+def test_rows_that_tie_are_among_the_few_unsure(kind):
+    X = np.random.default_rng(5).integers(-9, 10, (3000, 40)).astype(np.float32)
+    tracker = kind(Rows(X), X[:30])
+    for centers in X[:30] / 2, X[:30]:
+        tracker.follow(centers)
+    lowest = np.sort(((X[:, None] - X[:30]) ** 2).sum(axis=2))
+    ties = np.flatnonzero(lowest[:, 0] == lowest[:, 1])
+    assert set() < set(ties) <= set(tracker.unsure())
+    assert len(tracker.unsure()) < 2 * len(ties)

@@ -13,9 +13,8 @@ def needed_bytes(rows: Rows, k: int, summary_size: int | None) -> float:
     last_stage = 4 * n + 48 * k * d
     if rows.sketched:
         last_stage += 20 * n
-    elif rows.local and screen.suits(rows, k, repeated=True):
-        codes = screen.code_bytes(rows)
-        last_stage += 8 * n + codes * memory.may_keep(rows.X, codes)
+    elif rows.local:
+        last_stage += screen.tracker_bytes(rows, k) - 4 * n
     if summary_size is None:
         seen = wide.searched_rows(rows, k)
         sample = seen * d * 2 * rows.dtype.itemsize if seen < rows.n_rows else 0

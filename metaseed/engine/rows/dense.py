@@ -13,7 +13,7 @@ from metaseed.engine.lloyd.loop import NearestCenter, Step
 from metaseed.engine.reduce.summary import Summary, joined, summarise
 from metaseed.engine.rows import screen
 from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
-from metaseed.engine.rows.tracking import DenseTracker, Recount, Tracker, assign_once
+from metaseed.engine.rows.tracking import Tracker
 
 _FEW_ROWS = 16  # laying the centres out for the tile kernel costs more than this many rows
 _SHORT_BLOCK = 1 << 19  # values in a block for one thread
@@ -82,9 +82,7 @@ class Rows(Blocks):
 
     def tracker(self, centers: ndarray) -> Tracker:
         """What follows the nearest centres as they move on from `centers`."""
-        if screen.suits(self, len(centers), repeated=True):
-            return Recount(self, screen.ScreenAssigner(self, centers, repeated=True))
-        return DenseTracker(self, centers)
+        return screen.tracker_for(self, centers)
 
     def step(self, centers: ndarray) -> Step:
         """The assignment step for Lloyd's loop from `centers`."""
@@ -96,10 +94,8 @@ class Rows(Blocks):
             exact = frozen(np.ascontiguousarray(centers))
             if not distances.nearest(self.block(slice(None)), exact, labels):
                 self.refuse_values()
-        elif screen.suits(self, len(centers), repeated=False):
-            screen.ScreenAssigner(self, centers, repeated=False)(centers, labels)
         else:
-            assign_once(self, centers, labels)
+            screen.assign_nearest(self, centers, labels)
 
     def as_centers(self, points: ndarray) -> ndarray:
         """The nearest points that may serve as centres."""

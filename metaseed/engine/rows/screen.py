@@ -1,55 +1,38 @@
-"""Nearest centres of wide rows: an 8-bit screen rules most out, and float64 decides the rest.
+"""Passes over wide rows on the 8-bit screen."""
 
-With x and c on the grid, and x' and c' their rounded forms, Cauchy-Schwarz gives
-
-    |x·c - x'·c'| <= |x - x'| |c| + |x'| |c - c'|.
-
-So each 8-bit product yields a lower bound on a distance. A centre whose bound exceeds another's
-distance cannot be the nearest, and the labels are those of the dense kernel.
-"""
-
-import math
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import memory
-from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.int8 import (
     HAS_DOT_INSTRUCTION,
     PANEL,
     ROWS,
     SHORT_SUMS,
-    lesser,
-    load_panel,
-    products,
-    smallest,
 )
 from metaseed.engine.jit.simd import (
     aligned_zeros,
-    bits,
-    fma,
-    lowest_bit,
-    store,
-    where,
 )
-from metaseed.engine.jit.tile import Lanes, distance, prefetch_row
+from metaseed.engine.kernels import screen
 from metaseed.engine.kernels.codes import Codes, Grid, Panels
-from metaseed.engine.rows.tracking import Assigner, DenseTracker, assign_once, drifts
-
-if TYPE_CHECKING:
-    from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.blocks import Blocks
+from metaseed.engine.rows.tracking import (
+    Assigner,
+    DenseTracker,
+    Recount,
+    Tracker,
+    assign_once,
+    drifts,
+)
 
 WIDEST = 16_384  # features; the integer sums and the allowances for rounding hold up to here
 _PIECE = 1 << 19  # bytes of codes made at a time, where they are not kept
 _SCORES = 1 << 18  # bounds held at a time
-_kept_codes: "WeakKeyDictionary[Rows, tuple[Grid, Codes | None]]" = WeakKeyDictionary()
 
 
-def suits(rows: "Rows", k: int, repeated: bool) -> bool:
+def saves_time(rows: Blocks, k: int, repeated: bool) -> bool:
     """Whether the screen is quicker than the dense kernel, by enough to be worth compiling."""
     n, d = rows.n_rows, rows.n_features
     if not ((HAS_DOT_INSTRUCTION or SHORT_SUMS) and 24 <= d <= WIDEST and k > 1 and n >= 256):
@@ -59,14 +42,34 @@ def suits(rows: "Rows", k: int, repeated: bool) -> bool:
     return bool(pays and n * d * (k + 30) >= 5e7)
 
 
-def code_bytes(rows: "Rows") -> int:
+def tracker_for(rows: Blocks, centers: ndarray) -> Tracker:
+    """The tracker that is expected to be quickest."""
+    if saves_time(rows, len(centers), repeated=True):
+        return ScreenTracker(rows, centers)
+    return DenseTracker(rows, centers)
+
+
+def tracker_bytes(rows: Blocks, k: int) -> int:
+    """The memory that `tracker_for` takes in proportion to the rows, labels included."""
+    if not saves_time(rows, k, repeated=True):
+        return 4 * rows.n_rows
+    return 12 * rows.n_rows + code_bytes(rows) * memory.may_keep(rows.X, code_bytes(rows))
+
+
+def assign_nearest(rows: Blocks, centers: ndarray, labels: ndarray) -> None:
+    """Write each row's nearest centre into `labels`, with nothing kept for another pass."""
+    if saves_time(rows, len(centers), repeated=False):
+        ScreenAssigner(rows, centers, repeated=False)(centers, labels)
+    else:
+        assign_once(rows, centers, labels)
+
+
+def code_bytes(rows: Blocks) -> int:
     return int(rows.n_rows * Codes.bytes_per_row(rows.n_features))
 
 
-def encoded(rows: "Rows", keep: bool) -> tuple[Grid, Codes | None]:
+def encoded(rows: Blocks, keep: bool) -> tuple[Grid, Codes | None]:
     """The rows' grid and, if memory allows and they are to be kept, their codes."""
-    if rows in _kept_codes:
-        return _kept_codes[rows]
     n, d = rows.n_rows, rows.n_features
     weighty = range(n) if rows.weights is None else np.flatnonzero(rows.weights)
     grid = Grid.around(rows.block(np.asarray(weighty[:: max(8, len(weighty) // 1024)])))
@@ -74,33 +77,13 @@ def encoded(rows: "Rows", keep: bool) -> tuple[Grid, Codes | None]:
         return grid, None
     codes = Codes.empty(n, d)
     fits = all(rows.map(lambda span: codes.part(span).fill(rows.block(span), grid), 20 + d / 4))
-    return _kept_codes.setdefault(rows, (grid, codes if fits else None))
-
-
-class _Centers(NamedTuple):
-    exact: ndarray  # (k, d)
-    panels: Panels
-    longest: float  # most that a centre's length is, in its own steps
-    coarsest: float  # likewise its rounding error
-    doubt: float  # relative error of a squared length that float32 summed in 64 lanes
-    scale: float
-    drift: ndarray  # as in `dense.Bounds`
-
-
-class _Scratch(NamedTuple):
-    scores: ndarray  # (rows, panels * 64): lower bounds on |c|² - 2 x·c
-    lows: ndarray  # (rows, 64): each lane's lowest score
-    chosen: ndarray
-    allowances: ndarray
-    labels: ndarray
-    near: ndarray  # most that the squared distance to the label is
-    far: ndarray  # least that it is to any other centre
+    return grid, codes if fits else None
 
 
 class ScreenAssigner:
     """An `Assigner`. It hands over to the dense kernel for good where too many centres pass."""
 
-    def __init__(self, rows: "Rows", centers: ndarray, repeated: bool) -> None:
+    def __init__(self, rows: Blocks, centers: ndarray, repeated: bool) -> None:
         self.rows, self._repeated = rows, repeated
         self.successor: Assigner | None = None
         self._grid, self._codes = encoded(rows, keep=repeated)
@@ -132,7 +115,7 @@ class ScreenAssigner:
         def screen_span(span: slice) -> None:
             nonlocal given_up
             most = min(size, span.stop - span.start)
-            scratch = _Scratch(
+            scratch = screen.Scratch(
                 aligned_zeros((height, len(self._panels.base) + 16), np.float32),
                 aligned_zeros((height, PANEL), np.float32),
                 np.empty(height + ROWS, np.int32),
@@ -148,7 +131,7 @@ class ScreenAssigner:
                 codes = spare.part(piece if spare is self._codes else slice(len(block)))
                 if given_up or not (
                     (spare is self._codes or codes.fill(block, self._grid))
-                    and _assign(
+                    and screen.assign(
                         block, codes, prepared, self._margins[piece], labels[piece], scratch
                     )
                 ):
@@ -157,7 +140,7 @@ class ScreenAssigner:
         rows.map(screen_span, 30 + (k + PANEL) * d / 300)
         return not given_up
 
-    def _prepared(self, centers: ndarray) -> _Centers | None:
+    def _prepared(self, centers: ndarray) -> screen.Centers | None:
         exact, coded, grid = np.array(centers, order="C"), self._coded, self._grid
         exact.flags.writeable = False  # as blocks of rows are, so that both share a kernel
         # Past these scales float64 squares overflow or vanish, which the dense kernel reports.
@@ -169,129 +152,13 @@ class ScreenAssigner:
         panels.base[:] *= 1 - doubt
         longest = float((np.sqrt(coded.squares) / coded.steps).max()) * 1.001
         coarsest = float((coded.errors / coded.steps).max())
-        return _Centers(exact, panels, longest, coarsest, doubt, grid.scale, drift)
+        return screen.Centers(exact, panels, longest, coarsest, doubt, grid.scale, drift)
 
 
-@inline
-def _allowance(codes: Codes, i: int, c: _Centers) -> np.float32:
-    """Bound on the error of row i's integer products, float32's rounding of the score included."""
-    error, length = codes.errors[i], np.sqrt(codes.squares[i]) * 1.001
-    bound = (error + 1e-6 * length) * c.longest + (length + error) * c.coarsest
-    return np.float32(bound + 2 * codes.steps[i])
+class ScreenTracker(Recount):
+    def __init__(self, rows: Blocks, centers: ndarray) -> None:
+        self._screen = ScreenAssigner(rows, centers, repeated=True)
+        super().__init__(rows, self._screen)
 
-
-@inline
-def _keep_scores(
-    dots: Lanes, codes: Codes, base: Lanes, gain: Lanes, r: int, first: int, s: _Scratch
-) -> None:
-    scores = fma(fma(dots, -codes.steps[np.uint32(s.chosen[r])], -s.allowances[r]), gain, base)
-    store(s.scores, (r, first), scores)
-    store(s.lows, (r, 0), lesser(scores, load_panel(s.lows, (r, 0))))
-
-
-@inline
-def _score(codes: Codes, panels: Panels, count: int, s: _Scratch) -> None:
-    for r in range(count, count + ROWS - 1):
-        s.chosen[r] = s.chosen[count - 1]
-    for r in range(s.lows.shape[0]):
-        store(s.lows, (r, 0), load_panel(panels.gain, 0) + np.inf)
-    for p in range(panels.values.shape[0]):
-        first = p * PANEL
-        for r in range(0, count, ROWS):
-            dots = products(codes.values, codes.offsets, s.chosen, r, panels.values[p])
-            base, gain = load_panel(panels.base, first), load_panel(panels.gain, first)
-            _keep_scores(dots[0], codes, base, gain, r, first, s)
-            _keep_scores(dots[1], codes, base, gain, r + 1, first, s)
-            _keep_scores(dots[2], codes, base, gain, r + 2, first, s)
-            _keep_scores(dots[3], codes, base, gain, r + 3, first, s)
-            _keep_scores(dots[4], codes, base, gain, r + 4, first, s)
-            _keep_scores(dots[5], codes, base, gain, r + 5, first, s)
-
-
-@inline
-def _rank(codes: Codes, c: _Centers, r: int, s: _Scratch) -> None:
-    """Find the r-th chosen row's likeliest centre, and bound its distance and the others'."""
-    i, lows = np.uint32(s.chosen[r]), load_panel(s.lows, (r, 0))
-    lowest = smallest(lows)
-    level = bits(lows <= lowest)
-    # The lowest score lies in one lane; the second lowest there, or among the other lanes' lows.
-    second = lowest if level & (level - 1) else smallest(where(lows <= lowest, np.inf, lows))
-    center = label = np.uint64(lowest_bit(level))
-    least = np.float32(np.inf)
-    while center < np.uint64(c.exact.shape[0]):
-        score = s.scores[r, center]
-        label = center if score < least else label
-        second, least = min(second, max(score, least)), min(score, least)
-        center += np.uint64(PANEL)
-    width = 2.0 * s.allowances[r] * c.panels.gain[label]
-    width += 3 * c.doubt * c.panels.base[label]
-    s.labels[r] = label
-    s.near[r] = lowest + width + codes.squares[i] * (1 + c.doubt) + 1e-30
-    s.far[r] = second + (codes.squares[i] * (1 - c.doubt) - 1e-30)
-
-
-@inline
-def _settle(rows: ndarray, codes: Codes, c: _Centers, r: int, s: _Scratch) -> int:
-    """Measure each centre that the bounds leave in doubt; return how many."""
-    i, label, exact = np.uint32(s.chosen[r]), np.uint64(s.labels[r]), 1
-    first, best = label, distance(rows, i, c.exact, label)
-    near, floor = best * c.scale * c.scale, codes.squares[i] * (1 - c.doubt) - 1e-30
-    limit = np.float32(near - floor + c.doubt * (near + floor))
-    lows = load_panel(s.lows, (r, 0))
-    lanes, far = bits(lows <= limit), floor + smallest(where(lows <= limit, np.inf, lows))
-    while lanes:
-        center = np.uint64(lowest_bit(lanes))
-        while center < np.uint64(c.exact.shape[0]):
-            bound = np.inf if center == first else s.scores[r, center] + floor
-            if bound <= near:
-                cost, exact = distance(rows, i, c.exact, center), exact + 1
-                bound = cost * c.scale * c.scale
-                if cost < best or (cost == best and center < label):
-                    best, label, near, bound = cost, center, bound, near
-            far, center = min(far, bound), center + np.uint64(PANEL)
-        lanes &= lanes - 1
-    s.labels[r], s.near[r], s.far[r] = label, near, far
-    return exact
-
-
-@kernel
-def _assign(
-    rows: ndarray, codes: Codes, c: _Centers, margins: ndarray, labels: ndarray, s: _Scratch
-) -> bool:
-    """As `dense.assign`, but returns False where the screen does not pay."""
-    n, k, bounded = rows.shape[0], c.exact.shape[0], margins.shape[0] > 0
-    credit, row, reach = 64.0 * k, 0, 1 + 2048 // rows.shape[1]
-    while row < n:
-        count = 0
-        while row < n and count < s.lows.shape[0]:
-            if bounded:
-                margins[row] -= c.drift[np.uint32(labels[row])]
-            s.chosen[count] = row
-            count += not (bounded and margins[row] > 0)
-            row += 1
-        if not count:
-            break
-        for r in range(count):
-            i = np.uint32(s.chosen[r])
-            s.allowances[r] = _allowance(codes, i, c)
-        _score(codes, c.panels, count, s)
-        doubtful = 0
-        for r in range(count):
-            _rank(codes, c, r, s)
-            doubtful |= int(s.far[r] <= s.near[r]) << r
-        ahead = doubtful
-        while doubtful:
-            r, doubtful = lowest_bit(doubtful), doubtful & (doubtful - 1)
-            while ahead and lowest_bit(ahead) <= r + reach:
-                prefetch_row(rows, s.chosen[lowest_bit(ahead)])
-                ahead &= ahead - 1
-            credit -= _settle(rows, codes, c, r, s)
-        for r in range(count):
-            i = np.uint32(s.chosen[r])
-            labels[i] = s.labels[r]
-            if bounded:
-                margins[i] = (math.sqrt(s.far[r]) * (1 - 1e-6) - math.sqrt(s.near[r])) * 0.9999
-        credit += count * (1 + k / 4)  # an exact distance costs about four of the dense kernel's
-        if credit < 0:
-            return False
-    return True
+    def unsure(self) -> ndarray | None:
+        return None if self._screen.successor else np.flatnonzero(self._screen._margins <= 0)

@@ -1,16 +1,13 @@
 """Keeping each row with its nearest centre, and each cluster's sums, while the centres move."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.kernels import dense
-from metaseed.engine.rows.blocks import Totals
-
-if TYPE_CHECKING:
-    from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.blocks import Blocks, Totals
 
 # Writes each row's nearest centre into the labels, which are those of its last call.
 Assigner = Callable[[ndarray, ndarray], None]
@@ -26,11 +23,14 @@ class Tracker(Protocol):
 
     def measure(self, centers: ndarray) -> Totals: ...
 
+    def unsure(self) -> ndarray | None:
+        """The rows that may tie between two centres, or None for all. Ask before `labels`."""
+
 
 class Recount:
     """A tracker for any assigner: a second pass finds the rows whose labels have changed."""
 
-    def __init__(self, rows: "Rows", assigner: Assigner) -> None:
+    def __init__(self, rows: Blocks, assigner: Assigner) -> None:
         self._rows, self._assigner, self._passes = rows, assigner, 0
         self.labels = np.zeros(rows.n_rows, np.int32)
         self._counted = np.full(rows.n_rows, -1, np.int32)
@@ -44,11 +44,14 @@ class Recount:
     def measure(self, centers: ndarray) -> Totals:
         return self._rows.measure(centers, self.labels)
 
+    def unsure(self) -> ndarray | None:
+        return None
+
 
 class DenseTracker:
     """A tracker on the dense kernel, in one pass and four bytes a row: see `dense.Bounds`."""
 
-    def __init__(self, rows: "Rows", centers: ndarray) -> None:
+    def __init__(self, rows: Blocks, centers: ndarray) -> None:
         self._rows, self._centers = rows, dense.Centers.of(centers, rows.dtype)
         self._marks = np.empty(rows.n_rows, np.int32)
         self._label_bits, self._used = (1 << (len(centers) - 1).bit_length()) - 1, False
@@ -74,13 +77,19 @@ class DenseTracker:
     def measure(self, centers: ndarray) -> Totals:
         return self._rows.measure(centers, self._marks, label_bits=self._label_bits)
 
+    def unsure(self) -> ndarray | None:
+        def without_margin(span: slice) -> ndarray:
+            return span.start + np.flatnonzero(self._marks[span] <= self._label_bits)
+
+        return np.concatenate(self._rows.map(without_margin, 0.3))
+
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         """This tracker as an `Assigner`."""
         self.follow(centers)
         np.bitwise_and(self._marks, self._label_bits, out=labels)
 
 
-def assign_once(rows: "Rows", centers: ndarray, labels: ndarray) -> None:
+def assign_once(rows: Blocks, centers: ndarray, labels: ndarray) -> None:
     """Nearest centres on the dense kernel, with nothing kept for another pass."""
     laid_out, plain = dense.Centers.of(centers, rows.dtype), dense.Bounds(_NO_DRIFT, -1)
     work = rows.pass_work(len(centers))
@@ -88,7 +97,7 @@ def assign_once(rows: "Rows", centers: ndarray, labels: ndarray) -> None:
 
 
 def _assign(
-    rows: "Rows",
+    rows: Blocks,
     span: slice,
     centers: dense.Centers,
     bounds: dense.Bounds,
