@@ -4,11 +4,15 @@ import errno
 import os
 import shutil
 import signal
-import tempfile
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+# The ways in which a process is asked to end, besides Ctrl-C.
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_DRAFT_PREFIX, _DRAFT_LETTERS = ".metaseed-", 8
 
 
 @contextmanager
@@ -38,8 +42,7 @@ def whole_files(targets: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterato
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
         with _interrupts_ignored():
-            for draft, target in zip(drafts, targets, strict=True):
-                _publish(draft, target)
+            _publish_all(drafts, targets)
 
 
 def _check_targets(targets: Sequence[Path], inputs: Iterable[Path]) -> None:
@@ -53,15 +56,84 @@ def _check_targets(targets: Sequence[Path], inputs: Iterable[Path]) -> None:
 
 @contextmanager
 def _draft_folder(target: Path) -> Iterator[Path]:
-    """A private folder on the target's file system, from which a rename is atomic."""
+    """A hidden folder on the target's file system, from which a rename is atomic.
+
+    Not `mkdtemp`'s: on Windows, files keep its private permissions when they are moved out.
+    """
+    _clear_abandoned(target.parent)
+    is_private = os.name != "nt" and target.exists() and not target.stat().st_mode & 0o004
+    with ExitStack() as cleanup:
+        while True:
+            folder = target.with_name(_DRAFT_PREFIX + os.urandom(_DRAFT_LETTERS // 2).hex())
+            try:
+                folder.mkdir(0o700 if is_private else 0o777)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(target.parent)) from error
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            # Until it is locked, another run may take it for abandoned.
+            with suppress(FileNotFoundError, BlockingIOError):
+                cleanup.enter_context(_in_use(folder))
+                if folder.exists():
+                    break
+        yield folder
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """Remove the draft folders of runs that were killed; a lock ends with its process."""
+    for folder in parent.glob(_DRAFT_PREFIX + "?" * _DRAFT_LETTERS):
+        with suppress(OSError):
+            if sys.platform == "win32":
+                (folder / ".lock").unlink()  # fails while it is open
+                shutil.rmtree(folder)
+            else:
+                with _in_use(folder) as is_locked:
+                    if is_locked:
+                        shutil.rmtree(folder)
+
+
+@contextmanager
+def _in_use(folder: Path) -> Iterator[bool]:
+    """Lock a folder, or raise BlockingIOError. Yield False on a file system without such locks."""
+    if sys.platform == "win32":
+        with (folder / ".lock").open("wb"):
+            yield True
+    else:
+        import fcntl
+
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            is_locked = True
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise
+            except OSError:
+                is_locked = False
+            yield is_locked
+        finally:
+            os.close(descriptor)
+
+
+def _publish_all(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
+    """If one target cannot be replaced, as when a spreadsheet has it open, put the others back."""
+    with ExitStack() as undo:
+        for draft, target in zip(drafts, targets, strict=True):
+            earlier = draft.with_name(".earlier")
+            try:
+                if len(targets) > 1 and target.exists():
+                    _keep(target, earlier)
+                _publish(draft, target)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(target)) from error
+            undo.callback(_publish, earlier, target)
+        undo.pop_all()
+
+
+def _keep(file: Path, copy: Path) -> None:
     try:
-        folder = tempfile.mkdtemp(prefix=".metaseed-", dir=target.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(target.parent)) from error
-    try:
-        yield Path(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        copy.hardlink_to(file)
+    except OSError:  # a file system without links
+        shutil.copy2(file, copy)
 
 
 def _publish(draft: Path, target: Path) -> None:
@@ -83,6 +155,6 @@ def _interrupts_ignored() -> Iterator[None]:
     """Keep Ctrl-C from landing between two renames, which would mix old and new files."""
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGINT, *ENDING_SIGNALS):
                 restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
         yield

@@ -4,6 +4,9 @@ import csv
 import io
 
 import numpy as np
+import polars as pl
+
+from metaseed.tables.read.numbers import learn_notations, parse_numbers
 
 HEADER = ["customer_id", "name", "postcode", "region", "joined", "spend", "visits", "returns"]
 MEASUREMENTS = HEADER[-3:]
@@ -49,3 +52,11 @@ def save(path, rows, encoding="utf-8", **dialect):
 def load(path, delimiter=","):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.reader(file, delimiter=delimiter))
+
+
+def read_cells(cells, mark="."):
+    """The numbers of one column of text, None where a cell has none."""
+    column = [pl.Series("a", cells, pl.String)]
+    notations = learn_notations(column)
+    notations["a"].mark = mark
+    return [x if x == x else None for x in parse_numbers(column, notations)[:, 0].tolist()]

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
+from metaseed._files import ENDING_SIGNALS
 from metaseed.cli import process
 from metaseed.cli.terminal import show, tell
 
@@ -24,7 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         process.tune()
     # Being asked to end unwinds as Ctrl-C does, so that no half-written file stays behind.
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    endings = [n for n in ENDING_SIGNALS if signal.getsignal(n) != signal.SIG_IGN]  # as by nohup
+    previous_handlers = {n: signal.signal(n, signal.default_int_handler) for n in endings}
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -49,8 +51,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ArgumentError, ValueError, OSError, MemoryError, ImportError) as error:
         tell(f"Error: {_cause(error)}")
         return MISUSED if isinstance(error, ArgumentError) else 1
+    except BaseException as error:
+        if not process.ran_out_of_memory(error):
+            raise
+        tell(f"Error: Not enough memory under this process's limit ({_cause(error)}).")
+        return 1
     finally:
-        signal.signal(signal.SIGTERM, previous_handler)
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)
 
 
 class _Parser(ArgumentParser):
@@ -81,7 +89,7 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
     tell(f"Warning: {message}")
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
     if isinstance(error, MemoryError):

@@ -9,7 +9,13 @@ from typing import Any
 
 from metaseed._files import whole_files
 from metaseed.cli.process import load_scikit_learn
-from metaseed.cli.table_options import add_table_options, checking_options, flag, reading_options
+from metaseed.cli.table_options import (
+    add_table_options,
+    checking_options,
+    flag,
+    reading_options,
+    stem,
+)
 from metaseed.cli.table_output import show_clusters, show_json, told_warnings
 from metaseed.cli.terminal import tell
 
@@ -49,7 +55,7 @@ def command(given: Namespace) -> None:
         settings = _settings(given.method, n_clusters, search, given.keep_outliers)
     reading = reading_options(given)
     preparing = {name: getattr(given, name) for name in _PREPARING}
-    out = given.out or Path(f"{given.file.stem}-clusters")
+    out = given.out or Path(f"{stem(given.file)}-clusters")
     options = {"method": given.method, **search, **preparing, **reading}
     repeat = _repeat_command(given.file, given.clusters, options | {"seed": given.seed, "out": out})
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from metaseed._files import whole_files
 from metaseed.cli.process import load_scikit_learn
-from metaseed.cli.table_options import add_table_options, reading_options
+from metaseed.cli.table_options import add_table_options, reading_options, stem
 from metaseed.cli.table_output import show_assigned, show_json, told_warnings
 
 
@@ -29,7 +29,7 @@ def command(given: Namespace) -> None:
     from metaseed.methods import METHODS
     from metaseed.tables import TableModel, read_table
 
-    out = given.out or Path(f"{given.file.stem}-clusters.csv")
+    out = given.out or Path(f"{stem(given.file)}-clusters.csv")
     with whole_files([out], [path, given.file]) as (draft,), told_warnings() as warnings:
         model = TableModel.load(path, METHODS)
         table = read_table(given.file, **reading)

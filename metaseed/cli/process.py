@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import sys
 
 
@@ -13,10 +14,17 @@ def tune() -> None:
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     if _memory_is_capped():
-        # What these two reserve and never touch also counts under a cap: for OpenBLAS, 80 MB for
-        # each further core; for polars' allocator, all that it has freed.
+        # What these reserve and never touch also counts under a cap: for OpenBLAS, 80 MB for
+        # each further core; for the allocators of polars and Arrow, all that they have freed.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,retain:false")
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
+def ran_out_of_memory(error: BaseException) -> bool:
+    """Whether an error is one of the forms that a cap on memory takes: no room for a thread."""
+    signs = r"can't start new thread|(spawn|create) .*thread|temporarily unavailable|alloca"
+    return _memory_is_capped() and bool(re.search(signs, str(error)))
 
 
 def _memory_is_capped() -> bool:

@@ -69,7 +69,7 @@ def _read_glass(path: Path) -> tuple[Any, Any]:
     if table.n_rows > _MOST_GLASS_ROWS:
         raise ValueError(f"{path} has {table.n_rows:,} rows, and glass has 214.")
     *names, last = table.columns[-_GLASS_FEATURES - 1 :]
-    X = table.numbers(table.sample.select(names)).to_numpy().astype(np.float64)
+    X = table.numbers(table.sample.select(names))
     classes = table.sample[last].cast(str).fill_null("").str.strip_chars().to_numpy()
     missing = np.argwhere(np.c_[~np.isfinite(X), classes == ""])
     if len(missing):

@@ -17,11 +17,14 @@ _READING = {
 
 def add_table_options(parser: ArgumentParser) -> None:
     """Add the table's file, the options for reading it, and --json."""
-    parser.add_argument("file", metavar="FILE", type=Path, help="CSV, text, xlsx, Parquet or npy.")
+    parser.add_argument(
+        "file", metavar="FILE", type=Path, help="CSV, text, xlsx, npy, Parquet or its folder."
+    )
     parser.add_argument("--json", action="store_true", help="Print the summary as JSON.")
     add = parser.add_argument_group("reading (by default, worked out from the file)").add_argument
     for name, (metavar, kind, description) in _READING.items():
         add(flag(name), metavar=metavar, type=kind, help=description)
+    add("--keep-rows", action="store_true", help="Skip no totals or other rows below the header.")
     add("--date-format", metavar="FORMAT", help="Such as %%d/%%m/%%Y.")
 
 
@@ -42,7 +45,12 @@ def reading_options(given: Namespace) -> dict[str, Any]:
     with checking_options():
         check_reading(given.encoding, given.separator, given.decimal, given.header_row)
         check_format(given.date_format)
-    return {name: getattr(given, name) for name in _READING}
+    return {name: getattr(given, name) for name in (*_READING, "keep_rows")}
+
+
+def stem(file: Path) -> str:
+    """Return the name from which those of the outputs are made, also for a folder such as `.`."""
+    return file.resolve().name if file.is_dir() else file.stem
 
 
 def flag(name: str) -> str:

@@ -39,6 +39,8 @@ def show_clusters(summary: dict[str, Any]) -> None:
     show(f"Used: {_listing([column['name'] for column in summary['columns_used']])}.")
     if skewed := [column["name"] for column in summary["columns_used"] if column["log_scale"]]:
         show(f"On a log scale, being skewed: {_listing(skewed)}.")
+    if directions := [column["name"] for column in summary["columns_used"] if column["by_cosine"]]:
+        show(f"Compared by cosine, as embeddings are: {_listing(directions)}.")
     if left_out := [f"{c['name']} ({c['reason']})" for c in summary["columns_left_out"]]:
         show(f"Left out: {_listing(left_out)}.")
     _show_missing(summary)

@@ -83,7 +83,8 @@ class LabelledRows:
                 "separator": origin.separator,
                 "decimal": self.table.decimal_mark if origin.separator else None,
                 "sheet": origin.sheet,
-                "notes": origin.notes,
+                "notes": origin.told(),
+                "skipped_lines": origin.skipped,
             },
             "n_rows": self.table.n_rows,
             "n_rows_without_cluster": len(self.prepared.blank_rows),
@@ -92,7 +93,7 @@ class LabelledRows:
             "n_outliers": int(np.count_nonzero(self.outliers)),
             "missing_rule": filling.RULE,
             "missing_cells": {
-                column.name: int(count)
+                column.input_name: int(count)
                 for column, count in zip(self.prepared.columns, self.prepared.missing, strict=True)
                 if count
             },

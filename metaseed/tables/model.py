@@ -1,9 +1,10 @@
 """The model file: the preparation and the fitted estimator, as versioned, plain JSON."""
 
 import json
+import math
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,17 @@ import polars as pl
 
 from metaseed._files import whole_files
 from metaseed.tables.labelled import LabelledRows, without_outliers
+from metaseed.tables.migrations import MIGRATIONS
 from metaseed.tables.prepare.columns import KINDS, Column, feature_owners, level_keys
 from metaseed.tables.prepare.preparation import Preparation
 from metaseed.tables.read.sources import as_table
 
-FORMAT, VERSION = "metaseed-model", 1
+FORMAT, VERSION = "metaseed-model", 2
 MAX_BYTES = 2 * 10**9
 _OWN_METHOD = "kmeans"
+_SETTINGS = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
+_KEYS = {"format", "version", "columns", "profiles", *_SETTINGS, "method", "state"}
+_DEFAULTS = vars(Column(""))
 
 
 @dataclass(eq=False)
@@ -49,12 +54,9 @@ class TableModel:
         document = {
             "format": FORMAT,
             "version": VERSION,
-            "columns": [asdict(column) for column in self.preparation.columns],
+            "columns": [_entry(column) for column in self.preparation.columns],
             "profiles": self.preparation.profiles.tolist(),
-            "dtype": self.preparation.dtype,
-            "n_sampled": self.preparation.n_sampled,
-            "seeks_placeholders": self.preparation.seeks_placeholders,
-            "n_input_columns": self.preparation.n_input_columns,
+            **{name: getattr(self.preparation, name) for name in _SETTINGS},
             "method": type(self.estimator).__name__ if is_method else _OWN_METHOD,
             "state": self.estimator.export_state() if is_method else export_state(self.estimator),
         }
@@ -73,12 +75,20 @@ class TableModel:
         """
         document = _read_document(Path(path))
         try:
+            while document["version"] < VERSION:
+                document = MIGRATIONS[document["version"]](document)
+            _require_known(document, _KEYS)
             preparation = _preparation(document)
             estimator = _estimator(document, methods)
             _require(estimator.n_features_in_ == preparation.profiles.shape[1], "state")
         except ValueError as error:
             raise ValueError(f"{path} is not a usable model. {error}") from error
         return cls(preparation, estimator)
+
+
+def _entry(column: Column) -> dict[str, Any]:
+    """A key that holds its default is left out, so a new key needs no new version."""
+    return {key: value for key, value in vars(column).items() if value != _DEFAULTS[key]}
 
 
 def _read_document(path: Path) -> dict[str, Any]:
@@ -96,7 +106,7 @@ def _read_document(path: Path) -> dict[str, Any]:
             f"{path} is a version {version} model, newer than this metaseed, which reads "
             f"version {VERSION}; update metaseed."
         )
-    if version != VERSION:
+    if type(version) is not int or version < 1:
         raise ValueError(f"{path} is not a usable model: its version is {version!r}.")
     return document
 
@@ -106,13 +116,41 @@ def _require(is_sound: object, part: str) -> None:
         raise ValueError(f"Its {part!r} is missing or damaged.")
 
 
-def _all(kind: type, values: Any) -> bool:
-    """Whether `values` is a list of texts, or of finite numbers."""
-    if kind is str:
-        return isinstance(values, list) and all(isinstance(value, str) for value in values)
-    return isinstance(values, list) and all(
-        type(value) in (int, float) and abs(value) < 1e308 for value in values
-    )
+def _require_known(part: Mapping[str, Any], known: Any) -> None:
+    """Passing over a key would label rows in another way than the model's maker meant."""
+    if unknown := sorted(part.keys() - known):
+        raise ValueError(f"Its {unknown[0]!r} is unknown to this metaseed; update metaseed.")
+
+
+def _is_number(value: Any) -> bool:
+    """Whether it is a finite float, or a whole number that numpy can hold."""
+    return math.isfinite(value) if type(value) is float else _is_count(value, least=-(2**63))
+
+
+def _is_count(value: Any, least: int = 0) -> bool:
+    return type(value) is int and least <= value < 2**63
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _are(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda values: isinstance(values, list) and all(map(test, values))
+
+
+_COLUMN_KEYS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(["name", "unit", "date_format", "source"], _is_text),
+    **dict.fromkeys(["center", "missing_share"], _is_number),
+    **dict.fromkeys(["placeholders", "quantiles", "shares"], _are(_is_number)),
+    **dict.fromkeys(["position", "length"], _is_count),
+    "kind": lambda kind: kind in KINDS,
+    "levels": _are(_is_text),
+    "scale": lambda scale: _is_number(scale) and scale > 0,
+    "knee": lambda knee: _is_number(knee) and knee >= 0,
+    "affixes": lambda factors: isinstance(factors, dict) and all(map(_is_number, factors.values())),
+    "by_cosine": lambda flag: isinstance(flag, bool),
+}
 
 
 def _preparation(document: dict[str, Any]) -> Preparation:
@@ -120,35 +158,33 @@ def _preparation(document: dict[str, Any]) -> Preparation:
     _require(isinstance(entries, list) and entries, "columns")
     columns = [_column(entry) for entry in entries]
     _require(len({column.name for column in columns}) == len(columns), "columns")
+    _require(all(column.length <= len(columns) for column in columns), "length")
     profiles: Any = document.get("profiles")
     width = len(feature_owners(columns))
     _require(isinstance(profiles, list) and profiles, "profiles")
-    _require(all(_all(float, row) and len(row) == width for row in profiles), "profiles")
+    _require(all(_are(_is_number)(row) and len(row) == width for row in profiles), "profiles")
     _require(document.get("dtype") in ("float32", "float64"), "dtype")
     for count in ("n_sampled", "n_input_columns"):
-        _require(_all(float, [document.get(count)]) and document[count] > 0, count)
+        _require(_is_count(document.get(count), least=1), count)
     _require(isinstance(document.get("seeks_placeholders"), bool), "seeks_placeholders")
-    settings = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
-    return Preparation(columns, np.array(profiles, float), *(document[name] for name in settings))
+    return Preparation(columns, np.array(profiles, float), *(document[name] for name in _SETTINGS))
 
 
 def _column(entry: Any) -> Column:
-    names = [part.name for part in fields(Column)]
-    _require(isinstance(entry, dict) and entry.keys() >= set(names), "columns")
-    column = Column(**{name: entry[name] for name in names})
-    _require(column.kind in KINDS, "kind")
-    _require(_all(str, [column.name, column.unit, column.date_format]), "columns")
-    _require(_all(float, [column.center, column.missing_share]), "center")
-    _require(_all(float, [column.scale]) and column.scale > 0, "scale")
-    _require(_all(float, [column.knee]) and column.knee >= 0, "knee")
-    _require(_all(float, column.placeholders), "placeholders")
-    _require(_all(float, column.quantiles), "quantiles")
-    _require(_all(str, column.levels), "levels")
-    keys = level_keys(pl.Series(column.levels, dtype=pl.String)).drop_nulls()
-    _require(keys.n_unique() == len(column.levels), "levels")
+    _require(isinstance(entry, dict) and "name" in entry, "columns")
+    _require_known(entry, _COLUMN_KEYS.keys())
+    for key, value in entry.items():
+        _require(_COLUMN_KEYS[key](value), key)
+    column = Column(**entry)
+    if column.levels:
+        keys = level_keys(pl.Series(column.levels, dtype=pl.String)).drop_nulls()
+        _require(keys.n_unique() == len(column.levels), "levels")
     described = column.levels if column.kind == "category" else column.quantiles
-    _require(_all(float, column.shares) and len(column.shares) == len(described) > 0, "shares")
+    _require(len(column.shares) == len(described) > 0, "shares")
     _require(column.kind != "date" or column.date_format, "date_format")
+    _require(
+        column.kind != "vector" or (column.source and column.position < column.length), "length"
+    )
     return column
 
 

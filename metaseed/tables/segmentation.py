@@ -45,9 +45,10 @@ class Segmentation(LabelledRows):
             "sse": float(self.estimator.inertia_),
             "scale": self.scale,
             "columns_used": [
-                {"name": column.name, "kind": column.kind, "unit": column.unit}
-                | {"log_scale": bool(column.knee)}
+                {"name": column.input_name, "kind": column.kind, "unit": column.unit}
+                | {"log_scale": bool(column.knee), "by_cosine": column.by_cosine}
                 for column in self.preparation.columns
+                if column.position == 0
             ],
             "columns_left_out": [
                 {"name": name, "reason": reason} for name, reason in self.left_out.items()
@@ -69,7 +70,7 @@ class Segmentation(LabelledRows):
     @cached_property
     def _groups_by_column(self) -> dict[str, int]:
         selection = getattr(self.estimator, "k_selection_", None)
-        if selection is None or len(self.preparation.columns) == 1:
+        if selection is None or len({c.input_name for c in self.preparation.columns}) == 1:
             return {}
         return groups_by_column(self, self._profiles.contrasts, selection.separated)
 

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from metaseed.tables.read.numbers import NUMBER
+from metaseed.tables.read.cells import stacked, unstacked
+from metaseed.tables.read.numbers import AMOUNT
 from metaseed.tables.read.table import Table
+from metaseed.tables.read.vectors import as_text
 
 RESULT_COLUMNS = ("cluster", "outlier", "outlier_score")
 _FORMULA = r"^[\t\r]|^\s*[-+=@]"
@@ -48,12 +50,13 @@ def write_rows(
     """Write UTF-8 CSV that a spreadsheet opens as it opened the input."""
     separator = ";" if table.origin.separator == ";" else ","
     decimal_comma = separator == ";" and table.decimal_mark == ","
-    header = pl.DataFrame([[name] for name in (*beside_results(table.header), *RESULT_COLUMNS)])
+    names = pl.Series([*beside_results(table.header), *RESULT_COLUMNS], dtype=pl.String)
+    header = names.to_frame().transpose()
 
     def as_csv(rows: pl.DataFrame) -> bytes:
         # Not straight to the file: only Python's own errors tell a full disk from other faults.
         text = io.BytesIO()
-        cells = pl.DataFrame([_defused(_finite_dates(column)) for column in rows.get_columns()])
+        cells = pl.DataFrame(_written(rows.get_columns()))
         cells.write_csv(
             text, include_header=False, separator=separator, decimal_comma=decimal_comma
         )
@@ -73,10 +76,18 @@ def write_rows(
                 progress(n_written / table.n_rows)
 
 
+def _written(columns: list[pl.Series]) -> list[pl.Series]:
+    """Return the columns as they are safe to write."""
+    columns = [_finite_dates(c) if c.dtype.is_temporal() else as_text(c) for c in columns]
+    texts = [j for j, cells in enumerate(columns) if cells.dtype == pl.String]
+    is_suspect = stacked([columns[j] for j in texts]).str.contains(_SUSPECT).fill_null(False)
+    for i in np.flatnonzero(unstacked(is_suspect, len(texts)).any(axis=0)):
+        columns[texts[i]] = _defused(columns[texts[i]])
+    return columns
+
+
 def _finite_dates(cells: pl.Series) -> pl.Series:
     """Spell out the dates that databases store for infinity."""
-    if cells.dtype not in (pl.Date, pl.Datetime):
-        return cells
     days = cells.cast(pl.Date).to_physical().cast(pl.Int64)
     is_far = days.abs() > _FARTHEST_DAY
     if not is_far.any():
@@ -88,11 +99,7 @@ def _finite_dates(cells: pl.Series) -> pl.Series:
 
 def _defused(cells: pl.Series) -> pl.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if cells.dtype != pl.String:
-        return cells
-    if not cells.str.contains(_SUSPECT).any():
-        return cells
     cells = cells.replace("", None)  # or it would be written in quotes
-    is_number = cells.str.replace_all(r"\s", " ").str.strip_chars().str.contains(NUMBER)
+    is_number = cells.str.replace_all(r"\s", " ").str.strip_chars().str.contains(AMOUNT)
     runs = cells.str.contains(_FORMULA) & ~is_number & ~cells.str.contains(_NOTHING_TO_RUN)
     return ("'" + cells).zip_with(runs.fill_null(False), cells).alias(cells.name)

@@ -88,7 +88,7 @@ def test_any_damaged_part_is_refused_on_loading(tmp_path):
         holder[key] = kept
     for damaged, message in [
         (text[:500], "cut off"),
-        (text.replace('"version": 1', '"version": 2'), "version 2 model, newer"),
+        (text.replace('"version": 1', '"version": 3'), "version 3 model, newer"),
     ]:
         path.write_text(damaged)
         with pytest.raises(ValueError, match=message):

@@ -43,13 +43,12 @@ def test_placeholders_give_the_result_of_empty_cells(column, code, dtype):
     ],
 )
 def test_only_a_code_that_stands_apart_is_one(name, values, codes, found):
-    cells = pl.Series(name, np.array([*values, *codes * 5], float))
-    assert find_placeholders(cells, cells.to_numpy()) == found
+    assert find_placeholders(name, np.array([*values, *codes * 5], float)) == found
 
 
 @pytest.mark.parametrize("load", [load_breast_cancer, load_diabetes, load_digits, load_wine])
 def test_clean_public_data_has_none(load):
-    assert not any(find_placeholders(pl.Series("x", column), column) for column in load().data.T)
+    assert not any(find_placeholders("x", column) for column in load().data.T)
 
 
 def test_a_placeholder_does_not_pass_a_postcode_for_a_measurement():

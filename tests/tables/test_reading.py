@@ -9,12 +9,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
-from customers import HEADER, MEASUREMENTS, as_text, customers, load, measurements, respelled, save
+from customers import (
+    HEADER,
+    MEASUREMENTS,
+    as_text,
+    customers,
+    load,
+    measurements,
+    read_cells,
+    respelled,
+    save,
+)
 
 from metaseed.tables import cluster_table, prepare_table, read_table
 from metaseed.tables.read import delimited, table
 from metaseed.tables.read.dates import choose_format, parse_dates
-from metaseed.tables.read.numbers import parse_numbers
 
 ROWS = customers()
 CLEAN = as_text([HEADER, *ROWS])
@@ -38,7 +47,7 @@ def german(cell):
 
 
 def numbers_of(read, columns=MEASUREMENTS):
-    return read.numbers(pl.concat(read.blocks())[columns]).to_numpy()
+    return read.numbers(pl.concat(read.blocks())[columns])
 
 
 def written(tmp_path, text, encoding="utf-8"):
@@ -146,12 +155,12 @@ def test_small_layouts(tmp_path, text, columns, values):
             ("-$1,000.5", ".", -1000.5),
         ],
         *[("１２", ".", 12), (" 7 kg ", ".", 7), ("1,5E-2", ",", 0.015), ("50 %", ".", 0.5)],
-        *[("Shop 4", ".", None), ("1.2.2024", ".", None), ("1-2", ".", None), ("4 K", ".", None)],
+        *[("Shop 4", ".", None), ("1.2.2024", ".", None), ("1-2", ".", None), ("4 K", ".", 4)],
         *[("1.2k", ".", 1200), ("-$3,5M", ",", -3.5e6), ("2km", ".", 2), ("3MB", ".", 3)],
     ],
 )
 def test_numbers_as_typed(cell, mark, value):
-    assert parse_numbers(pl.DataFrame({"a": [cell]}), {"a": mark}).item() == value
+    assert read_cells([cell], mark) == [value]
 
 
 @pytest.mark.parametrize(
@@ -275,8 +284,7 @@ def test_subtotals_are_found_across_blocks_and_a_customer_called_total_stays(tmp
 
 
 def test_an_accountants_dash_beside_a_currency_is_zero():
-    cells = pl.DataFrame({"a": [" $-   ", "-   €", "-", " $(5.00)"]})
-    assert parse_numbers(cells, {})["a"].to_list() == [0, 0, None, -5]
+    assert read_cells([" $-   ", "-   €", "-", " $(5.00)"]) == [0, 0, None, -5]
 
 
 @pytest.mark.parametrize("cell", ["x^2", '"Best" shop', '"a" or "b"', r'"a \"b\" c"'])
@@ -352,8 +360,7 @@ def test_an_impossible_duration_is_refused(tmp_path):
         read_table(tmp_path / "t.xlsx")
 
 
-def test_parquet_slices_cross_row_groups_and_strips_keep_their_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("metaseed.tables.read.typed._SLICE_CELLS", 1)
+def test_parquet_blocks_cross_row_groups_and_columns_keep_their_order(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "BLOCK_CELLS", 1)
     values = np.random.default_rng(0).random((5_000, 19))
     names = ["*", "^x.*$", *(f"x{j}" for j in range(17))]

@@ -2,11 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
+from customers import read_cells
 from sklearn.metrics import adjusted_rand_score
 
 from metaseed.report.wording import traits, why_this_k
 from metaseed.tables import TableModel, cluster_table, prepare_table, read_table
-from metaseed.tables.read.numbers import parse_numbers
 
 RNG = np.random.default_rng(1)
 GROUPS = RNG.choice(3, 600, p=[0.5, 0.3, 0.2])
@@ -54,7 +54,7 @@ def test_money_and_bounds_are_read():
     expected |= {"Fr. 500.00": 500, "Fr. 1'500.–": 1500, "500 руб": 500, "2 414,56 руб.": 2414.56}
     expected |= {"-5 руб.": -5, "500.00-": -500, "$5,000+": 5000, "<5": 5, ">= 1.5": 1.5}
     expected |= {"10+ years": 10, "5k+": 5000, "1e+3": 1000, "A+": None, "1+1": None}
-    read = parse_numbers(pl.DataFrame({"a": list(expected)}), {})["a"]
+    read = read_cells(list(expected))
     assert dict(zip(expected, read, strict=True)) == expected
 
 
@@ -82,7 +82,10 @@ def test_rows_below_the_totals_are_counted(tmp_path):
     rows = "".join(f"c{i},{i},{2 * i}\n" for i in range(1, 11))
     (tmp_path / "t.csv").write_text(f"name,a,b\n{rows}Total,55,110\nLate Ltd,,\nLater Ltd,,\n")
     table = read_table(tmp_path / "t.csv")
-    assert table.n_rows == 10 and table.origin.notes[0].endswith("'Late Ltd': 2.")
+    assert table.n_rows == 10 and table.origin.skipped == {
+        "of totals or averages": [12],
+        "of remarks": [13, 14],
+    }
 
 
 def test_an_uncomputed_total_is_no_customer(tmp_path):
@@ -92,7 +95,7 @@ def test_an_uncomputed_total_is_no_customer(tmp_path):
         sheet.write_column("B1", ["spend", 5, 7, 9, 4, 2, 0, "=SUM(B2:B7)"])
     table = read_table(tmp_path / "t.xlsx")
     assert table.sample["name"].to_list() == [*"abcde", "Total SA"]
-    assert table.origin.notes == ["Rows of totals or averages were skipped: 1."]
+    assert "Skipped 1 row of totals or averages: line 8." in table.origin.told()
 
 
 def test_cells_that_prove_their_decimal_mark_overrule_the_option_aloud(tmp_path):

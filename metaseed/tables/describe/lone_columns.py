@@ -4,7 +4,7 @@ import numpy as np
 
 from metaseed.tables.labelled import LabelledRows
 from metaseed.tables.prepare.columns import feature_owners
-from metaseed.tables.prepare.identifiers import is_evenly_spread
+from metaseed.tables.prepare.evidence import is_evenly_spread
 
 _ROWS, _COLUMNS, _MOST_GROUPS = 2_000, 20, 12
 
@@ -21,18 +21,19 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
     n = len(prepared.matrix)
     drawn = np.sort(rng.choice(n, min(n, _ROWS), replace=False))
     features = prepared.observed(drawn[~rows.assignment[1][drawn]])
-    candidates, sliced = {}, set()
-    for j, owner in enumerate(feature_owners(prepared.columns)):
-        name, values = prepared.columns[owner].name, features[~np.isnan(features[:, j]), j]
-        if len(np.unique(values)) > 2:  # a category's feature divides any rows
-            candidates[name] = (values - values.mean()) / values.std()
-            if np.ptp(contrasts[:, j]) > 1 and _is_flat(values):
-                sliced.add(name)
+    columns = [prepared.columns[owner] for owner in feature_owners(prepared.columns)]
+    # A category's feature divides any rows, and a position in a vector cannot be named.
+    n_steps = (np.diff(np.sort(features, axis=0), axis=0) > 0).sum(axis=0)
+    at = np.flatnonzero((n_steps > 1) & [not column.length for column in columns])
+    names, features = [columns[j].name for j in at], features[:, at]
+    is_divided = np.ptp(contrasts[:, at], axis=0) > 1
+    sliced = {names[j] for j in np.flatnonzero(is_divided) if _is_flat(features[:, j])}
     if separated and not sliced:
         return {}
+    standard = (features - np.nanmean(features, axis=0)) / np.nanstd(features, axis=0)
     found = {}
-    for name in sorted(candidates, key=lambda name: _peakedness(candidates[name]))[:_COLUMNS]:
-        values = candidates[name]
+    for j in np.argsort(_peakedness(standard), kind="stable")[:_COLUMNS]:
+        name, values = names[j], standard[~np.isnan(standard[:, j]), j]
         counts = allowed_counts("auto", len(values))[:_MOST_GROUPS]
         selection = choose_k(in_memory(values[:, None]), counts, rng)
         if selection.separated and not selection.at_edge:
@@ -44,12 +45,14 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
 
 def _is_flat(values: np.ndarray) -> bool:
     """A row of groups is evenly spread too, but has valleys, which only many rows can rule out."""
-    if len(values) < 300 or not is_evenly_spread(values):
+    if len(values) < 300 or len(values := values[~np.isnan(values)]) < 300:
+        return False
+    if not is_evenly_spread(values):
         return False
     counts = np.histogram(values, 20)[0]
     return bool(counts.var() < 2 * counts.mean())  # chance alone makes them equal
 
 
-def _peakedness(standard: np.ndarray) -> float:
+def _peakedness(standard: np.ndarray) -> np.ndarray:
     """Kurtosis less squared skewness: 1 for two tight groups, 1.8 if flat, 3 for a Gaussian."""
-    return float(np.mean(standard**4) - np.mean(standard**3) ** 2)
+    return np.nanmean(standard**4, axis=0) - np.nanmean(standard**3, axis=0) ** 2

@@ -7,10 +7,10 @@ import numpy as np
 
 from metaseed.tables.describe.profiles import Profiles, leading_features
 from metaseed.tables.labelled import LabelledRows
-from metaseed.tables.prepare import identifiers
+from metaseed.tables.prepare import roles
 
 _WORST_OUTLIERS = 50
-_NAMING_REASONS = (identifiers.IDENTIFIER, "text", identifiers.CODE)
+_NAMING_REASONS = (roles.IDENTIFIER, "text", roles.CODE)
 
 
 def worst_outliers(rows: LabelledRows) -> np.ndarray:

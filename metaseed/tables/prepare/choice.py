@@ -3,22 +3,27 @@
 import warnings
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
-from metaseed.tables.prepare import identifiers
-from metaseed.tables.prepare.columns import Column, level_keys
-from metaseed.tables.prepare.placeholders import are_among, find_placeholders
-from metaseed.tables.read.dates import choose_format, fitting_formats
-from metaseed.tables.read.numbers import are_bounds, is_missing, tidy, units_shown
+from metaseed.tables.prepare import roles
+from metaseed.tables.prepare.columns import Column, level_keys, vector_columns
+from metaseed.tables.prepare.survey import (
+    CATEGORY,
+    CONSTANT,
+    EMPTY,
+    MAX_LEVELS,
+    TEXT,
+    Finding,
+    survey,
+)
+from metaseed.tables.read.cells import tidy
+from metaseed.tables.read.dates import choose_format
 from metaseed.tables.read.table import Table, suggestion
-from metaseed.tables.writing import RESULT_COLUMNS
 
-MAX_LEVELS = 100
-_MOST_GRADES = 12
-_EMPTY, _CONSTANT, _TEXT, _CATEGORY = "empty", "constant", "text", "category"
-_MIXED = "mixes numbers and text"
 _NUMBER_LIKE = r"^\D{0,4}\d[\d.,:' ]*\D{0,12}$"
+_CODES = (roles.POSTCODE, roles.CODE, roles.LABEL, roles.FLAG, roles.AREA)
+_MOST_TOLD = 8  # columns in one message, and warnings about single columns
+_EMBEDDING_LENGTH = 32
 
 
 def choose_columns(
@@ -32,61 +37,75 @@ def choose_columns(
 
     Without `named`, the measurements are used. With it, exactly those are, whatever they hold.
     """
-    wanted = None if named is None else set(_resolve(table, named))
+    wanted = set(table.columns if named is None else _resolve(table, named))
     unwanted = set(_resolve(table, ignored))
-    numbers = table.numbers(table.sample).get_columns()
-    categories = {table.columns[i] for i in table.origin.categories}
-    used, left_out, placeholders = [], {}, {}
-    for cells, parsed in zip(table.sample.get_columns(), numbers, strict=True):
-        if cells.name in unwanted:
-            left_out[cells.name] = "named in --ignore"
-            continue
-        if wanted is not None and cells.name not in wanted:
-            left_out[cells.name] = "not named in --columns"
-            continue
-        # They would hide what the column is: a postcode of -999 looks like a measurement.
-        known = cells
-        if seek_placeholders and (codes := find_placeholders(cells, parsed.to_numpy())):
-            placeholders[cells.name] = codes
-            absent = np.flatnonzero(are_among(parsed.to_numpy(), codes))
-            known, parsed = (series.clone().scatter(absent, None) for series in (cells, parsed))
-        reason = _why_left_out(known, parsed)
-        if reason is None and cells.name in categories:
-            reason = _CATEGORY
-        # Standardised, a yes or no written as 1 or 0 would split every group in two.
-        if reason is None and table.has_header and identifiers.is_flag(_finite(parsed)):
-            reason = identifiers.FLAG
-        if reason is None:
-            used.append(_number_column(table, cells))
-            if wanted is None and identifiers.resembles_id(_finite(parsed)):
-                warnings.warn(
-                    f"Column {cells.name!r} was used, but its whole numbers all differ and are "
-                    "evenly spread, as ids are; if it is one, leave it out with --ignore.",
-                    stacklevel=2,
-                )
-        elif wanted is not None and reason not in (_EMPTY, _CONSTANT):
-            used.append(_named_column(table, cells, parsed, reason, date_format))
-        else:
-            is_guess = reason in (_EMPTY, _CONSTANT) and len(cells) < table.n_rows
-            left_out[cells.name] = (
-                f"{reason} in {len(cells):,} sampled rows" if is_guess else reason
-            )
-            if reason == _MIXED or wanted is not None:
-                warnings.warn(f"Column {cells.name!r} was left out: {reason}.", stacklevel=2)
-    if not used:  # a table of ticks has nothing else to go by
-        for name in [name for name, why in left_out.items() if why == identifiers.FLAG]:
-            used.append(_number_column(table, table.sample[name]))
-            del left_out[name]
-    if not used:
-        reasons = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:8])
+    findings = survey(table, wanted - unwanted, seek_placeholders)
+    chosen = _unasked(findings) if named is None else _usable(findings)
+    reasons = dict.fromkeys(table.columns, "not named in --columns")
+    reasons |= dict.fromkeys(unwanted, "named in --ignore") | {f.name: f.reason for f in findings}
+    left_out = {name: reason for name, reason in reasons.items() if name not in chosen}
+    if named is None:
+        _warn_of_doubts(findings, chosen)
+    else:
+        for name in (f.name for f in findings if f.name not in chosen):
+            warnings.warn(f"Column {name!r} was left out: {left_out[name]}.", stacklevel=2)
+    if not chosen:
+        listed = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:_MOST_TOLD])
         raise ValueError(
-            f"{table.origin.name} has no column of measurements to cluster ({reasons}); "
+            f"{table.origin.name} has no column of measurements to cluster ({listed}); "
             "name the columns to use with --columns."
         )
-    for column in used:
-        if column.kind == "number":
-            column.placeholders = placeholders.get(column.name, [])
-    return used, left_out
+    used = [finding for finding in findings if finding.name in chosen]
+    _warn_of_few([text for finding in used for text in finding.cautions])
+    encoded = [_encoded(table, finding, named is not None, date_format) for finding in used]
+    warn_of_notations(table, [each[0].name for each in encoded if each[0].kind == "number"])
+    return [column for columns in encoded for column in columns], left_out
+
+
+def _unasked(findings: Sequence[Finding]) -> set[str]:
+    """The measurements; where there are none, the longest vectors, or else the ticks."""
+    vectors = [f for f in findings if f.vector_length and not f.is_set_aside]
+    return (
+        {f.name for f in findings if not f.reason}
+        or {f.name for f in sorted(vectors, key=lambda f: -f.vector_length)[:1]}
+        or {f.name for f in findings if f.reason == roles.FLAG}
+    )
+
+
+def _usable(findings: Sequence[Finding]) -> set[str]:
+    return {f.name for f in findings if not f.holds.startswith((EMPTY, CONSTANT))}
+
+
+def _warn_of_doubts(findings: Sequence[Finding], chosen: set[str]) -> None:
+    left_out = [finding for finding in findings if finding.name not in chosen]
+    if by_name := [f"{f.name!r} ({f.reason})" for f in left_out if f.is_guess]:
+        more = f" and {len(by_name) - _MOST_TOLD:,} more" * (len(by_name) > _MOST_TOLD)
+        warnings.warn(
+            f"Left out, though such numbers could be measurements: "
+            f"{', '.join(by_name[:_MOST_TOLD])}{more}. To use one, name it in --columns.",
+            stacklevel=3,
+        )
+    doubts = [f"Column {f.name!r} was left out: {f.doubt}." for f in left_out if f.doubt]
+    doubts += [
+        f"Column {f.name!r} holds {f.reason}, and was left out; to use it, name it in --columns."
+        for f in left_out
+        if f.vector_length >= _EMBEDDING_LENGTH
+    ]
+    doubts += [
+        f"Column {f.name!r} was used, but its whole numbers all differ and are evenly spread, as "
+        "ids are; if it is one, leave it out with --ignore."
+        for f in findings
+        if f.resembles_id and f.name in chosen
+    ]
+    _warn_of_few(doubts)
+
+
+def _warn_of_few(texts: list[str]) -> None:
+    """A table of thousands of columns must not bury its summary."""
+    if len(texts) > 4 * _MOST_TOLD:
+        texts = [*texts[:_MOST_TOLD], f"{len(texts) - _MOST_TOLD:,} more columns are as doubtful."]
+    for text in texts:
+        warnings.warn(text, stacklevel=3)
 
 
 def _resolve(table: Table, names: Sequence[str]) -> list[str]:
@@ -101,92 +120,69 @@ def _resolve(table: Table, names: Sequence[str]) -> list[str]:
     return found
 
 
-def _finite(parsed: pl.Series) -> np.ndarray:
-    return parsed.filter(parsed.is_finite()).to_numpy()
-
-
-def _why_left_out(cells: pl.Series, parsed: pl.Series) -> str | None:
-    if cells.dtype in (pl.Date, pl.Datetime):
-        return identifiers.DATE
-    values = parsed.to_numpy()
-    is_number = np.isfinite(values)
-    if are_bounds(cells).sum() == is_number.sum():  # only bands, such as <18, 18-64 and 65+
-        is_number[:] = False
-    numbers, words = values[is_number], cells.filter(~is_number)
-    if len(words):
-        words = words.filter(~is_missing(words))
-    if len(numbers) + len(words) == 0:
-        return _EMPTY
-    if len(numbers) <= len(words):
-        if fitting_formats(cells):
-            return identifiers.DATE
-        n_levels = level_keys(cells).drop_nulls().n_unique()
-        if n_levels == 1 and not is_missing(cells).any():
-            return _CONSTANT
-        return _CATEGORY if n_levels <= min(MAX_LEVELS, len(cells) / 4) else _TEXT
-    if numbers.min() == numbers.max():
-        return _CONSTANT
-    if cells.name.removesuffix(" (input)") in RESULT_COLUMNS:
-        return "result of an earlier run"
-    if cells.dtype == pl.Boolean or _are_grades(cells, numbers):
-        return _CATEGORY
-    if reason := identifiers.why_no_measurement(cells, numbers):
-        return reason
-    # A few remarks, or one word such as "refused" many times, are missing values.
-    if len(words) > len(numbers) / 9 and words.n_unique() > 2:
-        return _MIXED
-    return "mostly empty" if 2 * len(numbers) < len(cells) else None
-
-
-def _are_grades(cells: pl.Series, numbers: np.ndarray) -> bool:
-    """Whether the cells are a few names such as 6M or 4K, which only look like amounts."""
-    if cells.dtype != pl.String or len(np.unique(numbers)) > min(_MOST_GRADES, len(numbers) / 4):
-        return False
-    return cells.str.contains(r"^\s*\d+[KM]\s*$").sum() >= len(numbers)
-
-
-def _number_column(table: Table, cells: pl.Series) -> Column:
-    return Column(cells.name, unit=single_unit(table, cells))
-
-
-def single_unit(table: Table, cells: pl.Series) -> str:
+def single_unit(table: Table, name: str) -> str:
     """Return the unit of a column of numbers, or "", having checked that it reads in one way."""
-    table.check_decimal_mark(cells.name)
-    if len(bounds := cells.filter(are_bounds(cells))):
-        warnings.warn(
-            f"In column {cells.name!r}, capped cells such as {bounds[0]!r} are read as their "
-            f"bound: {100 * len(bounds) / len(cells):.3g}% of the rows.",
-            stacklevel=2,
-        )
-    units = units_shown(cells)
+    if name not in table.notations:
+        return ""
+    table.check_decimal_mark(name)
+    units = table.notations[name].affixes.units
     if len(units) > 1:
         raise ValueError(
-            f"Column {cells.name!r} mixes the units {units[0]} and {units[1]}; "
+            f"Column {name!r} mixes the units {units[0]} and {units[1]}; "
             "convert it to one, or leave it out with --ignore."
         )
     return "".join(units)
 
 
-def _named_column(
-    table: Table, cells: pl.Series, parsed: pl.Series, reason: str, date_format: str | None
-) -> Column:
-    """Encode a column that the user asked for, though it is not a plain measurement."""
-    may_be_date = reason == identifiers.DATE or (date_format and reason in (_TEXT, _CATEGORY))
+def warn_of_notations(table: Table, names: Sequence[str]) -> None:
+    """Tell of the cells in these columns that say more than their number does."""
+    notations = {name: table.notations[name] for name in names if name in table.notations}
+    _warn_of_few(
+        [
+            f"In column {name!r}, capped cells such as {bounds[0][0]!r} are read as their bound: "
+            f"{100 * sum(n for _, n in bounds) / table.sample.height:.3g}% of the rows."
+            for name, notation in notations.items()
+            if (bounds := notation.bounds())
+        ]
+    )
+    if flagged := [name for name, notation in notations.items() if notation.affixes.flagged]:
+        first = notations[flagged[0]]
+        others = f" and {len(flagged) - 1:,} more" * (len(flagged) > 1)
+        warnings.warn(
+            f"In column {flagged[0]!r}{others}, letters after numbers, as in "
+            f"{first.examples[first.affixes.flagged[0]][0]!r}, are taken for footnote flags.",
+            stacklevel=3,
+        )
+
+
+def _encoded(
+    table: Table, finding: Finding, is_named: bool, date_format: str | None
+) -> list[Column]:
+    if finding.vector_length:
+        return vector_columns(finding.cells, finding.vector_length)
+    if is_named and finding.holds and (column := _date_or_category(finding, date_format)):
+        return [column]
+    column = Column(finding.name, unit=single_unit(table, finding.name))
+    column.placeholders = finding.placeholders
+    if notation := table.notations.get(finding.name):
+        column.affixes = {s: f for s, f in notation.affixes.factors.items() if s != "0"}
+    return [column]
+
+
+def _date_or_category(finding: Finding, date_format: str | None) -> Column | None:
+    """Encode a column that the user asked for, or return None if its numbers will do."""
+    cells, holds = finding.cells, finding.holds
+    is_words = len(finding.numbers) <= len(finding.words)
+    may_be_date = holds == roles.DATE or (date_format and is_words)
     if may_be_date and (found := choose_format(cells, date_format)):
         return Column(cells.name, "date", date_format=found)
     spellings = pl.DataFrame({"key": level_keys(cells), "typed": tidy(cells)}).drop_nulls()
     levels = spellings.unique("key", keep="first").sort("key")["typed"].to_list()
-    is_code = reason in (
-        identifiers.POSTCODE,
-        identifiers.CODE,
-        identifiers.LABEL,
-        identifiers.FLAG,
-    )
     repeats = len(levels) <= min(MAX_LEVELS, len(cells) / 2)
-    has_numbers = len(_finite(parsed)) > 0
-    if reason not in (_TEXT, _CATEGORY) and has_numbers and not (is_code and repeats):
-        return _number_column(table, cells)
-    unread = tidy(cells.filter(parsed.is_null()))
+    is_code = holds in (TEXT, CATEGORY) or (holds in _CODES and repeats)
+    if len(finding.numbers) and not is_code:
+        return None
+    unread = tidy(finding.words)
     unread = unread.filter(unread.str.contains(_NUMBER_LIKE))
     if not repeats and 2 * len(unread) > spellings.height:
         raise ValueError(

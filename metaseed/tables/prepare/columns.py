@@ -1,17 +1,21 @@
 """A column that the clustering uses, and how its cells become numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from metaseed.tables.prepare.placeholders import are_among
+from metaseed.tables.read.cells import tidy
 from metaseed.tables.read.dates import parse_dates
-from metaseed.tables.read.numbers import tidy
+from metaseed.tables.read.numbers import parse_numbers
 from metaseed.tables.read.table import Table
+from metaseed.tables.read.vectors import as_text, parse_vectors
 
-KINDS = ("number", "date", "category")
+KINDS = ("number", "date", "category", "vector")
+# An embedding has many numbers of both signs; coordinates have few, and monthly sales one sign.
+_LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
 
 
 @dataclass
@@ -20,7 +24,11 @@ class Column:
 
     With a `knee`, asinh(value / knee) stands in for the value. `placeholders` count as missing.
     `shares` describes the fitted values, to notice drift: the share at or below each of
-    `quantiles`, or the share of each of `levels`.
+    `quantiles`, or the share of each of `levels`. `affixes` are the factors of the shapes that its
+    cells had, which a few new rows could not show.
+
+    A table's column of vectors becomes one of these for each `position` up to its `length`, all
+    with that column as their `source`. With `by_cosine`, each vector is first given length 1.
     """
 
     name: str
@@ -35,6 +43,16 @@ class Column:
     quantiles: list[float] = field(default_factory=list)
     shares: list[float] = field(default_factory=list)
     missing_share: float = 0.0
+    affixes: dict[str, float] = field(default_factory=dict)
+    source: str = ""
+    position: int = 0
+    length: int = 0
+    by_cosine: bool = False
+
+    @property
+    def input_name(self) -> str:
+        """The name of the table's column that this one is read from."""
+        return self.source or self.name
 
     @property
     def width(self) -> int:
@@ -44,26 +62,62 @@ class Column:
 
 def level_keys(cells: pl.Series) -> pl.Series:
     """Return categories in the form in which they are compared; only an empty cell is missing."""
-    keys = tidy(cells).str.to_lowercase().str.replace_all(r"\s+", " ")
+    keys = tidy(as_text(cells)).str.to_lowercase().str.replace_all(r"\s+", " ")
     return keys.str.replace(r"^(\d+)\.0$", "$1").replace("", None)
 
 
-def read_values(table: Table, cells: pl.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+def vector_columns(cells: pl.Series, length: int) -> list[Column]:
+    """Return the columns that a table's column of vectors becomes."""
+    values = parse_vectors(cells.head(2_000), length)
+    negative = (values < 0).sum() / max(1, (np.abs(values) > 0).sum())
+    by_cosine = length >= _LEAST_EMBEDDING and _LEAST_NEGATIVE < negative < 1 - _LEAST_NEGATIVE
+    first = Column("", "vector", source=cells.name, length=length, by_cosine=bool(by_cosine))
+    return [replace(first, name=f"{cells.name}[{i}]", position=i) for i in range(length)]
+
+
+def read_numbers(table: Table, cells: Sequence[pl.Series], columns: Sequence[Column]) -> np.ndarray:
+    """Read the cells of each column as the table writes numbers, and as the fitted table did."""
+    notations = dict(table.notations)
+    for column in columns:
+        if column.affixes and (own := notations.get(column.input_name)):
+            affixes = replace(own.affixes, factors=own.affixes.factors | column.affixes)
+            notations[column.input_name] = replace(own, affixes=affixes)
+    return parse_numbers(cells, notations)
+
+
+def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     """Return one float a cell: its number, its day, or its level's index; NaN where it has none."""
-    numbers = table.numbers(cells[[column.name for column in columns if column.kind == "number"]])
-    series = {read.name: read for read in numbers.get_columns()}
-    values = np.empty((cells.height, len(columns)), order="F")
+    cells = dict(zip(block.columns, block.get_columns(), strict=True))
+    at = [j for j, column in enumerate(columns) if column.kind == "number"]
+    numeric = [columns[j] for j in at]
+    values = numbers = read_numbers(table, [cells[c.input_name] for c in numeric], numeric)
+    if len(at) < len(columns):
+        values = np.empty((block.height, len(columns)), order="F")
+        values[:, at] = numbers if at else 0
+    vectors: dict[str, np.ndarray] = {}
     for j, column in enumerate(columns):
+        own = cells[column.input_name]
         if column.kind == "date":
-            series[column.name] = parse_dates(cells[column.name], column.date_format)
+            values[:, j] = parse_dates(own, column.date_format).to_numpy()
         elif column.kind == "category":
             levels = pl.Enum(level_keys(pl.Series(column.levels, dtype=pl.String)))
-            series[column.name] = level_keys(cells[column.name]).cast(levels, strict=False)
-        values[:, j] = series[column.name].to_physical().to_numpy()
+            values[:, j] = level_keys(own).cast(levels, strict=False).to_physical().to_numpy()
+        elif column.kind == "vector":
+            if column.source not in vectors:
+                vectors[column.source] = _read_vectors(own, column)
+            values[:, j] = vectors[column.source][:, column.position]
         if column.placeholders:
             values[are_among(values[:, j], column.placeholders), j] = np.nan
     values[np.isinf(values)] = np.nan
     return values
+
+
+def _read_vectors(cells: pl.Series, column: Column) -> np.ndarray:
+    vectors = parse_vectors(cells, column.length)
+    if column.by_cosine:
+        with np.errstate(invalid="ignore"):  # a vector of zeros has no direction, so it is missing
+            vectors /= np.sqrt(np.nansum(vectors * vectors, axis=1, keepdims=True))
+    return np.asfortranarray(vectors)
 
 
 def unskewed(values: np.ndarray, columns: Sequence[Column]) -> np.ndarray:

@@ -1,28 +1,33 @@
 """Noticing that a column no longer looks as it did when the model was fitted."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from metaseed.tables.prepare.columns import Column
+from metaseed.tables.prepare.scaling import column_quantiles
 
 _PROBABILITIES = np.array([0.01, *np.linspace(0.05, 0.95, 19), 0.99])
 _LEAST_CHANGE = 0.2  # in any share of the rows; less is rarely worth a new model
 _KOLMOGOROV = 1.95  # two samples of one distribution exceed it once in a thousand times
 
 
-def describe(column: Column, values: np.ndarray) -> None:
-    """Record in `column` how its fitted values are distributed."""
-    known = values[~np.isnan(values)]
-    if column.kind != "category":
-        column.quantiles = np.quantile(known, _PROBABILITIES).tolist()
-    column.shares = _shares(column, known).tolist()
-    column.missing_share = 1 - len(known) / len(values)
+def describe(columns: Sequence[Column], values: np.ndarray) -> None:
+    """Record in each column how its fitted values, from `read_values`, are distributed."""
+    ordered, counts = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    quantiles = column_quantiles(ordered, _PROBABILITIES).T.tolist()
+    for j, column in enumerate(columns):
+        if column.kind != "category":
+            column.quantiles = quantiles[j]
+        column.shares = _shares(column, ordered[: counts[j], j]).tolist()
+        column.missing_share = float(1 - counts[j] / len(values))
 
 
 def change(column: Column, values: np.ndarray, unit: str, n_fitted: int) -> str | None:
     """Say how new `values` differ from the fitted ones, if by more than chance."""
     if unit and column.unit and unit != column.unit:
         return f"is in {unit}, but was in {column.unit}"
-    known = values[~np.isnan(values)]
+    known = np.sort(values[~np.isnan(values)])
     bar = max(_LEAST_CHANGE, _KOLMOGOROV * np.sqrt(1 / max(1, len(known)) + 1 / n_fitted))
     missing_share = 1 - len(known) / len(values)
     if len(known) == 0 or (len(values) >= 20 and missing_share > column.missing_share + 0.2):
@@ -52,8 +57,9 @@ def change(column: Column, values: np.ndarray, unit: str, n_fitted: int) -> str 
 
 
 def _shares(column: Column, known: np.ndarray) -> np.ndarray:
+    """The shares of the levels, or at or below the quantiles, among ascending values."""
     if column.kind == "category":
         return np.bincount(known.astype(int), minlength=column.width) / len(known)
     edges = np.array(column.quantiles)
     edges += 1e-6 * (edges[-1] - edges[0])  # a value rounded another way still ties with its edge
-    return np.searchsorted(np.sort(known), edges, side="right") / len(known)
+    return known.searchsorted(edges, "right") / len(known)

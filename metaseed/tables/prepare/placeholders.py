@@ -6,44 +6,94 @@ Taken as measurements, they gather their rows into a cluster that does not exist
 import re
 
 import numpy as np
-import polars as pl
 
-from metaseed.tables.read.numbers import are_bounds
+from metaseed.tables.read.numbers import Notation
 
 _NINES = [10**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01)]
-_CODES = np.round([-1, -9, -999.25, *_NINES, *np.negative(_NINES)], 2)
+_BYTE_LIMITS = [-128, -127, 127, 255]
+_WIDE_LIMITS = [
+    limit
+    for half in (2.0**15, 2.0**31, 2.0**63)
+    for limit in (-half, 1 - half, half - 1, 2 * half - 1)
+]
+_CODES = np.unique(
+    np.round([-1, -9, -999.25, *_NINES, *np.negative(_NINES), *_BYTE_LIMITS, *_WIDE_LIMITS], 2)
+)
+# The largest float32 and float64, and netCDF's fill value. They are printed with few digits.
+_FLOAT_LIMITS, _PRINTED = (3.4028235e38, 1.7976931e308, 9.96921e36), 0.01
+_FLOAT32_ROUNDING = 1e-7
 _PRICE_NAME = re.compile(r"(?i)price|preis|prix|cost|fee|plan|tarif|charge|mrr|[$€£¥]")
 _HIGHEST_PRICE = 1000
+_LEAST_OTHERS = 5
 
 
-def find_placeholders(cells: pl.Series, values: np.ndarray) -> list[float]:
-    """Return the usual codes that repeat among a column's values, and stand apart from the rest."""
-    is_code = are_among(values, _CODES)
-    if is_code.sum() < 2:
-        return []
-    is_code &= ~are_bounds(cells).to_numpy()  # 999+ is a value
+def are_codes(values: np.ndarray) -> np.ndarray:
+    """Mark, in an array of any shape, the values that are placeholders somewhere."""
+    sizes = np.abs(values)
+    is_limit = (np.abs(sizes / limit - 1) < _PRINTED for limit in _FLOAT_LIMITS)
+    return np.logical_or.reduce([are_among(values, _CODES), *is_limit])
+
+
+def find_placeholders(
+    name: str, values: np.ndarray, notation: Notation | None = None
+) -> list[float]:
+    """Return the usual codes among a column's values that stand apart from the rest.
+
+    A code must repeat, unless it is the limit of a type, which nothing measures by chance.
+    A cap, such as 999+, is a value.
+    """
+    is_code = are_codes(values) & ~are_among(values, list(notation.caps if notation else ()))
     others = values[~is_code & np.isfinite(values)]
-    if len(others) < 5:
+    if not is_code.any() or len(others) < _LEAST_OTHERS:
+        return []
+    codes, counts = np.unique(values[is_code], return_counts=True)
+    is_limit = are_among(codes, _WIDE_LIMITS) | (np.abs(codes) > _CODES[-1])
+    if not len(codes := codes[(counts > 1) | is_limit]):
         return []
     low, high = np.quantile(others, [0.01, 0.99])
     ends_in_nine = (np.floor(others) % 10 == 9) | (np.rint(100 * others) % 100 == 99)
-    are_prices = ends_in_nine.mean() > 1 / 3 or _PRICE_NAME.search(cells.name)
+    are_prices = ends_in_nine.mean() > 1 / 3 or _PRICE_NAME.search(name)
 
     def stands_apart(code: float) -> bool:
-        if code == -1 and others.min() == others.max():  # a yes or no, written as 1 or -1
+        is_constant = others.min() == others.max()
+        if code == -1 and is_constant:  # a yes or no, written as 1 or -1
             return False
         if code < 0 <= others.min() and others.min() - code > 1:  # the only sign of its kind
             return True
-        if others.min() == others.max() or (are_prices and 0 < code < _HIGHEST_PRICE):
+        if is_constant or (are_prices and 0 < code < _HIGHEST_PRICE):
             return False
         gap = max(low - code, code - high)
         return bool(gap > high - low and np.abs(others - code).min() > gap / 2)
 
-    codes, counts = np.unique(values[is_code].round(2), return_counts=True)
-    return list(filter(stands_apart, codes[counts > 1].tolist()))
+    return [round(code, 2) for code in codes.tolist() if stands_apart(code)]
 
 
 def are_among(values: np.ndarray, codes: np.ndarray | list[float]) -> np.ndarray:
     """Mark the values that are one of `codes`, also after a trip through float32."""
-    rounded = np.clip(values, -1e15, 1e15).round(2)
-    return np.isin(rounded, codes) & np.isclose(values, rounded, rtol=1e-7, atol=0)
+    if len(codes) == 0:
+        return np.zeros(values.shape, bool)
+    codes = np.sort(codes)
+    nearest = codes[np.searchsorted(codes[:-1] / 2 + codes[1:] / 2, values)]
+    with np.errstate(over="ignore"):
+        return np.abs(values - nearest) <= _FLOAT32_ROUNDING * np.abs(nearest)
+
+
+def far_repeat(values: np.ndarray) -> tuple[float, int] | None:
+    """Return a value that repeats farther from all others than they span, and its count.
+
+    Such a value may be a placeholder of the table's own, or real, as a cap or a list price is.
+    """
+    ordered = np.sort(values)
+    if len(ordered) < 2 or (ordered[0] != ordered[1] and ordered[-1] != ordered[-2]):
+        return None
+    distinct, counts = np.unique(ordered, return_counts=True)
+    for side in (1, -1):
+        far, repeats = distinct[::side], counts[::side]
+        # There may be a few, such as 97 and 98, if much farther than a group of counts would be.
+        # A zero among amounts is no surprise.
+        for n_far in range(1, min(3, len(far) - _LEAST_OTHERS) + 1):
+            if repeats[n_far - 1] < 2 or far[n_far - 1] == 0:
+                break
+            if abs(far[n_far - 1] - far[n_far]) > n_far**2 * abs(far[n_far] - far[-1]):
+                return float(far[0]), int(repeats[0])
+    return None

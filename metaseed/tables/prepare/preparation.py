@@ -10,14 +10,21 @@ import numpy as np
 import polars as pl
 
 from metaseed.tables.prepare import drift
-from metaseed.tables.prepare.choice import single_unit
-from metaseed.tables.prepare.columns import Column, encode, feature_owners, read_values
+from metaseed.tables.prepare.choice import single_unit, warn_of_notations
+from metaseed.tables.prepare.columns import (
+    Column,
+    encode,
+    feature_owners,
+    read_numbers,
+    read_values,
+)
 from metaseed.tables.prepare.filling import fill, fit_profiles
-from metaseed.tables.prepare.placeholders import are_among, find_placeholders
+from metaseed.tables.prepare.placeholders import are_among, are_codes, find_placeholders
 from metaseed.tables.prepare.scaling import fit_scales
+from metaseed.tables.read.cells import is_missing, stacked
 from metaseed.tables.read.dates import check_format, choose_format
-from metaseed.tables.read.numbers import is_missing
 from metaseed.tables.read.table import Table, block_rows, suggestion
+from metaseed.tables.read.vectors import as_text
 
 _FLOAT64_CELLS = 2_000_000  # larger scaled tables take float32: half the memory and time
 MAX_BYTES_IN_MEMORY = 100 * 2**20  # a larger matrix goes to a temporary file
@@ -75,13 +82,17 @@ class Preparation:
         cls, table: Table, columns: list[Column], scale: str, robust: bool, seeks_placeholders: bool
     ) -> "Preparation":
         """Learn the preparation of `columns` from `table`."""
+        if scale == "none":
+            columns = [replace(c, by_cosine=False) if c.by_cosine else c for c in columns]
         sample = read_values(table, table.sample, columns)
         fit_scales(table, columns, sample, scale, robust)
-        for column, values in zip(columns, sample.T, strict=True):
-            drift.describe(column, values)
+        drift.describe(columns, sample)
         features = encode(sample, columns)
-        fits_float32 = scale != "none" or all(
-            table.sample.schema[column.name] == pl.Float32 for column in columns
+        types = dict(zip(table.columns, table.sample.dtypes, strict=True))
+        fits_float32 = all(
+            types[c.input_name] in (pl.Float32, pl.List(pl.Float32))
+            for c in columns
+            if scale == "none" or (c.kind == "vector" and not c.by_cosine)
         )
         is_large = table.n_rows * features.shape[1] > _FLOAT64_CELLS
         dtype = "float32" if is_large and fits_float32 else "float64"
@@ -98,31 +109,40 @@ class Preparation:
                 f"{table.origin.name} has no column names, so its columns go by position, but it "
                 f"has {width:,} and the model's table had {self.n_input_columns:,}."
             )
-        names = [table.find(column.name) for column in self.columns]
-        if absent := [c.name for c, name in zip(self.columns, names, strict=True) if name is None]:
-            hint = suggestion(absent[0], (name for name in table.columns if name not in names))
+        names = {column.input_name: table.find(column.input_name) for column in self.columns}
+        if absent := [fitted for fitted, name in names.items() if name is None]:
+            hint = suggestion(absent[0], sorted(set(table.columns) - set(names.values())))
             raise ValueError(
                 f"{table.origin.name} lacks the column{'s' * (len(absent) > 1)} "
                 f"{', '.join(map(repr, absent[:10]))}, which the model needs{hint}"
             )
-        columns = [replace(c, name=str(name)) for c, name in zip(self.columns, names, strict=True)]
-        for name in {c.name for c in columns} & table.repeated_names():
+        for name in table.repeated_names() & set(names.values()):
             warnings.warn(f"Several columns are called {name!r}; they go by order.", stacklevel=3)
+        columns = [_renamed(column, str(names[column.input_name])) for column in self.columns]
         for column in columns:
-            cells = table.sample[column.name]
             if column.kind == "date":
-                found = choose_format(cells, date_format, column.date_format)
+                found = choose_format(table.sample[column.name], date_format, column.date_format)
                 column.date_format = found or column.date_format
-            unit = single_unit(table, cells) if column.kind == "number" else ""
-            values = read_values(table, table.sample, [column])[:, 0]
-            if self.seeks_placeholders and column.kind == "number":
+        self._check_values(table, columns)
+        return replace(self, columns=columns)
+
+    def _check_values(self, table: Table, columns: list[Column]) -> None:
+        """Give the columns the table's new placeholders, and warn of those that have drifted."""
+        units = {c.name: single_unit(table, c.name) for c in columns if c.kind == "number"}
+        warn_of_notations(table, list(units))
+        sample = read_values(table, table.sample, columns)
+        n_codes, told = are_codes(sample).sum(axis=0), set()
+        for column, values, has_code in zip(columns, sample.T, n_codes, strict=True):
+            if has_code and self.seeks_placeholders and column.kind == "number":
                 low, high = column.quantiles[0], column.quantiles[-1]
-                new = [c for c in find_placeholders(cells, values) if not low <= c <= high]
+                found = find_placeholders(column.name, values, table.notations.get(column.name))
+                new = [code for code in found if not low <= code <= high]
                 column.placeholders = column.placeholders + new
                 values[are_among(values, new)] = np.nan
-            if change := drift.change(column, values, unit, self.n_sampled):
-                warnings.warn(f"Column {column.name!r} {change}.", stacklevel=3)
-        return replace(self, columns=columns)
+            change = drift.change(column, values, units.get(column.name, ""), self.n_sampled)
+            if change and column.input_name not in told:  # one position speaks for its vector
+                told.add(column.input_name)
+                warnings.warn(f"Column {column.name!r} {change}.", stacklevel=4)
 
     def apply(self, table: Table, scratch: Path | None = None) -> Prepared:
         """Prepare all rows, block by block; a large matrix is kept in a file under `scratch`."""
@@ -159,6 +179,10 @@ class Preparation:
             )
         holes = None if holes is None else holes[: store.n_rows]
         return Prepared(self.columns, store.finish(), np.concatenate(blank_rows), missing, holes)
+
+
+def _renamed(column: Column, name: str) -> Column:
+    return replace(column, source=name) if column.source else replace(column, name=name)
 
 
 class _Store:
@@ -198,27 +222,40 @@ class _Unreadable:
         self._found: dict[tuple[int, bool], tuple[int, int, str]] = {}
 
     def count(self, block: pl.DataFrame, absent: np.ndarray, start: int) -> None:
-        for j in np.flatnonzero(absent.any(axis=0)).tolist():
-            cells, rows = block[self._columns[j].name], np.flatnonzero(absent[:, j])
-            rows = rows[~is_missing(cells.gather(rows)).to_numpy()]
-            is_code = np.zeros(len(rows), bool)
-            if codes := self._columns[j].placeholders:
-                numbers = self._table.numbers(cells.gather(rows).to_frame()).to_series()
-                is_code = are_among(numbers.to_numpy(), codes)
-            for are_codes in np.unique(is_code).tolist():
-                own = rows[is_code == are_codes].tolist()
-                first = (0, start + own[0], str(cells[own[0]]))
-                count, row, cell = self._found.get((j, are_codes), first)
-                self._found[j, are_codes] = (count + len(own), row, cell)
+        at = [
+            j for j in np.flatnonzero(absent.any(axis=0)).tolist() if self._columns[j].position == 0
+        ]
+        names = [self._columns[j].input_name for j in at]
+        columns, rows = np.nonzero(absent[:, at].T)
+        parts = (block[name].filter(absent[:, j]) for j, name in zip(at, names, strict=True))
+        cells = stacked([as_text(part).cast(pl.String) for part in parts])
+        is_filled = ~is_missing(cells).to_numpy()
+        for i in np.unique(columns[is_filled]).tolist():
+            own = np.flatnonzero(is_filled & (columns == i))
+            self._count_column(at[i], block[names[i]].gather(rows[own]), start + rows[own])
+
+    def _count_column(self, j: int, cells: pl.Series, rows: np.ndarray) -> None:
+        column, is_code = self._columns[j], np.zeros(len(rows), bool)
+        if column.placeholders:
+            numbers = read_numbers(self._table, [cells], [column])[:, 0]
+            is_code = are_among(numbers, column.placeholders)
+        for are_placeholders in np.unique(is_code).tolist():
+            own = np.flatnonzero(is_code == are_placeholders)
+            first = (0, int(rows[own[0]]), str(as_text(cells[own[:1]]).item()))
+            count, row, cell = self._found.get((j, are_placeholders), first)
+            self._found[j, are_placeholders] = (count + len(own), row, cell)
 
     def warn(self) -> None:
-        for (j, are_codes), (count, row, cell) in self._found.items():
+        for (j, are_placeholders), (count, row, cell) in self._found.items():
             column = self._columns[j]
-            kind = "known category" if column.kind == "category" else column.kind
-            verdict = "is taken for a placeholder" if are_codes else f"is not a {kind}"
-            advice = " If they are real values, cluster with --keep-placeholders." * are_codes
+            kinds = {"category": "known category", "vector": f"vector of {column.length} numbers"}
+            verdict = f"is not a {kinds.get(column.kind, column.kind)}"
+            advice = ""
+            if are_placeholders:
+                verdict = "is taken for a placeholder"
+                advice = " If they are real values, cluster with --keep-placeholders."
             warnings.warn(
-                f"In column {column.name!r}, {cell[:40]!r} (data row {row + 1:,}) {verdict}; "
+                f"In column {column.input_name!r}, {cell[:40]!r} (data row {row + 1:,}) {verdict}; "
                 f"such cells count as missing: {count:,}.{advice}",
                 stacklevel=4,
             )

@@ -11,6 +11,7 @@ from metaseed.tables.read.table import Table
 SCALES = ("standard", "minmax", "none")
 _FENCE = 3  # in widths of the range that holds the middle 90%: over 11 sigma for a Gaussian
 _MOST_STRAYS = 0.03
+_NO_FENCES = [[-np.inf], [np.inf]]
 
 
 def check_scale(scale: str) -> None:
@@ -33,16 +34,17 @@ def fit_scales(
         if robust and scale == "standard" and column.kind == "number":
             column.knee = find_knee(values[~np.isnan(values)])
     sample = unskewed(sample, columns)
-    fences = np.array([_fences(values, robust) for values in sample.T])
+    ordered = np.sort(sample, axis=0)
+    fences = _fences(ordered, robust)
     # Sums are taken about a typical value, so that columns far from zero keep their digits.
-    typical = np.nanmedian(sample, axis=0)
+    typical = column_quantiles(ordered, np.array([0.5]))[0]
     count, total, squares = np.zeros((3, len(columns)))
     least, most = typical.copy(), typical.copy()
     blocks = table.map_blocks(
         lambda block, _: unskewed(read_values(table, block, columns), columns)
     )
     for values in [sample] if len(sample) == table.n_rows else blocks:
-        counted = (values >= fences[:, 0]) & (values <= fences[:, 1])
+        counted = (values >= fences[0]) & (values <= fences[1])
         np.copyto(values, typical, where=~counted)
         least, most = np.minimum(least, values.min(axis=0)), np.maximum(most, values.max(axis=0))
         values -= typical
@@ -57,17 +59,36 @@ def fit_scales(
     for column, center, spread in zip(columns, centers, spreads, strict=True):
         if not np.isfinite(spread):
             raise ValueError(f"Column {column.name!r} holds numbers too large to compute with.")
-        if column.kind != "category":
+        if column.kind in ("number", "date"):
             column.center, column.scale = float(center), float(spread or 1)
+    _weigh_vectors(columns, spreads)
 
 
-def _fences(values: np.ndarray, skip_strays: bool) -> tuple[float, float]:
-    values = np.sort(values[~np.isnan(values)])
-    trimmed = max(1, len(values) // 20)
-    if skip_strays and len(values) >= 10:
-        low, high = values[trimmed], values[-1 - trimmed]
-        fences = low - _FENCE * (high - low), high + _FENCE * (high - low)
-        strays = ((values < fences[0]) | (values > fences[1])).sum()
-        if high > low and strays <= max(2, _MOST_STRAYS * len(values)):
-            return fences
-    return -np.inf, np.inf
+def _weigh_vectors(columns: Sequence[Column], spreads: np.ndarray) -> None:
+    """A vector keeps its shape. Beside other columns it counts as one of them."""
+    inputs = np.array([column.input_name for column in columns])
+    for source in {column.source for column in columns if column.kind == "vector"}:
+        if not (own := inputs == source).all():
+            scale = float(np.linalg.norm(spreads[own]) or 1)
+            for j in np.flatnonzero(own).tolist():
+                columns[j].scale = scale
+
+
+def column_quantiles(ordered: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Return quantiles of sorted columns that end in NaN; numpy's would loop over the columns."""
+    last = np.maximum((~np.isnan(ordered)).sum(axis=0) - 1, 0)
+    places = probabilities[:, None] * last
+    below = places.astype(int)
+    low, high = (np.take_along_axis(ordered, i, 0) for i in (below, np.minimum(below + 1, last)))
+    return low + (high - low) * (places - below)
+
+
+def _fences(ordered: np.ndarray, skip_strays: bool) -> np.ndarray:
+    """The lowest and the highest value that counts, for each sorted column."""
+    counts, each = (~np.isnan(ordered)).sum(axis=0), np.arange(ordered.shape[1])
+    trimmed = np.minimum(np.maximum(1, counts // 20), len(ordered) - 1)
+    low, high = ordered[trimmed, each], ordered[np.maximum(counts - 1 - trimmed, 0), each]
+    fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
+    strays = ((ordered < fences[0]) | (ordered > fences[1])).sum(axis=0)
+    are_few = strays <= np.maximum(2, _MOST_STRAYS * counts)
+    return np.where(skip_strays & (counts >= 10) & (high > low) & are_few, fences, _NO_FENCES)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from metaseed.tables.read.numbers import is_missing, tidy
+from metaseed.tables.read.cells import is_missing, tidy
 
 # Year-first forms come first, and two-digit years before four, since %Y would also take "24".
 FORMATS = (

@@ -1,96 +1,69 @@
 """Reading CSV, TSV and other delimited text."""
 
-import codecs
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-import chardet
+import numpy as np
 import polars as pl
 
+from metaseed.tables.read.dialect import (
+    MAX_LINE,
+    Dialect,
+    aligned_rows,
+    find_dialect,
+    long_cells,
+    usual_width,
+)
+from metaseed.tables.read.encoding import codec_name, detect_encoding, undecodable
 from metaseed.tables.read.layout import HEAD_ROWS, find_layout, without_empty_rows
-from metaseed.tables.read.numbers import cell_kind
-from metaseed.tables.read.table import Origin, Table, check_width
+from metaseed.tables.read.table import LINE, Origin, Table, check_width
+from metaseed.tables.read.totals import names_summary
 
 MAX_BYTES = 4 * 10**9
-MAX_LINE = 10**7
-# Left open, detection mistakes ordinary Windows-1252 town names for rarer encodings.
-ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
-    *("cp1250", "cp1251", "cp1252", "gb18030", "cp932"),
-)
-SEPARATORS = (
-    "\t;|, "  # of two that split the rows equally well, the earlier is less often in a cell
-)
 _BLOCK_CHARACTERS = 2_000_000
 _HEAD_CHARACTERS = 200_000
 _MARKUP = re.compile(r'(?i)\s*(\[\s*[\[{]|\{\s*"|<(\?xml|!doctype|html|table))')
-_SPACE_AFTER_LAST_QUOTE = re.compile(r'(?<=") +(?=\r?$)')
 
 
 def read_delimited(path: Path, origin: Origin, header_row: int | None) -> Table:
     """Read a text file; `origin` holds the encoding and separator, or is given them."""
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of 4 GB for text; save it as Parquet.")
-    origin.encoding = codec_name(origin.encoding or _detect_encoding(path))
-    # Python's reader stops at cells of 128 kB, which real notes exceed.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    origin.encoding = codec_name(origin.encoding or detect_encoding(path))
     try:
         return _read(path, origin, header_row)
     except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {origin.encoding} text; name its encoding with --encoding."
-        ) from error
-
-
-def codec_name(encoding: str) -> str:
-    """Return Python's name for a text encoding, or refuse it."""
-    try:
-        "".encode(encoding)
-        return codecs.lookup(encoding).name
-    except LookupError as error:
-        raise ValueError(f"Unknown encoding {encoding!r}; try utf-8 or cp1252.") from error
-
-
-def _detect_encoding(path: Path) -> str:
-    data = path.read_bytes()
-    found = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
-    if found is None:
-        raise ValueError(
-            f"{path} is not text, xlsx, Parquet or npy; if it is text, pass its --encoding."
-        )
-    return found
+        raise undecodable(path, origin.encoding) from error
 
 
 def _read(path: Path, origin: Origin, header_row: int | None) -> Table:
     with path.open(encoding=origin.encoding, newline="") as file:
         lines = _head_lines(file, path)
+    if hint := re.fullmatch(r'"?sep=(.)"? *\r?\n?', "".join(lines[:1])):  # Excel's own
+        origin.separator, lines[0] = origin.separator or hint[1], "\n"
     if not any(line.strip() for line in lines):
         raise ValueError(f"{path} is empty.")
     if _MARKUP.match("".join(lines[:5])):
         raise ValueError(f"{path} is JSON, XML or HTML; save the table as CSV or xlsx.")
-    if hint := re.fullmatch(r'"?sep=(.)"? *\r?\n?', lines[0]):  # Excel's own
-        origin.separator, lines[0] = origin.separator or hint[1], "\n"
-    separator = origin.separator = origin.separator or _detect_separator(lines)
-    padded = _is_padded(lines, separator)
-
-    reader = _reader(lines, separator, padded, strict=False)
-    head, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+    with long_cells():
+        dialect = find_dialect(lines, origin.separator)
+        reader = dialect.reader(lines, strict=False)
+        rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+    origin.separator, head = dialect.separator, aligned_rows(rows, dialect)
     check_width(max(map(len, head)), origin.name)
-    layout = find_layout(head, header_row)
-    origin.notes += layout.notes
-    body = [row for row in head[layout.start :] if any(row)]
-    fields = _usual_width(body)
-    header = layout.header and _fit_header(layout.header, body, separator)
+    header, start = find_layout(head, [1, *(end + 1 for end in ends)], origin, header_row)
+    body = [row for row in head[start:] if any(row)]
+    fields = usual_width(body)
+    header = header and _fit_header(header, body, dialect.separator)
     width = len(header) if header else fields
-    skipped = ends[layout.start - 1] if layout.start else 0
-    text = _Text(path, origin.encoding, separator, padded, skipped, width, max(width, fields))
+    skipped = ends[start - 1] if start else 0
+    text = _Text(path, origin.encoding, dialect, skipped, width, max(width, fields))
     return Table(text.blocks, header, width, origin)
 
 
@@ -112,45 +85,6 @@ def _read_line(file: TextIO, path: Path) -> str:
     return line
 
 
-def _reader(lines: Iterable[str], separator: str, padded: bool, strict: bool) -> Any:
-    if separator == " ":
-        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    else:
-        lines = (_SPACE_AFTER_LAST_QUOTE.sub("", line) if '" ' in line else line for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
-
-
-def _usual_width(rows: Iterable[list[str]]) -> int:
-    widths = Counter(len(row) for row in rows)
-    return max(widths, key=lambda width: (widths[width], width), default=1)
-
-
-def _detect_separator(lines: list[str]) -> str:
-    """Choose the separator that gives rows of one width, and the most cells that are numbers."""
-    filled = [line.strip() for line in lines if line.strip()]
-    if "," not in filled[0] and all(re.fullmatch(r"-?[\d.]+(,\d+)?", x) for x in filled[1:]):
-        return ";" if any("," in line for line in filled) else ","  # one column
-
-    def merit(separator: str) -> float:
-        rows = [row for row in _reader(lines, separator, True, strict=False) if any(row)]
-        width = _usual_width(rows[len(rows) // 2 :])
-        regular = [row for row in rows if len(row) == width]
-        if width == 1 or not regular:
-            return 0.5 if separator == "," else 0
-        cells = [cell for row in regular[-20:] for cell in row[:500]]
-        numbers = sum(cell_kind(cell) == "number" for cell in cells) / len(regular[-20:])
-        # Spaces also stand inside cells, as in "12 kg", so they must do clearly better.
-        return len(regular) / len(rows) * (1 + numbers) * (0.8 if separator == " " else 1)
-
-    return max(SEPARATORS, key=merit)
-
-
-def _is_padded(lines: list[str], separator: str) -> bool:
-    """Whether spaces follow the separators as a matter of style, and so are no part of a cell."""
-    text = "".join(lines)
-    return separator == " " or text.count(f"{separator} ") > 0.8 * text.count(separator)
-
-
 def _fit_header(header: list[str], body: list[list[str]], separator: str) -> list[str]:
     widths = {len(row) for row in body[:-1] or body}  # the last row may be cut short
     if header[0] == "#" and widths == {len(header) - 1}:  # as numpy writes it
@@ -167,8 +101,7 @@ class _Text:
 
     path: Path
     encoding: str | None
-    separator: str
-    padded: bool
+    dialect: Dialect
     skipped_lines: int
     width: int
     fields: int
@@ -178,13 +111,11 @@ class _Text:
             lines_read = sum(1 for _ in islice(iter(file.readline, ""), self.skipped_lines))
             while text := self._next_text(file):
                 text = text if lines_read else text.lstrip("\ufeff")
-                block = self._parse_regular(text)
-                if block is None:
-                    block, n_lines = self._parse_irregular(text, file, lines_read)
-                else:
-                    n_lines = text.count("\n") if '"' in text else block.height
+                block, n_lines = self._parse_regular(text) or self._parse_irregular(
+                    text, file, lines_read
+                )
+                yield without_empty_rows(block.with_columns(pl.col(LINE) + lines_read))
                 lines_read += n_lines
-                yield without_empty_rows(block)
 
     def _next_text(self, file: TextIO) -> str:
         """Read whole lines, and a few more if that ends a quoted cell."""
@@ -196,9 +127,11 @@ class _Text:
             quotes += parts[-1].count('"')
         return "".join(parts)
 
-    def _parse_regular(self, text: str) -> pl.DataFrame | None:
-        """Parse with polars, which is fast but takes only well-formed CSV."""
-        if self.padded or ("\r" in text and re.search(r"\r(?!\n)", text)):
+    def _parse_regular(self, text: str) -> tuple[pl.DataFrame, int] | None:
+        """Parse with polars, which is fast but takes only well-formed CSV. Count the lines."""
+        if self.dialect.padded or ("\r" in text and re.search(r"\r(?!\n)", text)):
+            return None
+        if self.dialect.escaped and "\\" in text:
             return None
         if '"' in text and not self._is_well_quoted(text):
             return None
@@ -206,46 +139,71 @@ class _Text:
             block = pl.read_csv(
                 text.encode(),
                 has_header=False,
-                separator=self.separator,
+                separator=self.dialect.separator,
                 schema={str(i): pl.String for i in range(self.fields)},
                 missing_columns="insert",
             )
         except (pl.exceptions.PolarsError, OSError):  # it takes a leading x^ for compressed data
             return None
-        has_surplus = any(cells.count() for cells in block.get_columns()[self.width :])
-        return None if has_surplus else block[:, : self.width]
+        if self.fields > self.width:
+            if any(cells.count() for cells in block.get_columns()[self.width :]):
+                return None
+            block = block[:, : self.width]
+        spans = np.ones(block.height, np.int64)
+        if '"' in text and text.count("\n") + (text[-1] != "\n") > block.height:
+            breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
+            spans += block.select(breaks).to_series().to_numpy()
+        return block.hstack([pl.Series(LINE, spans.cumsum() - spans + 1)]), int(spans.sum())
 
     def _is_well_quoted(self, text: str) -> bool:
         """polars does not check, and would read the cell `"a" or "b"` without its quotes."""
-        ends = rf"\x{ord(self.separator):02x}\r\n"
+        ends = rf"\x{ord(self.dialect.separator):02x}\r\n"
         cell = f'(?:"(?:[^"]|"")*"|[^"{ends}]*)'
         return bool(pl.Series([text]).str.contains(f"^{cell}(?:[{ends}]{cell})*$").item())
 
     def _parse_irregular(self, text: str, rest: TextIO, above: int) -> tuple[pl.DataFrame, int]:
         """Parse with Python's reader, which takes stray quotes and knows the line of a fault."""
-        lines = io.StringIO(text, newline="").readlines()
-        reader = _reader(chain(lines, iter(rest.readline, "")), self.separator, self.padded, True)
-        rows = []
+        end = rest.tell()
+        try:
+            with long_cells():
+                return self._parse_lines(io.StringIO(text, newline="").readlines(), rest, above)
+        except ValueError:
+            if self.dialect.escaped or not self.dialect.has_escapes(text):
+                raise
+        rest.seek(end)  # the first lines had no backslash to show the dialect
+        escaped = replace(self, dialect=replace(self.dialect, escaped=True))
+        return escaped._parse_irregular(text, rest, above)
+
+    def _parse_lines(self, lines: list[str], rest: TextIO, above: int) -> tuple[pl.DataFrame, int]:
+        reader = self.dialect.reader(chain(lines, iter(rest.readline, "")), strict=True)
+        rows, starts = [], []
         while reader.line_num < len(lines):
-            typed, line = lines[reader.line_num], above + reader.line_num + 1
+            typed, start = lines[reader.line_num], reader.line_num + 1
             try:
                 row = next(reader)
             except csv.Error as error:
                 # A program that never quotes leaves the quotes of `"Best" shop` in their cell.
-                row = typed.rstrip("\r\n").split(self.separator)
+                row = typed.rstrip("\r\n").split(self.dialect.separator)
                 are_paired = all(cell.count('"') % 2 == 0 for cell in row)
-                if above + reader.line_num > line or len(row) != self.fields or not are_paired:
+                if reader.line_num > start or len(row) != self.fields or not are_paired:
                     raise ValueError(
-                        f"Line {line} of {self.path} has a quoted cell that is not closed at its "
-                        "end."
+                        f"Line {above + start} of {self.path} has a quoted cell that is not closed "
+                        "at its end."
                     ) from error
-            if len(row) != self.width:
-                if "".join(row[self.width :]).strip():
-                    raise ValueError(
-                        f"Line {line} of {self.path} has {len(row)} cells, not {self.width}; put "
-                        f"cells that contain {self.separator!r} in quotes, or pass --separator."
-                    )
-                row = (row + [""] * self.width)[: self.width]
-            rows.append(row)
+            rows.append(row if len(row) == self.width else self._fitted(row, above + start))
+            starts.append(start)
         columns = (pl.Series(str(i), c, pl.String) for i, c in enumerate(zip(*rows, strict=True)))
-        return pl.DataFrame(list(columns)), reader.line_num
+        return pl.DataFrame([*columns, pl.Series(LINE, starts)]), reader.line_num
+
+    def _fitted(self, row: list[str], line: int) -> list[str]:
+        """Give a row the table's width, if no cell is lost by that."""
+        row = self.dialect.closed_up(row, self.width)
+        cells, surplus = (row + [""] * self.width)[: self.width], "".join(row[self.width :]).strip()
+        if "" in cells and names_summary(surplus):  # some reports label their totals at the side
+            cells[cells.index("")] = surplus
+        elif surplus:
+            raise ValueError(
+                f"Line {line} of {self.path} has {len(row)} cells, not {self.width}; put cells "
+                f"that contain {self.dialect.separator!r} in quotes, or pass --separator."
+            )
+        return cells

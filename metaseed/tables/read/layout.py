@@ -1,33 +1,32 @@
 """Finding the table in a grid of text: past titles and units, without empty rows."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from statistics import median_low
 
 import polars as pl
 
-from metaseed.tables.read.numbers import UNIT, cell_kind
+from metaseed.tables.read.affixes import UNIT, affix_of
+from metaseed.tables.read.numbers import cell_kind, cell_shape
+from metaseed.tables.read.table import LINE, Origin
 
 HEAD_ROWS = 200  # the rows in which the header is sought
+_MOST_HEADER_ROWS = 3
 _is_unit = re.compile(rf"\s*(?:[(\[].*[)\]]|{UNIT}|-?|n|count|units?)\s*").fullmatch
 _is_remark = re.compile(r"\s*(?:#\s*\S.*:|.*:\s*$)").match
 
 Row = Sequence[str]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The header, if there is one, the number of grid rows above the data, and what to tell."""
+def find_layout(
+    head: Sequence[Row], lines: Sequence[int], origin: Origin, header_row: int | None
+) -> tuple[list[str] | None, int]:
+    """Return the header among a grid's first rows, if any, and how many rows stand above the data.
 
-    header: list[str] | None
-    start: int
-    notes: list[str]
-
-
-def find_layout(head: Sequence[Row], header_row: int | None) -> Layout:
-    """Find the header in the first rows of a grid, or take `header_row` (from 1; 0 for none)."""
+    `header_row` counts from 1, and 0 means none. What is skipped is noted, by `lines`, in `origin`.
+    """
     if header_row is not None and header_row > len(head):
         raise ValueError(
             f"--header-row {header_row} is too far down: the header must be among this file's "
@@ -37,16 +36,41 @@ def find_layout(head: Sequence[Row], header_row: int | None) -> Layout:
     given = header_row - 1 if header_row else None
     at = grid.find_header() if header_row is None else given
     if at is None:
-        start = top = 0 if header_row == 0 else grid.first_data_row()
-        notes = ["There is no header, so the columns are called x1, x2 and so on."]
+        header, top = None, 0 if header_row == 0 else grid.first_data_row()
+        start = top
+        origin.notes.append("There is no header, so the columns are called x1, x2 and so on.")
     else:
-        start, top, notes = at + 1, at, []
-        if start < len(head) and grid.is_units(start):
-            notes.append(f"Row {start + 1} gives units, and was skipped.")
+        top, start = at, at + 1
+        while not origin.keep_rows and start - top < _MOST_HEADER_ROWS and grid.continues(start):
             start += 1
-    if titles := sum(map(bool, grid.filled[:top])):
-        notes.append(f"Skipped {titles} row{'s' * (titles > 1)} above the table.")
-    return Layout(None if at is None else list(head[at]), start, notes)
+        while not given and start - top < _MOST_HEADER_ROWS and grid.completes(top - 1, start):
+            top -= 1
+        header = _joined(head[top:start])
+        if start - top > 1:
+            origin.header_rows = [list(row) for row in head[top:start]]
+            origin.notes.append(f"Lines {lines[top]} to {lines[start - 1]} make up the header.")
+        if not origin.keep_rows and start < len(head) and grid.is_units(start):
+            origin.note_skipped("of units", [lines[start]])
+            start += 1
+    origin.note_skipped("above the table", [lines[i] for i in range(top) if grid.filled[i]])
+    return header, start
+
+
+def _joined(rows: Sequence[Row]) -> list[str]:
+    """Join the rows of a header. A blank cell continues the group on its left, as if merged."""
+    names = list(rows[-1])
+    for above in reversed(rows[:-1]):
+        group, joined = "", []
+        for upper, lower in zip_longest(above, names, fillvalue=""):
+            upper, lower = upper.strip(), lower.strip()
+            group = (upper or group) if lower else ""
+            joined.append(f"{group} {lower}".strip() if group != lower != "" else upper or lower)
+        names = joined
+    return names
+
+
+def _n_names(header: Row) -> int:
+    return len({name.strip() for name in header} - {""})
 
 
 class _Grid:
@@ -62,11 +86,22 @@ class _Grid:
         )
         self.wide = [i for i in self.used if 2 * self.filled[i] >= self.usual_filled]
         self.body = self.wide[len(self.wide) // 2 :]
-        self.numeric = []
+        self.numeric = set()
         for column in range(max(map(len, rows), default=0)):
+            self._admit_shared_units(column)
             kinds = [self.kinds[i][column] for i in self.body if column < len(rows[i])]
             if kinds.count("number") > kinds.count("text"):
-                self.numeric.append(column)
+                self.numeric.add(column)
+
+    def _admit_shared_units(self, column: int) -> None:
+        """Count as numbers the cells, such as "12 pts", whose like stand further down."""
+        texts = [i for i in self.used if self.kinds[i][column : column + 1] == ["text"]]
+        if len(texts) > 2:
+            shapes = {i: cell_shape(self.rows[i][column]) for i in texts}
+            counts = Counter(shapes.values())
+            for i, shape in shapes.items():
+                if shape and counts[shape] > 2 and not affix_of(shape).head:
+                    self.kinds[i][column] = "number"
 
     def find_header(self) -> int | None:
         """The first of the fullest rows of names above the first ordinary row of data."""
@@ -86,6 +121,28 @@ class _Grid:
         holds_numbers = (i for i in self.used if self._cells(i, "number"))
         return next((i for i in holds_numbers if not _is_remark(self.rows[i][0])), 0)
 
+    def continues(self, i: int) -> bool:
+        """Whether row `i`, just below a row of names, has names too, and so is no row of data."""
+        if i >= len(self.rows) - 1 or self._cells(i, "number") or self.is_units(i):
+            return False
+        words = self._cells(i, "text")
+        if any(self._cell(j, c) == word for c, word in words.items() for j in self.wide if j > i):
+            return False
+        if len(set(words.values())) < 2:  # one word, such as "refused", may stand for any number
+            return False
+        above = self.rows[i - 1]
+        return len(words) == len(self.numeric) or (
+            _n_names(_joined([above, self.rows[i]])) > _n_names(above)
+        )
+
+    def completes(self, i: int, end: int) -> bool:
+        """Whether row `i` is no title, and names columns that the rows below it to `end` do not."""
+        if i < 0 or not any(cell.strip() for cell in self.rows[i][1:]):
+            return False
+        if _is_remark(self.rows[i][0]):
+            return False
+        return _n_names(_joined(self.rows[i:end])) > _n_names(_joined(self.rows[i + 1 : end]))
+
     def is_units(self, i: int) -> bool:
         cells = self.rows[i]
         return (
@@ -97,7 +154,7 @@ class _Grid:
     def _cells(self, i: int, kind: str) -> dict[int, str]:
         """The cells of that kind which row `i` has in the columns of numbers."""
         row, kinds = self.rows[i], self.kinds[i]
-        return {c: row[c].strip() for c in self.numeric if c < len(row) and kinds[c] == kind}
+        return {c: row[c].strip() for c, k in enumerate(kinds) if k == kind and c in self.numeric}
 
     def _names_columns(self, i: int, is_first: bool) -> bool:
         words, numbers = self._cells(i, "text"), self._cells(i, "number")
@@ -142,7 +199,7 @@ def _is_whole(cell: str) -> bool:
 def without_empty_rows(block: pl.DataFrame) -> pl.DataFrame:
     """Drop the rows of a block of text in which no cell holds anything."""
     empty = pl.repeat(True, block.height, eager=True)
-    for cells in block.iter_columns():
+    for cells in block.drop(LINE).iter_columns():
         empty &= (cells.str.strip_chars() == "").fill_null(True)
         if not empty.any():
             return block

@@ -1,30 +1,23 @@
-"""Numbers as people type them: decimal commas, grouped thousands, units, accountants' minus."""
+"""Numbers as people type them: decimal commas, grouped thousands, and whatever surrounds them."""
 
 import re
-import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
-MISSING = {
-    *("", "-", "--", "---", ".", "..", "...", "?", "na", "n/a", "n.a.", "n.a", "k.a.", "<na>"),
-    *("nan", "-nan", "nat", "null", "(null)", "\\n", "none", "nil", "missing", "unknown"),
-    *("(blank)", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#wert!", "#ref!", "#num!"),
-    *("#name?", "#null!", "#spill!", "#calc!", "#data!"),
-}
+from metaseed.tables.read.affixes import (
+    UNIT,
+    Affixes,
+    affix_of,
+    is_nearer_scaled,
+    is_number_anywhere,
+    learn_affixes,
+)
+from metaseed.tables.read.cells import MISSING, stacked, tidy, tidy_cell, unstacked
 
-_ABBREVIATED = r"(?:[kK]r|R[sp]|S?Fr|fr|[рР]уб|р|грн|лв)"  # with or without a full stop
-_CURRENCY = (
-    rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿₴₱₦元円]|zł|Kč|Ft|lei|TL|{_ABBREVIATED}\.?|"
-    r"USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|ZAR|HKD|SGD)"
-)
-_MEASURE = (
-    r"(?:%|°[CF]?|[mk]?g|t|lbs?|oz|[kcm]?m[23]?|mi|ft|in|m?[lL]|km/h|mph|m/s|m?s|sec|min|h|hrs?|"
-    r"hours?|days?|weeks?|months?|years?|yrs?|[kM]?Wh?|[kKMGT]B|[kMG]?Hz|[hk]?Pa|bar|kcal|pcs)"
-)
-UNIT = f"(?:{_CURRENCY}|{_MEASURE})"
-_SAME_UNIT = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "lb": "lbs", "hr": "hrs"} | {
-    period: f"{period}s" for period in ("hour", "day", "week", "month", "year", "yr")
-}
+# The patterns are written in the syntax that Python and polars share.
 _DIGITS = (
     r"(?:[0-9]{1,3}(?:[ '][0-9]{3})+(?:[.,][0-9]*)?"
     r"|[0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}(?:\.[0-9]*)?"  # pairs of digits, too, as in India
@@ -32,149 +25,211 @@ _DIGITS = (
     r"|[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
 )
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
-_FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "bn": 1e9}  # not m, which is also metres
-_FACTOR = rf"(?:{'|'.join(_FACTORS)})\b"
-# Written in the syntax that Python and polars share.
-NUMBER = (
-    rf"^[-+(]? ?(?:{_CURRENCY} *[-+(]?)?{_DIGITS}{_EXPONENT}(?:{_FACTOR})?"
-    rf"(?:[-)]|/-)? ?{UNIT}?[-)]?$"
+# A spreadsheet takes these for numbers, though they may start with a sign.
+AMOUNT = (
+    rf"^[-+(]? ?(?:{UNIT}\.? *[-+(]?)?{_DIGITS}{_EXPONENT}(?:[kKMBT]|bn)?"
+    rf"(?:[-)]|/-)? ?(?:{UNIT}\.?)?[-)]?$"
 )
-_MINUS = r"^[^0-9]*[-(]|[^.,/]-[^0-9]*$"  # the dash of 500.- or 500/- only says "no cents"
-_BOUND = r"^\s*[<>≤≥]=? *|\+([^0-9]*)$"
-_BODY = rf"([.,]?[0-9][0-9., ']*{_EXPONENT})"
-_EITHER_MARK = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_SURE_POINT = (
-    r"^[-+ $£€]*(?:(?:0?|[0-9]{4,})\.[0-9]+|[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,}))(?:[eE %].*)?$"
-)
-_ACCOUNTING_ZERO = rf"^(?:({_CURRENCY}) *-+|-+ *({_CURRENCY}))$"  # as Excel shows it: $ -
-# The full stop of Rs.500 is no decimal point.
-_REWRITES = {_BOUND: "${1}", rf"({_ABBREVIATED})\.": "${1}", _ACCOUNTING_ZERO: "${1}0${2}"}
-_PLAIN_SIGNS = {"−": "-", "–": "-", "—": "-", "’": "'", "\x00": ""}
+# Further digits belong to a unit (m2, l/100km) or a footnote; else the cell is no one number.
+_TAIL = r"(?:[^0-9]|[a-z][23]\b|(?:/|per )10+|\[[0-9]+\]| \([0-9][0-9]?\))"
+_ONE_NUMBER = rf"^[^0-9]{{0,60}}{_DIGITS}{_EXPONENT}{_TAIL}*$"
+_BODY = rf"[.,]?[0-9](?:[0-9., ']*[0-9])?{_EXPONENT}"
+_EITHER_MARK = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_DECIMAL_COMMA = r"^[^,]*,[^.,]*$|\..*\."
+_INVISIBLE = r"[\u00ad\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]"
+_RAISED = r"([0-9%] ?)[⁽]?[⁰¹²³⁴-⁹ᵃ-ᶻ]+⁾?"  # a footnote, which `tidy` would add to the digits
+_REWRITES = {
+    r"([^\W0-9]|/)\.([0-9])": "${1}. ${2}",  # the full stop of Rs.500 is no decimal point
+    rf"^(?:({UNIT}) *-+|-+ *({UNIT}))$": "${1}0${2}",  # zero, as Excel shows it: $ -
+}
+# Arabic, Persian, Devanagari and Bengali digits, and the Arabic marks.
+_OTHER_DIGITS = {chr(zero + i): str(i) for zero in (0x660, 0x6F0, 0x966, 0x9E6) for i in range(10)}
+_OTHER_DIGITS |= {"٫": ".", "٬": ","}
 
-_is_number = re.compile(NUMBER).match
-_TO_PLAIN_SIGNS = str.maketrans(_PLAIN_SIGNS)
+_is_plain = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?").fullmatch
+_is_one_number = re.compile(_ONE_NUMBER).match
+_TO_ASCII_DIGITS = str.maketrans(_OTHER_DIGITS)
+
+
+@dataclass
+class Notation:
+    """How the numbers of one column of text are written, as far as its sampled cells show."""
+
+    mark: str = "."  # settles only the cells that could be read both ways, such as 1,234
+    affixes: Affixes = field(default_factory=Affixes)
+    proven_mark: str | None = None
+    either_way: str = ""  # such a cell
+    is_grouped: bool = False  # its mark seems to group thousands
+    is_zero_padded: bool = False
+    caps: set[float] = field(default_factory=set)  # the numbers of cells such as 5000+
+    examples: dict[str, tuple[str, int]] = field(default_factory=dict)  # by shape: cell, count
+
+    def bounds(self) -> list[tuple[str, int]]:
+        """Return a cell and the count for each shape of capped number, such as 5000+ or <5."""
+        read = self.affixes.factors
+        return [seen for s, seen in self.examples.items() if s in read and affix_of(s).is_bound]
+
+
+def cell_shape(cell: str) -> str | None:
+    """Return one cell with 0 for its number, or None if it does not hold one number."""
+    if _is_plain(cell):
+        return "0"
+    if not cell.isascii():
+        cell = re.sub(_RAISED, r"\1", re.sub(_INVISIBLE, "", cell)).translate(_TO_ASCII_DIGITS)
+    text = tidy_cell(cell)
+    return re.sub(_BODY, "0", text, count=1) if _is_one_number(text) else None
 
 
 def cell_kind(cell: str) -> str:
-    """Say whether one cell is a "number", "missing" or "text"."""
-    text = unicodedata.normalize("NFKC", cell).translate(_TO_PLAIN_SIGNS).strip()
-    if _is_number(text):
+    """Say whether one cell, taken alone, is a "number", "missing" or "text"."""
+    shape = cell_shape(cell)
+    if shape == "0" or (shape and is_number_anywhere(shape)):
         return "number"
-    return "missing" if text.lower() in MISSING else "text"
+    return "missing" if tidy_cell(cell).lower() in MISSING else "text"
 
 
-def tidy(cells: pl.Series) -> pl.Series:
-    """Return cells as trimmed text, with look-alike characters made plain."""
-    text = cells.cast(pl.String).str.normalize("NFKC")
-    return text.str.replace_many(_PLAIN_SIGNS).str.strip_chars()
+def parse_numbers(columns: Sequence[pl.Series], notations: Mapping[str, Notation]) -> np.ndarray:
+    """Read each cell as a float, or NaN. 15% is 0.15, 1.2k is 1200, and 5000+ is 5000."""
+    values = np.full((len(columns[0]) if columns else 0, len(columns)), np.nan, order="F")
+    texts: dict[str, list[int]] = {".": [], ",": []}
+    for j, cells in enumerate(columns):
+        dtype = cells.dtype
+        if dtype == pl.String:
+            texts[notations[cells.name].mark].append(j)
+        elif dtype.is_float() or dtype.is_integer():
+            values[:, j] = cells.to_numpy()
+        elif dtype.is_numeric() or dtype == pl.Boolean:
+            values[:, j] = cells.cast(pl.Float64).to_numpy()
+    for mark, at in texts.items():
+        if at:
+            affixes = [notations[columns[j].name].affixes for j in at]
+            numbers = _parse_stack(stacked([columns[j] for j in at]), mark, affixes)
+            values[:, at] = unstacked(numbers, len(at))
+    return values
 
 
-def is_missing(cells: pl.Series) -> pl.Series:
-    """Mark the cells that are empty or say that there is no value."""
-    return tidy(cells).str.to_lowercase().is_in(list(MISSING)).fill_null(True)
-
-
-def are_bounds(cells: pl.Series) -> pl.Series:
-    """Mark the numbers that are capped, such as 5000+ or <5."""
-    if cells.dtype != pl.String or not cells.str.contains_any(list("<>≤≥+")).any():
-        return pl.repeat(False, len(cells), eager=True)
-    return (cells.str.contains(_BOUND) & _bodies(cells)["body"].is_not_null()).fill_null(False)
-
-
-def parse_numbers(cells: pl.DataFrame, decimal_marks: dict[str, str]) -> pl.DataFrame:
-    """Read each cell as a float, or null. 15% is 0.15, 1.2k is 1200, and 5000+ is 5000.
-
-    A column's decimal mark settles only the cells that could be read both ways, such as 1,234.
-    """
-    plain = cells.select(
-        _plain_number(pl.nth(i), decimal_marks.get(name, ".") if dtype == pl.String else ".")
-        for i, (name, dtype) in enumerate(cells.schema.items())
+def _parse_stack(cells: pl.Series, mark: str, affixes: Sequence[Affixes]) -> np.ndarray:
+    typed = cells
+    if mark == ",":  # a point is made unreadable here, and is settled with the dressed cells
+        cells = cells.str.replace_many([",", "."], [".", "_"])
+    plain = cells.cast(pl.Float64, strict=False)
+    if plain.null_count() == typed.null_count():
+        return plain.to_numpy()
+    parts = _take_apart(typed, plain, len(affixes))
+    shapes = parts.select("column", "shape").unique()
+    factors = [affixes[column].factor(shape) for column, shape in shapes.iter_rows()]
+    parts = parts.join(
+        shapes.with_columns(factor=pl.Series(factors, dtype=pl.Float64)), on=["column", "shape"]
     )
-    columns = plain.get_columns()
-    for i, (numbers, typed) in enumerate(zip(columns, cells.get_columns(), strict=True)):
-        if typed.dtype == pl.String and numbers.null_count() > typed.null_count():
-            rows = (numbers.is_null() & typed.is_not_null()).arg_true()
-            dressed = _dressed_numbers(typed.gather(rows), decimal_marks.get(typed.name, "."))
-            columns[i] = numbers.scatter(rows, dressed)
-    return pl.DataFrame(columns)
+    divisor = pl.when(pl.col("shape").str.contains("%", literal=True)).then(100.0).otherwise(1.0)
+    values = plain.to_numpy(writable=True)
+    dressed = parts.select(_size(mark) * pl.col("factor") / divisor).to_series()
+    values[parts["at"].to_numpy()] = dressed.to_numpy()
+    return values
 
 
-def _plain_number(cell: pl.Expr, decimal_mark: str) -> pl.Expr:
-    if decimal_mark == ",":
-        has_no_point = ~cell.str.contains(".", literal=True)
-        cell = pl.when(has_no_point).then(cell.str.replace(",", ".", literal=True))
-    return cell.cast(pl.Float64, strict=False)
+def _take_apart(cells: pl.Series, plain: pl.Series, n_columns: int) -> pl.DataFrame:
+    """For the stacked cells that hold one number but not a `plain` one: its digits and shape."""
+    at = (plain.is_null() & cells.is_not_null()).arg_true()
+    at = at.filter(cells.gather(at).str.contains(r"\d|-\W*$|^\s*-"))  # or an accountant's zero
+    typed = texts = cells.gather(at)
+    if texts.str.contains(r"[^\x00-\x7f]").any():
+        texts = texts.str.replace_all(_INVISIBLE, "").str.replace_many(_OTHER_DIGITS)
+        texts = texts.str.replace(_RAISED, "${1}")
+    texts = tidy(texts)
+    for pattern, replacement in _REWRITES.items():
+        if texts.str.contains(pattern).any():
+            texts = texts.str.replace(pattern, replacement)
+    text = pl.col("text")
+    return (
+        pl.DataFrame({"at": at, "typed": typed, "text": texts})
+        .filter(text.str.contains(_ONE_NUMBER))
+        .select(
+            "at",
+            "typed",
+            column=pl.col("at") // max(1, len(cells) // n_columns),
+            body=text.str.extract(_BODY, 0).str.replace_many([" ", "'"], [""]),
+            shape=text.str.replace(_BODY, "0"),
+        )
+    )
 
 
-def _dressed_numbers(cells: pl.Series, decimal_mark: str) -> pl.Series:
-    text, body = pl.col("text"), pl.col("body")
+def _size(mark: str) -> pl.Expr:
+    body = pl.col("body")
     comma_is_decimal = (
         pl.when(body.str.contains(_EITHER_MARK))
-        .then(decimal_mark == ",")
-        .otherwise(_shows_decimal_comma(body))
+        .then(mark == ",")
+        .otherwise(body.str.contains(_DECIMAL_COMMA))
     )
-    size = (
+    return (
         pl.when(comma_is_decimal)
-        .then(body.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True))
+        .then(body.str.replace_many([".", ","], ["", "."]))
         .otherwise(body.str.replace_all(",", "", literal=True))
         .cast(pl.Float64, strict=False)
     )
-    sign = pl.when(text.str.contains(_MINUS)).then(-1.0).otherwise(1.0)
-    divisor = pl.when(text.str.contains("%", literal=True)).then(100.0).otherwise(1.0)
-    factor = text.str.extract(rf"[0-9]({_FACTOR})").replace_strict(_FACTORS, default=1.0)
-    return _bodies(cells).select(sign * size * factor / divisor).to_series()
 
 
-def _bodies(cells: pl.Series) -> pl.DataFrame:
-    """Each cell's tidy `text`, and as `body` its digits and marks if it is a number."""
-    text = pl.col("text")
-    digits = text.str.extract(_BODY).str.replace_many([" ", "'"], [""])
-    body = pl.when(text.str.contains(NUMBER)).then(digits)
-    texts = tidy(cells)
-    for pattern, plain in _REWRITES.items():
-        if texts.str.contains(pattern).any():
-            texts = texts.str.replace(pattern, plain)
-    return texts.to_frame("text").with_columns(body=body)
+def learn_notations(columns: Sequence[pl.Series]) -> dict[str, Notation]:
+    """Return what the cells of each column of text show. Their `mark` is left to the caller."""
+    notations = [Notation() for _ in columns]
+    if not columns:
+        return {}
+    cells = stacked(columns)
+    plain = cells.cast(pl.Float64, strict=False)
+    parts = _take_apart(cells, plain, len(columns)).with_columns(size=_size("."))
+    is_read = _learn_affixes(parts, unstacked(plain, len(columns)), notations)
+    read = parts.filter(is_read)
+    bodies = cells.clone().scatter(plain.is_null().arg_true(), None)
+    bodies.scatter(read["at"], read["body"])
+
+    def having(pattern: str) -> np.ndarray:
+        return unstacked(bodies.str.contains(pattern).fill_null(False), len(columns))
+
+    either = having(_EITHER_MARK)
+    n_telling = (having("[.,]") & ~either).sum(axis=0)
+    n_commas = (having(_DECIMAL_COMMA) & ~either).sum(axis=0)
+    n_others = (having("") & ~either).sum(axis=0)
+    n_padded = having("^0[0-9]{2,}$").sum(axis=0)
+    n_either, first_either = either.sum(axis=0), either.argmax(axis=0).tolist()
+    for j, notation in enumerate(notations):
+        notation.is_zero_padded = bool(n_padded[j])
+        if n_telling[j]:
+            notation.proven_mark = "," if 2 * n_commas[j] > n_telling[j] else "."
+        elif n_either[j]:
+            # Among whole numbers the mark more likely groups thousands; in every cell, decimals.
+            notation.either_way = columns[j][first_either[j]].strip()
+            notation.is_grouped = bool(n_others[j]) or notation.either_way[0] in "$£"
+    return {cells.name: notation for cells, notation in zip(columns, notations, strict=True)}
 
 
-def _shows_decimal_comma(body: pl.Expr) -> pl.Expr:
-    return body.str.contains(r"^[^,]*,[^.,]*$|\..*\.")
+def _learn_affixes(parts: pl.DataFrame, plain: np.ndarray, notations: list[Notation]) -> np.ndarray:
+    """Give each notation its affixes, and mark the `parts` that these make numbers."""
+    sizes, typed = parts["size"].to_numpy(), parts["typed"]
+    rows: dict[int, dict[str, np.ndarray]] = {}
+    groups = parts.with_row_index().group_by("column", "shape", maintain_order=True).agg("index")
+    for column, shape, members in groups.iter_rows():
+        rows.setdefault(column, {})[shape] = np.array(members)
+    is_read = np.zeros(len(sizes), bool)
+    for column, by_shape in rows.items():
+        own = {shape: sizes[members] for shape, members in by_shape.items()}
+        bare = np.concatenate([own.pop("0", []), np.abs(plain[:, column])])
+        if len(bare := bare[np.isfinite(bare)]):
+            own["0"] = bare
+        affixes = notations[column].affixes = learn_affixes(own)
+        if affixes.units == ["%"] and len(bare):
+            _match_percentages(affixes, own)
+        for shape in by_shape.keys() & affixes.factors.keys():
+            is_read[by_shape[shape]] = True
+            example = typed[int(by_shape[shape][0])].strip()
+            notations[column].examples[shape] = example, len(by_shape[shape])
+            if affix_of(shape).is_bound:
+                notations[column].caps.update(affixes.factors[shape] * np.unique(own[shape]))
+    return is_read
 
 
-def decimal_mark_shown(cells: pl.Series) -> str | None:
-    """Return the decimal mark that a column's cells prove, or None if they prove none."""
-    if not cells.str.contains(r",|\..*\.").any():  # most columns; no need to take them apart
-        return "." if cells.str.contains(_SURE_POINT).any() else None
-    body = pl.col("body")
-    telling = _bodies(cells.filter(cells.str.contains("[.,]"))).filter(
-        ~body.str.contains(_EITHER_MARK)
-    )
-    if telling.height == 0:
-        return None
-    commas = telling.select(_shows_decimal_comma(body).sum()).item()
-    return "," if 2 * commas > telling.height else "."
-
-
-def doubtful_cell(cells: pl.Series, usual_mark: str) -> str | None:
-    """Return a cell like 1.234 if the column's shape speaks against reading it with `usual_mark`.
-
-    Among whole numbers, the mark in such a cell is more likely to group thousands; where every
-    cell has it, to start decimals.
-    """
-    numbers = _bodies(cells).drop_nulls()
-    either = numbers.filter(pl.col("body").str.contains(_EITHER_MARK))
-    if either.height == 0:
-        return None
-    text, body = either.row(0)
-    looks_grouped = either.height < numbers.height or text[0] in "$£"
-    return text if looks_grouped == (usual_mark in body) else None
-
-
-def units_shown(cells: pl.Series) -> list[str]:
-    """Return the different units, such as $ or kg, that stand beside a column's numbers."""
-    if cells.dtype != pl.String or not (has_more := cells.str.contains("[^-+0-9., eE]")).any():
-        return []
-    dressed = _bodies(cells.filter(has_more)).drop_nulls()["text"]
-    units = dressed.str.replace(f"{_BODY}(?:{_FACTOR})?", "")
-    units = units.str.strip_chars("-+()/ ").replace(_SAME_UNIT)
-    return sorted(set(units.unique()) - {""})
+def _match_percentages(affixes: Affixes, sizes: Mapping[str, np.ndarray]) -> None:
+    """Beside 0.2, 15% is 0.15; beside 20, whose sign was left off, it is 15."""
+    shapes = [shape for shape in affixes.factors if "%" in shape]
+    if not is_nearer_scaled(np.concatenate([sizes[s] for s in shapes]), 0.01, sizes["0"]):
+        affixes.factors |= {shape: 100 * affixes.factors[shape] for shape in shapes}
+        affixes.units = []

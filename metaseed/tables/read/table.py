@@ -8,13 +8,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from metaseed.tables.read.numbers import decimal_mark_shown, doubtful_cell, parse_numbers
+from metaseed.tables.read.numbers import Notation, learn_notations, parse_numbers
 
 BLOCK_CELLS = 300_000
 MAX_COLUMNS = 20_000
@@ -22,6 +23,8 @@ SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 2_000_000
 _KEPT_CELLS = 2_000_000  # a table up to this size is read once and kept
 _BLOCKS_AHEAD = 2
+END_ROWS = 20  # kept from each end of a table, where totals and remarks stand
+LINE = "line"  # the last column of a file's blocks: the line on which each row starts
 
 T = TypeVar("T")
 
@@ -36,9 +39,26 @@ class Origin:
     separator: str | None = None
     sheet: str | None = None
     decimal: str | None = None  # the mark that the user gave
+    keep_rows: bool = False  # no row below the header is to be skipped
     frame: Any = None  # the data frame that was passed
     categories: list[int] = field(default_factory=list)  # the columns that it types as such
+    unusable: dict[int, str] = field(default_factory=dict)  # columns, each with the reason
+    hidden_lines: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    header_rows: list[list[str]] = field(default_factory=list)  # if several were joined
     notes: list[str] = field(default_factory=list)
+    skipped: dict[str, list[int]] = field(default_factory=dict)  # lines, by what they hold
+
+    def note_skipped(self, what: str, lines: Sequence[int]) -> None:
+        """Record lines that are no rows of the table."""
+        if lines:
+            self.skipped[what] = sorted([*self.skipped.get(what, []), *lines])
+
+    def told(self) -> list[str]:
+        """Return the notes, and a sentence for each kind of skipped row."""
+        return self.notes + [
+            f"Skipped {len(lines):,} row{'s' * (len(lines) > 1)} {what}: {some_lines(lines)}."
+            for what, lines in self.skipped.items()
+        ]
 
 
 class Table:
@@ -47,11 +67,13 @@ class Table:
     `read_blocks` starts a pass over the rows. `header` is as typed, or None if there was none;
     `columns` are unique names for it. `sample` holds random rows in their order: all rows of a
     small table. Columns at the positions `stored_numbers` were numbers before they became text.
+    Blocks may have one more column, `LINE`.
     """
 
     n_rows: int
     sample: pl.DataFrame
     sample_rows: np.ndarray
+    first_rows: pl.DataFrame
     last_rows: pl.DataFrame
 
     def __init__(
@@ -69,9 +91,9 @@ class Table:
         self.columns = _unique_names(self.header)
         self._names = set(self.columns)
         self._read_blocks = read_blocks
-        self._marks = {self.columns[i]: "." for i in stored_numbers}
+        self._skipped = np.empty(0, int)
         self._scan()
-        self._find_decimal_marks()
+        self._learn_notations({self.columns[i] for i in stored_numbers})
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         """Yield the rows in order, a block at a time."""
@@ -97,7 +119,7 @@ class Table:
                 yield pending.popleft().result()
 
     def skip(self, rows: np.ndarray) -> None:
-        """Forget the rows at these ascending positions."""
+        """Forget the rows at these ascending positions. It is done once, on reading."""
         read_all = self._read_blocks
 
         def read_rest() -> Iterator[pl.DataFrame]:
@@ -107,41 +129,69 @@ class Table:
                 start += block.height
                 yield block.filter(~np.isin(positions, rows))
 
-        self._read_blocks = read_rest
+        self._read_blocks, self._skipped = read_rest, rows
         self.n_rows -= len(rows)
         stays = ~np.isin(self.sample_rows, rows)
         self.sample, kept = self.sample.filter(stays), self.sample_rows[stays]
         self.sample_rows = kept - np.searchsorted(rows, kept)
+        self.__dict__.pop("sample_numbers", None)
 
-    def numbers(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """Read some of this table's cells as floats, each column with its decimal mark."""
-        return parse_numbers(cells, self._marks)
+    def lines(self, rows: np.ndarray) -> np.ndarray:
+        """Return the line of the file, or row of the sheet, on which each of these rows starts."""
+        rows = rows + np.searchsorted(self._skipped - np.arange(len(self._skipped)), rows, "right")
+        starts, offsets = np.hstack(self._line_offsets)
+        return rows + offsets[np.searchsorted(starts, rows, "right") - 1]
+
+    def numbers(self, cells: pl.DataFrame) -> np.ndarray:
+        """Read some of this table's columns as floats, each in its own notation."""
+        return parse_numbers(cells.get_columns(), self.notations)
+
+    @cached_property
+    def sample_numbers(self) -> np.ndarray:
+        """The sample as floats, NaN where a cell is no number."""
+        return self.numbers(self.sample)
 
     def check_decimal_mark(self, column: str) -> None:
         """Refuse a column whose numbers could be read in two ways."""
-        if column in self._overruled:
+        notation, given = self.notations.get(column, Notation()), self.origin.decimal
+        if given and notation.proven_mark not in (None, given):
             warnings.warn(
-                f"The cells of column {column!r} prove the decimal mark {self._marks[column]!r}, "
+                f"The cells of column {column!r} prove the decimal mark {notation.mark!r}, "
                 "so --decimal does not apply to it.",
                 stacklevel=2,
             )
-        if cell := self._doubtful.get(column):
+        cell = notation.either_way
+        if cell and not self._is_mark_settled and notation.is_grouped == (notation.mark in cell):
             raise ValueError(
                 f"In column {column!r}, {cell!r} could have decimals or thousands; "
                 "give the decimal mark with --decimal . or --decimal ,"
             )
 
     def find(self, name: str) -> str | None:
-        """Return the column called `name`, whatever its case, spacing and punctuation."""
+        """Return the column called `name`, whatever its case, spacing and punctuation.
+
+        Under a header of several rows, a column also answers to its name in any one of them.
+        """
         if name in self._names:
             return name
-        for key in (_folded, _letters):
-            matches = [column for column in self.columns if key(column) == key(name) != ""]
+        for key, spellings in self._spellings:
+            matches = spellings.get(key(name) or None, [])
             if len(matches) > 1:
                 raise ValueError(f"{name!r} could mean column {matches[0]!r} or {matches[1]!r}.")
             if matches:
                 return matches[0]
         return None
+
+    @cached_property
+    def _spellings(self) -> list[tuple[Callable[[str], str], dict[str | None, list[str]]]]:
+        found: list[Any] = []
+        for names in (self.columns, *map(_unique_names, reversed(self.origin.header_rows))):
+            for key in (_folded, _letters):
+                spellings: dict[str | None, list[str]] = {}
+                for name, column in zip(names, self.columns, strict=False):
+                    spellings.setdefault(key(name), []).append(column)
+                found.append((key, spellings))
+        return found
 
     def repeated_names(self) -> set[str]:
         """Return the names that the header gives to more than one column."""
@@ -149,34 +199,47 @@ class Table:
         return {name for name, count in counts.items() if count > 1}
 
     def _named_blocks(self) -> Iterator[pl.DataFrame]:
-        for block in self._read_blocks():
-            if block.height:
-                named = block.clone()
-                named.columns = self.columns
-                yield named
+        return (self._named(block) for block in self._read_blocks() if block.height)
+
+    def _named(self, block: pl.DataFrame) -> pl.DataFrame:
+        named = block.clone()
+        if named.width > len(self.columns):
+            named.drop_in_place(LINE)
+        named.columns = self.columns
+        return named
 
     def _scan(self) -> None:
-        """Count the rows, and keep the last few and those that draw the lowest random numbers."""
-        size = min(SAMPLE_ROWS, max(500, _SAMPLE_CELLS // max(1, len(self.columns))))
+        """Count the rows, and keep both ends and the rows that draw the lowest random numbers."""
         rng = np.random.default_rng(0)
         draws, rows, bar = np.empty(0), np.empty(0, np.int64), 1.0
         kept: list[pl.DataFrame] | None = []
+        self._line_offsets = [np.array([[0], [1]])]  # from which row on, line less row
         self.n_rows = 0
-        for block in self._named_blocks():
+        for raw in filter(len, self._read_blocks()):
+            block = self._named(raw)
+            if raw.width > block.width:
+                offsets = raw[LINE].to_numpy() - np.arange(self.n_rows, self.n_rows + raw.height)
+                changes = np.flatnonzero(np.diff(offsets, prepend=-1))
+                self._line_offsets.append(np.array([self.n_rows + changes, offsets[changes]]))
             if self.n_rows == 0:
-                self.sample = self.last_rows = block.clear()
+                self.sample = self.first_rows = self.last_rows = block.clear()
+                # A vector or a long text counts as several cells.
+                width = max(1, block.width, block.estimated_size() // (16 * block.height))
+                size = int(min(SAMPLE_ROWS, max(500, _SAMPLE_CELLS // width)))
             new_draws = rng.random(block.height)
             chosen = np.flatnonzero(new_draws <= bar)
             draws = np.concatenate([draws, new_draws[chosen]])
             rows = np.concatenate([rows, self.n_rows + chosen])
-            self.sample = pl.concat([self.sample, block[chosen]])
+            self.sample = self.sample.vstack(block[chosen])
             if len(draws) > size:
                 bar = np.partition(draws, size - 1)[size - 1]
                 stay = np.flatnonzero(draws <= bar)
                 draws, rows, self.sample = draws[stay], rows[stay], self.sample[stay]
-            self.last_rows = pl.concat([self.last_rows, block.tail(5)]).tail(5)
+            if self.n_rows < END_ROWS:
+                self.first_rows = self.first_rows.vstack(block).head(END_ROWS)
+            self.last_rows = self.last_rows.vstack(block).tail(END_ROWS)
             self.n_rows += block.height
-            is_small = self.n_rows * block.width <= _KEPT_CELLS
+            is_small = self.n_rows * width <= _KEPT_CELLS
             kept = [*kept, block] if kept is not None and is_small else None
         if self.n_rows == 0:
             raise ValueError(f"{self.origin.name} has no rows of data.")
@@ -184,29 +247,27 @@ class Table:
         if kept is not None:
             self._read_blocks = kept.copy
 
-    def _find_decimal_marks(self) -> None:
-        """A column's own cells decide, then the user, the other columns, and the separator."""
-        texts = [
-            cells
-            for cells in self.sample.get_columns()
-            if cells.dtype == pl.String and cells.name not in self._marks
-        ]
-        given = self.origin.decimal
-        shown = {cells.name: decimal_mark_shown(cells) for cells in texts}
-        agreed = {mark for mark in shown.values() if mark}
-        usual = "," if self.origin.separator == ";" else "."
+    def _learn_notations(self, stored_numbers: set[str]) -> None:
+        """A column's own cells decide its mark, then the user, the others, and the separator."""
+        texts = [cells for cells in self.sample.get_columns() if cells.dtype == pl.String]
+        self.notations = learn_notations(texts)
+        for name in stored_numbers & self.notations.keys():
+            self.notations[name].proven_mark, self.notations[name].either_way = None, ""
+        typed = [found for name, found in self.notations.items() if name not in stored_numbers]
+        given, separator = self.origin.decimal, self.origin.separator
+        agreed = {notation.proven_mark for notation in typed if notation.proven_mark}
+        usual = given or ("," if separator == ";" else ".")
         self.decimal_mark = next(iter(agreed)) if len(agreed) == 1 else usual
-        if given and len(agreed) != 1:
-            self.decimal_mark = given
-        self._marks |= {name: mark or given or self.decimal_mark for name, mark in shown.items()}
-        self._overruled = {name for name in shown if given and self._marks[name] != given}
+        for notation in typed:
+            notation.mark = notation.proven_mark or given or self.decimal_mark
         # Where commas separate the cells, they are not also the decimal mark unless cells show it.
-        is_settled = given or len(agreed) == 1 or (self.origin.separator == "," and not agreed)
-        self._doubtful = {
-            cells.name: doubtful_cell(cells, usual)
-            for cells in texts
-            if not (is_settled or shown[cells.name])
-        }
+        self._is_mark_settled = given or len(agreed) == 1 or (separator == "," and not agreed)
+
+
+def some_lines(lines: Sequence[int], most: int = 12) -> str:
+    """List the first few lines, as in "lines 3, 9 and 20 more"."""
+    more = f" and {len(lines) - most:,} more" * (len(lines) > most)
+    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:most]))}{more}"
 
 
 def suggestion(name: str, columns: Iterable[str]) -> str:

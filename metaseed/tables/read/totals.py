@@ -1,110 +1,223 @@
-"""Skipping the rows that sum up other rows: totals, subtotals and averages."""
+"""Skipping the rows that are no data: totals, averages, and the header again.
+
+A row goes only on proof. A word such as "total" is none, since a customer may be called so: it
+only says which numbers to check.
+"""
 
 import re
-from collections import deque
+import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from metaseed.tables.read.table import Table
+from metaseed.tables.read import sums
+from metaseed.tables.read.cells import stacked, unstacked
+from metaseed.tables.read.table import END_ROWS, Table, some_lines
 
 # Written in the syntax that Python and polars share.
-_TOTAL = r"(?i:total|sum|gesamt|ergebnis|итог|[合总總小][计計])"
-_SUMMARY = rf"{_TOTAL}|(?i:average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|平均)"
-_is_only_total = re.compile(r"(?i)\s*((grand )?totals?|(gesamt)?summe|gesamt)[\s:]*").fullmatch
-_is_only_summary = re.compile(rf"(?i)(grand |sub-?)?({_SUMMARY}|gesamtsumme)(s|me|о)?:?").fullmatch
-_is_zero = re.compile(r"0?([.,]0+)?").fullmatch  # or empty
-_TOLERANCE = 1e-3  # cells are rounded for display
-_GROUPS_BACK = 200  # the subtotals that one of a higher level may span
+_TOTAL = (
+    r"(?:sub-?)?tota?al(?:s|e|es|t)?|sum|summa|suma|somme|\w*summe|\w*gesamt|\w*ergebnis|overall|"
+    r"razem|celkem|yhteensä|toplam|итого?|всего|σύνολο|합계|소계|[合总總小総][计計]"
+)
+_STATISTIC = (
+    r"averages?|avg|mean|mittelwert|durchschnitt|moyenne|promedio|m[eé]dia|среднее|平均|median|"
+    r"min(?:imum)?|max(?:imum)?|count|std|stdev|standard deviation"
+)
+_SUMMARY = rf"(?i)\b(?:{_TOTAL}|{_STATISTIC})\b|[合总總小総][计計]"
+names_summary = re.compile(_SUMMARY).search
+_is_only_total = re.compile(rf"(?i)\W*(grand )?(?:{_TOTAL})\W*").fullmatch
+_MOST_COLUMNS = 12  # of numbers, and of labels, that are checked
+_LEAST_ROWS = 3  # that a total can be told from
+_LEAST_DIGITS = 4  # in all, in which a row without a label must agree with the sums
 
 
 def drop_totals(table: Table) -> None:
-    """Make `table` skip its rows of totals and averages, and say so in its notes."""
-    _drop_last_total(table)
-    if _labelled(table.sample).any() or _labelled(table.last_rows).any():
-        rows = _summary_rows(table)
-        if 0 < len(rows) < table.n_rows:
-            table.skip(rows)
-            table.origin.notes.append(f"Rows of totals or averages were skipped: {len(rows):,}.")
-
-
-def _drop_last_total(table: Table) -> None:
-    """Cut off a last row that holds the sums of the rows above it, and the remarks below it."""
-    ending = table.last_rows.rows()
-    while ending and sum(bool(cell and cell.strip()) for cell in ending[-1]) < 2:
-        ending.pop()
-    at = table.n_rows - table.last_rows.height + len(ending) - 1
-    if not ending or at < 3:
-        return
-    last = table.numbers(table.last_rows.slice(len(ending) - 1, 1)).to_numpy()[0]
-    above = table.numbers(table.sample.filter(table.sample_rows < at))
-    largest = above.select(pl.all().abs().max()).to_numpy()[0]
-    stands_out = np.flatnonzero(np.abs(last) > largest)
-    if len(stands_out) == 0:
-        return
-    sums = sum(
-        table.numbers(b[:, stands_out]).fill_nan(None).sum().to_numpy()[0] for b in table.blocks()
+    """Make `table` skip the rows that are proven to be no data, and note their lines."""
+    n_numbers = np.isfinite(table.sample_numbers).sum(axis=0)
+    is_numeric = 2 * n_numbers > table.sample.height
+    columns = _Columns(
+        table,
+        [table.columns[j] for j in np.flatnonzero(is_numeric)[:_MOST_COLUMNS]],
+        [table.columns[j] for j in np.flatnonzero(n_numbers < table.sample.height)[:_MOST_COLUMNS]],
     )
-    n_sums = np.isclose(sums - last[stands_out], last[stands_out], rtol=_TOLERANCE, atol=0).sum()
-    is_marked = any(not cell or re.search(_TOTAL, cell) for cell in ending[-1])
-    # Hidden rows and later edits spoil the sums, but a plain "Total" still towers over the rest.
-    is_stale = any(_is_only_total(cell or "") for cell in ending[-1]) and bool(
-        (np.abs(last) > 3 * largest).any()
-    )
-    if is_stale or n_sums >= (1 if is_marked else max(2, np.isfinite(last).sum())):
-        note = "The last row holds totals, and was skipped."
-        if below := table.last_rows.rows()[len(ending) :]:
-            first = "".join(cell or "" for cell in below[0]).strip()
-            note = (
-                "A row of totals was skipped, and the rows below it, which have one cell each, "
-                f"such as {first[:40]!r}: {len(below)}."
-            )
-        table.skip(np.arange(at, table.n_rows))
-        table.origin.notes.append(note)
+    if table.sample.height == table.n_rows:
+        rows = columns.read(table.sample)
+    elif _may_have_totals(table, columns):
+        parts = list(table.map_blocks(lambda block, _: columns.read(block)))
+        rows = _Rows.joined(parts)
+    else:
+        return
+    found = {"repeating the header": np.flatnonzero(rows.repeats_header)}
+    if columns.numeric:
+        totals = _totals(table, rows)
+        found |= {"of totals or averages": totals, "of remarks": _remarks(table, totals)}
+    skipped = np.unique(np.concatenate(list(found.values())))
+    if 0 < len(skipped) < table.n_rows:
+        for what, positions in found.items():
+            table.origin.note_skipped(what, table.lines(positions).tolist())
+        table.origin.notes.append("--keep-rows keeps every row below the header.")
+        table.skip(skipped)
 
 
-def _labelled(block: pl.DataFrame) -> np.ndarray:
-    """Mark the rows with a word such as "total" in one of the first columns."""
-    has_word = pl.all().cast(pl.String).str.contains(_SUMMARY).fill_null(False)
-    return block[:, :5].select(pl.any_horizontal(has_word)).to_series().to_numpy()
+@dataclass
+class _Rows:
+    """What is checked of each row. `labels` holds its first cell with a word such as "total"."""
+
+    values: np.ndarray
+    labels: pl.Series
+    n_texts: np.ndarray
+    repeats_header: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list["_Rows"]) -> "_Rows":
+        return cls(
+            np.concatenate([part.values for part in parts]),
+            pl.concat([part.labels for part in parts]),
+            np.concatenate([part.n_texts for part in parts]),
+            np.concatenate([part.repeats_header for part in parts]),
+        )
 
 
-def _summary_rows(table: Table) -> np.ndarray:
-    """Find the labelled rows whose numbers are the sums or means of a run of rows above them.
+@dataclass
+class _Columns:
+    """The columns that hold mostly numbers, and those that hold anything else."""
 
-    A run starts at the top, or below an earlier such row. The word alone proves nothing: a
-    customer may be called Total.
-    """
+    table: Table
+    numeric: list[str]
+    worded: list[str]
+
+    def read(self, block: pl.DataFrame) -> _Rows:
+        table, n = self.table, block.height
+        values = table.numbers(block[self.numeric]) if self.numeric else np.empty((n, 0))
+        values[np.isinf(values)] = np.nan
+        # The first column too, where a total may have the place of an id that no sampled row lacks.
+        names = list(dict.fromkeys([table.columns[0], *self.worded]))
+        cells = stacked(block[names].get_columns())
+        has_word = unstacked(cells.str.contains(_SUMMARY).fill_null(False), len(names))
+        labels = cells.gather(has_word.argmax(axis=1) * n + np.arange(n))
+        labels = labels.scatter(np.flatnonzero(~has_word.any(axis=1)), None)
+        is_text = unstacked(cells.str.contains(r"\pL").fill_null(False), len(names))
+        repeats = (block.to_series(0).fill_null("") == table.header[0]).to_numpy(writable=True)
+        repeats &= table.has_header and bool(self.numeric)
+        if repeats.any():
+            same = [[c or "" for c in row] == table.header for row in block.filter(repeats).rows()]
+            repeats[repeats] = same
+        return _Rows(values, labels, is_text.sum(axis=1, dtype=np.int8), repeats)
+
+
+def _may_have_totals(table: Table, columns: _Columns) -> bool:
+    """Whether the rows at hand give a reason to go through a large table."""
+    head, sample = columns.read(next(table.blocks())), columns.read(table.sample)
+    tail = columns.read(table.last_rows)
+    if any(rows.labels.count() or rows.repeats_header.any() for rows in (head, sample, tail)):
+        return True
+    ends = np.abs(np.vstack([head.values[:END_ROWS], tail.values]))
+    inner = (table.sample_rows >= END_ROWS) & (table.sample_rows < table.n_rows - END_ROWS)
+    towers = ends > np.nansum(np.abs(sample.values[inner]), axis=0) / 2
+    return bool(towers.any()) or sums.starts_with_subtotals(head.values)
+
+
+def _totals(table: Table, rows: _Rows) -> np.ndarray:
+    is_data = ~rows.repeats_header
+    labelled = rows.labels.is_not_null().to_numpy()
+    at = np.flatnonzero(is_data)
+    subtotals = at[sums.find_subtotals(rows.values[at], labelled[at])]
+    # Formulas that no spreadsheet has computed yet leave a bare label beside zeros.
+    blank = np.flatnonzero(labelled & (rows.n_texts == 1) & ~(np.abs(rows.values) > 0).any(axis=1))
+    uncomputed = [i for i in blank.tolist() if _is_only_total(rows.labels[i])]
+    is_data[_unless_category(np.union1d(subtotals, uncomputed).astype(int), rows.labels)] = False
+    is_data[_grand_totals(table, rows, is_data)] = False
+    return np.flatnonzero(~is_data & ~rows.repeats_header)
+
+
+def _unless_category(found: np.ndarray, labels: pl.Series) -> np.ndarray:
+    """Leave out the rows whose label mostly stands on rows that sum up nothing."""
+    rows = pl.DataFrame({"label": labels, "found": np.isin(np.arange(len(labels)), found)})
+    stays = rows.select(pl.col("label").is_null() | (pl.col("found").mean().over("label") >= 0.5))
+    return found[stays.to_series().to_numpy()[found]]
+
+
+def _grand_totals(table: Table, rows: _Rows, is_data: np.ndarray) -> list[int]:
+    """Return the rows at either end whose numbers describe all the other rows."""
+    at = np.flatnonzero(is_data & np.isfinite(rows.values).any(axis=1))
+    counts = dict(rows.labels.gather(at).drop_nulls().value_counts().iter_rows())
+    ends: list[int] = []
+    for inward in (at[:END_ROWS].tolist(), at[::-1][:END_ROWS].tolist()):
+        for depth, i in enumerate(inward):
+            if depth and rows.labels[i] is None:
+                break
+            ends.append(i)
+    labels = {i: rows.labels[i] for i in ends if counts.get(rows.labels[i], 0) in (1, 2)}
     found: list[int] = []
-    # Each is a pair of rows: the columns' sums so far, and their counts of numbers.
-    top = running = skipped = np.zeros((2, len(table.columns)))
-    starts: deque[np.ndarray] = deque(maxlen=_GROUPS_BACK)
-    first_row = 0
-    for block in table.blocks():
-        values = table.numbers(block).to_numpy()
-        known = np.isfinite(values)
-        parts = np.stack([np.where(known, values, 0), known], axis=1)
-        through = running + parts.cumsum(axis=0)
-        for i in np.flatnonzero(_labelled(block)).tolist():
-            above = through[i] - parts[i] - skipped
-            if _sums_up(parts[i, 0], above - np.array([top, *starts])):
-                found.append(first_row + i)
-                skipped = skipped + parts[i]
-                starts.append(above)
-            elif _is_uncomputed(block.row(i)):
-                found.append(first_row + i)
-        running, first_row = through[-1], first_row + block.height
-    return np.array(found, int)
+    doubtful = []
+    for i in sorted(set(ends)):
+        others = np.setdiff1d(at, [i, *labels], assume_unique=True)
+        # Labelled rows may be customers after all, and then count toward the total.
+        choices = [others, np.setdiff1d(at, [i, *found]), np.setdiff1d(others, _hidden(table, at))]
+        bodies = [rows.values[each] for each in choices if len(each) >= _LEAST_ROWS]
+        is_marked = i in labels or (rows.n_texts[i] < np.median(rows.n_texts[at]))
+        if any(_is_sum(rows.values[i], body, is_marked) for body in bodies) or (
+            i in labels and bodies and _is_statistic(rows.values[i], bodies[0], labels[i])
+        ):
+            found.append(i)
+        elif i in labels and _is_only_total(labels[i]):
+            doubtful.append(i)
+    if doubtful:
+        warnings.warn(
+            f"The row called {labels[doubtful[0]]!r} was kept, since its numbers are not the sums "
+            f"of the others: {some_lines(table.lines(np.array(doubtful)).tolist())}.",
+            stacklevel=4,
+        )
+    return found
 
 
-def _is_uncomputed(row: tuple[str | None, ...]) -> bool:
-    """Whether a row is a bare label beside formulas that no spreadsheet has yet computed."""
-    rest = [cell.strip() for cell in row if cell and not _is_zero(cell.strip())]
-    return len(rest) == 1 and bool(_is_only_summary(rest[0]))
+def _hidden(table: Table, rows: np.ndarray) -> np.ndarray:
+    """A workbook's total may leave out the rows that its filter hides."""
+    return rows[np.isin(table.lines(rows), table.origin.hidden_lines)]
 
 
-def _sums_up(row: np.ndarray, runs: np.ndarray) -> bool:
-    sums, counts = runs[:, 0], runs[:, 1]
-    slack = _TOLERANCE * np.abs(row)
-    agrees = (np.abs(sums - row) < slack) | (np.abs(sums - counts * row) < counts * slack)
-    return bool(2 * agrees.sum(axis=1).max() > np.count_nonzero(row))
+def _is_sum(row: np.ndarray, body: np.ndarray, is_marked: bool) -> bool:
+    """Rates and ids do not add up, so not every column must, but what does outweighs its parts."""
+    largest = np.fmax.reduce(np.abs(body), axis=0)
+    totals = np.nansum(body, axis=0)
+    agreeing = sums.agree(row, totals) & (np.abs(row) > largest)
+    if is_marked:
+        return bool(agreeing.any())
+    exact = agreeing & np.isclose(row, totals, rtol=1e-9, atol=0)
+    digits = sum(len(f"{abs(x):.10g}".replace(".", "").strip("0")) for x in row[exact])
+    is_whole_row = agreeing.sum() >= 2 and sums.are_mostly(agreeing, row)
+    return bool(is_whole_row or digits >= _LEAST_DIGITS)
+
+
+def _is_statistic(row: np.ndarray, body: np.ndarray, label: str) -> bool:
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an empty column
+        if _is_only_total(label):
+            # Later edits spoil the sums, but leave a total that outweighs half of all rows.
+            towers = np.abs(row) > 3 * np.nanmax(np.abs(body), axis=0)
+            if sums.are_mostly(towers & (2 * np.abs(row) > np.abs(np.nansum(body, axis=0))), row):
+                return True
+        statistics = [
+            *(of(body, axis=0) for of in (np.nanmean, np.nanmedian, np.nanmin, np.nanmax)),
+            *(np.nanstd(body, axis=0, ddof=ddof) for ddof in (0, 1)),
+            np.isfinite(body).sum(axis=0),
+        ]
+    # A mean is often shown with as few decimals as the cells.
+    steps = np.array([10.0 ** -len(f"{x:.10g}".partition(".")[2]) for x in row])
+    slack = np.minimum(steps / 2, np.abs(row) / 50)
+    return any(
+        sums.are_mostly(sums.agree(row, each) | (np.abs(row - each) < slack), row)
+        for each in statistics
+    )
+
+
+def _remarks(table: Table, totals: np.ndarray) -> np.ndarray:
+    """Return the rows below the last total, if each has one cell, and that is no number."""
+    n_below = table.n_rows - 1 - totals[-1] if len(totals) else 0
+    if not 0 < n_below < table.last_rows.height or n_below > totals[-1]:
+        return np.empty(0, int)
+    below = table.last_rows.tail(n_below)
+    are_remarks = np.isnan(table.numbers(below)).all() and all(
+        sum(bool(cell and cell.strip()) for cell in row) == 1 for row in below.rows()
+    )
+    return np.arange(table.n_rows - n_below * are_remarks, table.n_rows)

@@ -1,7 +1,6 @@
-"""Reading sources whose columns have types: npy, Parquet, arrays and data frames."""
+"""Reading sources whose columns have types: npy, arrays and data frames."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tokenize import TokenError
@@ -12,7 +11,6 @@ import polars as pl
 
 from metaseed.tables.read.table import Origin, Table, block_rows
 
-_SLICE_CELLS, _STRIPS = 8_000_000, 8
 _NPY_HEADER_BYTES = 10**6  # numpy's own limit ends at some 600 named columns
 
 
@@ -53,38 +51,11 @@ def _from_numpy(name: str, cells: np.ndarray) -> pl.Series:
     if cells.ndim == 1 and cells.dtype.kind == "f":
         floats = np.float32 if cells.itemsize <= 4 else np.float64
         return pl.Series(name, cells.astype(floats, copy=False))
+    if cells.ndim == 2 and cells.dtype.kind in "iuf":  # a field of records that holds vectors
+        return flat(pl.Series(name, cells.astype(float)))
     if cells.dtype.kind == "S":
         cells = np.char.decode(cells, "utf-8", "backslashreplace")
     return pl.Series(name, [str(cell) for cell in cells], pl.String)
-
-
-def read_parquet(path: Path, origin: Origin) -> Table:
-    """Read a Parquet file a slice at a time."""
-
-    def blocks() -> Iterator[pl.DataFrame]:
-        # Slices, since polars' own streaming reads several row groups ahead. Each decodes a
-        # little twice, so it spans several blocks.
-        size = block_rows(len(names))
-        step = max(size, _SLICE_CELLS // max(1, len(names)))
-        for start in range(0, rows.select(pl.len()).collect().item(), step):
-            # In strips of columns, since polars holds all of their row group to cut one slice.
-            strips = np.array_split(np.arange(len(names)), min(_STRIPS, len(names)))
-            parts = (rows.select(pl.nth(s.tolist())).slice(start, step).collect() for s in strips)
-            cells = pl.DataFrame([column for part in parts for column in part.get_columns()])
-            yield from _flattened(cells).iter_slices(size)
-
-    # Otherwise polars panics at a zone such as +05:30, which pandas writes.
-    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-    try:
-        rows = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        schema = rows.collect_schema()
-        names, origin.categories = schema.names(), _categories(schema.dtypes())
-        return Table(blocks, names, len(names), origin)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        cause = str(error).splitlines()[0]
-        raise ValueError(
-            f"{path} is cut off or damaged, or is Parquet of a kind that cannot be read ({cause})."
-        ) from error
 
 
 def from_frame(frame: Any, origin: Origin) -> Table:
@@ -96,9 +67,10 @@ def from_frame(frame: Any, origin: Origin) -> Table:
             [_from_pandas(str(i), frame.iloc[:, i]) for i in range(frame.shape[1])]
         )
     origin.categories = _categories(frame.dtypes)
-    cells = _flattened(cells)
+    cells = pl.DataFrame([flat(column) for column in cells.get_columns()])
     header = [str(name) for name in frame.columns]
-    return Table(lambda: cells.iter_slices(block_rows(cells.width)), header, cells.width, origin)
+    size = block_rows(max(cells.width, int(cells.estimated_size()) // (8 * cells.height + 1)))
+    return Table(lambda: cells.iter_slices(size), header, cells.width, origin)
 
 
 def _categories(dtypes: Iterable[Any]) -> list[int]:
@@ -112,23 +84,31 @@ def _from_pandas(name: str, cells: Any) -> pl.Series:
         return _from_numpy(name, cells.to_numpy())
     if cells.dtype.kind == "f":
         return pl.Series(name, cells.to_numpy(float, na_value=np.nan))
+    filled = cells.dropna()
+    if len(filled) and all(map(_is_vector, filled)):
+        vectors = (np.asarray(x, float).ravel() if _is_vector(x) else None for x in cells)
+        return pl.Series(name, [x if x is None else pl.Series(x) for x in vectors])
     texts = zip(cells.astype(str).tolist(), cells.isna().tolist(), strict=True)
     return pl.Series(name, [None if is_missing else text for text, is_missing in texts], pl.String)
 
 
-def _flattened(block: pl.DataFrame) -> pl.DataFrame:
-    """Turn every column that is not a number, a date or a truth value into text."""
-    return pl.DataFrame([_flat(cells) for cells in block.get_columns()])
+def _is_vector(cell: Any) -> bool:
+    if isinstance(cell, list | tuple):
+        return all(isinstance(x, int | float | np.number) for x in cell)
+    return isinstance(cell, np.ndarray) and cell.dtype.kind in "iuf"
 
 
-def _flat(cells: pl.Series) -> pl.Series:
+def flat(cells: pl.Series) -> pl.Series:
+    """Turn a column into text, unless it holds numbers, vectors, dates or truth values."""
     dtype = cells.dtype
     if isinstance(dtype, pl.BaseExtension):
-        return _flat(cells.ext.storage())
+        return flat(cells.ext.storage())
     if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
         return cells.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
     if dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime, pl.Boolean):
         return cells
+    if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():
+        return cells.cast(pl.List(dtype.inner))
     if dtype == pl.Binary:
         return cells.bin.encode("hex")
     if dtype.is_nested():

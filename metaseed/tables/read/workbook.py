@@ -2,13 +2,16 @@
 
 import datetime
 import re
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
+from xml.etree.ElementTree import ParseError
 
+import numpy as np
 import polars as pl
 from python_calamine import (
     CalamineError,
@@ -19,8 +22,9 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from metaseed.tables.read.hidden import hidden_parts, whole_rows
 from metaseed.tables.read.layout import HEAD_ROWS, find_layout, without_empty_rows
-from metaseed.tables.read.table import Origin, Table, block_rows
+from metaseed.tables.read.table import LINE, Origin, Table, block_rows, some_lines
 
 MAX_UNPACKED_BYTES = 2 * 10**9
 MAX_CELLS = 50_000_000
@@ -29,6 +33,7 @@ _MAX_PACKING, _HARMLESS_BYTES = 200, 50_000_000
 # Rows and cells that have a format but no value take no memory.
 _ROW_NUMBER = re.compile(rb'row r="(\d+)"(?![^>]*/>|[^>]*>(?:<c [^>]*/>)*</row>)')
 _FAR_COLUMN = re.compile(rb' r="([A-Z]{2,3})\d+"[^>/]*>')
+_DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, EOFError, NotImplementedError)
 
 
 def read_workbook(path: Path, origin: Origin, header_row: int | None) -> Table:
@@ -37,12 +42,16 @@ def read_workbook(path: Path, origin: Origin, header_row: int | None) -> Table:
         if zipfile.is_zipfile(path):
             _check_size(path)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            return _read_sheet(_choose_sheet(book, origin), origin, header_row)
+            sheet = _choose_sheet(book, origin)
+            table = _read_sheet(sheet, origin, header_row)
+        if zipfile.is_zipfile(path):
+            _note_hidden(path, sheet, table)
+        return table
     except OverflowError as error:
         raise ValueError(
             f"{path} has a number that is formatted as a time, and is too large for one."
         ) from error
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise ValueError(
             f"{path} is cut off, damaged or locked by a password ({error}); save it again as xlsx."
         ) from error
@@ -53,17 +62,32 @@ def _read_sheet(sheet: CalamineSheet, origin: Origin, header_row: int | None) ->
     # calamine counts rows from the top of the sheet, but columns from the first that is filled.
     top = sheet.start[0] if sheet.start else 0
     head: Iterable[Any] = islice(sheet.iter_rows(preserve_errors=True), top + HEAD_ROWS)
-    layout = find_layout([[_text(cell) for cell in row] for row in head], header_row)
-    origin.notes += layout.notes
+    grid = [[_text(cell) for cell in row] for row in head]
+    header, start = find_layout(grid, range(1, len(grid) + 1), origin, header_row)
 
-    rows = islice(sheet.iter_rows(preserve_errors=True), layout.start, None)
+    rows = islice(sheet.iter_rows(preserve_errors=True), start, None)
     blocks, stored_numbers = [], set(range(sheet.width))
     while batch := list(islice(rows, block_rows(sheet.width) // 4)):
         columns = [_column(cells) for cells in zip(*batch, strict=True)]
         stored_numbers -= {i for i, (_, is_numeric) in enumerate(columns) if not is_numeric}
         block = pl.DataFrame({str(i): cells for i, (cells, _) in enumerate(columns)})
-        blocks.append(without_empty_rows(block))
-    return Table(blocks.copy, layout.header, sheet.width, origin, stored_numbers)
+        lines = pl.Series(LINE, np.arange(len(batch)) + start + 1)
+        blocks.append(without_empty_rows(block.hstack([lines])))
+        start += len(batch)
+    return Table(blocks.copy, header, sheet.width, origin, stored_numbers)
+
+
+def _note_hidden(path: Path, sheet: CalamineSheet, table: Table) -> None:
+    """A hidden column is no part of what its owner sees. A hidden row is still data."""
+    with zipfile.ZipFile(path) as archive:
+        rows, columns = hidden_parts(archive, sheet.name)
+    origin, left = table.origin, sheet.start[1] if sheet.start else 0
+    origin.unusable = {j: "hidden" for j in range(sheet.width) if left + j in columns}
+    origin.hidden_lines = np.intersect1d(rows, table.lines(np.arange(table.n_rows))).astype(int)
+    if lines := origin.hidden_lines.tolist():
+        note = f"The sheet hides {len(lines):,} rows, which were used like the others"
+        origin.notes.append(f"{note}: {some_lines(lines)}.")
+        warnings.warn(f"{note}; to leave them out, copy the rest to a new sheet.", stacklevel=4)
 
 
 def _check_size(path: Path) -> None:
@@ -78,6 +102,8 @@ def _check_size(path: Path) -> None:
                 f"{path} unpacks to {unpacked / 1e6:,.0f} MB, over the limit of 2 GB or "
                 f"{_MAX_PACKING} times its size; save the sheet as CSV."
             )
+        if any(part.flag_bits & 1 for part in parts):
+            raise zipfile.BadZipFile("it is encrypted")
         for part in parts:
             # Reading to the end also proves the size that the part declares.
             with archive.open(part) as xml:
@@ -90,12 +116,8 @@ def _check_size(path: Path) -> None:
 
 def _cells_spanned(xml: IO[bytes]) -> int:
     """The area up to the farthest cell, all of which calamine allocates, filled or not."""
-    height, width, rest = 0, 26, b""
-    while text := rest + (chunk := xml.read(1 << 22)):
-        # The last row may be cut short, so it waits for the next chunk.
-        starts = [text.rfind(tag, -(1 << 20)) for tag in (b"<row ", b"<") if chunk]
-        cut = next((start for start in starts if start >= 0), len(text))
-        text, rest = text[:cut], text[cut:]
+    height, width = 0, 26
+    for text in whole_rows(xml):
         height = max([height, *map(int, _ROW_NUMBER.findall(text))])
         for letters in set(_FAR_COLUMN.findall(text)):
             width = max(width, sum((c - 64) * 26**i for i, c in enumerate(reversed(letters))))
