@@ -34,9 +34,9 @@ class KMeans(metaseed.KMeans):
 
     chosen = None
 
-    def _stage(self):
+    def _settings(self):
         self.optimizer = self.chosen
-        return super()._stage()
+        return super()._settings()
 
 
 class Adapter:

@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,9 @@ LEVELS = {"optimize": 0, "engine": 0, "cluster": 1, "cli": 3}
 LEVELS |= dict.fromkeys(["report", "tables", "study", "methods"], 2)
 
 
-def imported(folder):
-    """Dotted names from metaseed that the folder's files import, wherever in the file."""
-    for path in folder.rglob("*.py"):
+def imported(place, package="metaseed"):
+    """Dotted names from the package that a file or a folder imports, wherever in a file."""
+    for path in place.rglob("*.py") if place.is_dir() else [place]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 names = [alias.name for alias in node.names]
@@ -24,7 +25,7 @@ def imported(folder):
                 names = [f"{node.module}.{alias.name}" for alias in node.names]
             else:
                 continue
-            yield from (name for name in names if name.startswith("metaseed."))
+            yield from (name for name in names if name.startswith(f"{package}."))
 
 
 def layer_of(name):
@@ -46,3 +47,24 @@ def test_plugins_use_only_public_names(folder):
     used = set(imported(ROOT / folder))
     assert used
     assert used <= public
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts)
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = {module_of(p): p for p in (ROOT / "metaseed").rglob("*.py") if p.stem != "__init__"}
+    uses = {
+        module: {home for name in imported(path) for home in (name, name.rpartition(".")[0])}
+        for module, path in files.items()
+    }
+    graph = {module: used & files.keys() for module, used in uses.items()}
+    assert sum(map(len, graph.values())) > len(files)
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_one_file_touches_what_is_private_to_scikit_learn():
+    files = (ROOT / "metaseed").rglob("*.py")
+    users = {p.name for p in files if any("._" in name for name in imported(p, "sklearn"))}
+    assert users == {"_sklearn.py"}

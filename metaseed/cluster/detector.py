@@ -4,17 +4,18 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 from numpy import ndarray
-from sklearn.base import BaseEstimator, OutlierMixin
-from sklearn.utils._param_validation import Interval
+from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from metaseed._sklearn import Interval
 from metaseed.cluster.choose_k.selection import allowed_counts
+from metaseed.cluster.estimator import Estimator, all_or_nothing
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.outliers.screening import screen
 from metaseed.cluster.validation import as_generator, as_rows
 
 
-class OutlierDetector(OutlierMixin, BaseEstimator):
+class OutlierDetector(OutlierMixin, Estimator):
     """Flags rows that lie far from every group in the data. The columns' units do not matter.
 
     It finds the groups by itself. As in scikit-learn, `predict` gives -1 for an outlier and 1
@@ -53,6 +54,7 @@ class OutlierDetector(OutlierMixin, BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what is usual, and flag the rows of X that are not."""
         self._validate_params()
@@ -68,8 +70,6 @@ class OutlierDetector(OutlierMixin, BaseEstimator):
         """Minus each row's outlier score."""
         check_is_fitted(self)
         rows = as_rows(X, None, self.n_jobs, self, reset=False)
-        if rows.n_features != self._model.ellipsoids.means.shape[1]:
-            raise ValueError("The last fit did not finish, and the one before had other features.")
         return -self._model.scores(rows)
 
     def decision_function(self, X: Any) -> ndarray:

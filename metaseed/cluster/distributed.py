@@ -1,13 +1,16 @@
 """Checks on Dask arrays and frames. They read no rows but to count them, where Dask cannot."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from sklearn.utils.validation import validate_data
 
 try:
     import dask
     import dask.array as da
+    import pandas as pd
 except ImportError as error:
     raise ImportError(
         'Dask input needs the dask extra: in metaseed\'s folder, pip install ".[dask]"'
@@ -17,28 +20,55 @@ from metaseed.engine.rows.distributed import DaskRows
 
 
 def dask_rows(
-    X: Any, sample_weight: Any, n_jobs: int | None, estimator: Any, reset: bool, metric: str
+    X: Any, sample_weight: Any, n_jobs: int | None, estimator: Any, reset: bool
 ) -> DaskRows:
     """`validation.as_rows`, for a Dask collection."""
     if getattr(X, "ndim", None) != 2:
         raise ValueError("X must be a Dask array or frame of two dimensions: rows and features.")
     header = X._meta if hasattr(X, "columns") else None
-    X = _in_row_chunks(X if header is None else _numbers(X))
+    if header is not None and hasattr(sample_weight, "to_dask_array"):
+        # Computed apart, a shuffled frame and its weights could come in two orders.
+        both = _numbers(X, sample_weight)
+        X, sample_weight = both[:, :-1].astype(_precision(X)), both[:, -1]
+    elif header is not None:
+        X = _numbers(X)
+    X = _in_row_chunks(X)
     if X.dtype.kind not in "fiub":
         raise ValueError(f"X must hold real numbers, not {X.dtype}.")
     if estimator is not None:
         header = np.empty((0, X.shape[1])) if header is None else header
         validate_data(estimator, header, reset=reset, skip_check_array=True)
     weights = None if sample_weight is None else _checked_weights(sample_weight, X)
-    return DaskRows(X, weights, n_jobs, spherical=metric == "cosine")
+    return DaskRows(X, weights, n_jobs)
 
 
-def _numbers(frame: Any) -> Any:
+def by_partition(frame: Any, function: Callable[[Any], ndarray]) -> Any:
+    """`function`'s values for the frame's rows, as a lazy series or frame with the same index.
+
+    Dask may order the rows anew each time that it computes them, and an array would not follow.
+    """
+    header = frame._meta
+    zeros = type(header)(np.zeros((1, header.shape[1]), _precision(frame)), columns=header.columns)
+    like = np.asarray(function(zeros))[:0]
+
+    def indexed(part: Any) -> Any:
+        values = np.asarray(function(part.astype(zeros.dtypes))) if len(part) else like
+        return (pd.Series if like.ndim == 1 else pd.DataFrame)(values, index=part.index)
+
+    return frame.map_partitions(indexed, meta=indexed(header))
+
+
+def _precision(frame: Any) -> type:
+    return np.float32 if all(dtype == np.float32 for dtype in frame.dtypes) else np.float64
+
+
+def _numbers(frame: Any, weights: Any = None) -> Any:
     for name, dtype in frame.dtypes.items():
         if dtype.kind not in "fiub":
             raise ValueError(f"Column {name!r} of X must hold real numbers, not {dtype}.")
-    single = all(dtype == np.float32 for dtype in frame.dtypes)
-    return frame.astype(np.float32 if single else np.float64).to_dask_array(lengths=True)
+    if weights is None:
+        return frame.astype(_precision(frame)).to_dask_array(lengths=True)
+    return frame.astype(float).assign(_metaseed_weight=weights).to_dask_array(lengths=True)
 
 
 def _with_known_chunks(array: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
@@ -9,27 +10,37 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from numpy import ndarray
 from sklearn.base import (
-    BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from metaseed._sklearn import Interval, StrOptions, validate_parameter_constraints
 from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
-from metaseed.cluster.fit import mahalanobis
-from metaseed.cluster.fit.budget import EFFORTS
-from metaseed.cluster.fit.pipeline import Outcome, Stage
+from metaseed.cluster.estimator import Estimator, all_or_nothing, twin
+from metaseed.cluster.fit.budget import EFFORTS, Budget
+from metaseed.cluster.fit.pipeline import Fit, Pipeline, Settings
 from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.streaming import Stream
-from metaseed.cluster.validation import as_generator, as_rows, check_cluster_count, is_lazy
+from metaseed.cluster.validation import (
+    as_generator,
+    as_rows,
+    check_cluster_count,
+    is_lazy,
+    is_lazy_frame,
+)
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.geometry.mahalanobis import Mahalanobis
+from metaseed.engine.geometry.spherical import Spherical
 from metaseed.engine.rows.dense import Rows
 
+_CHOOSING_K = 0.6  # the most of a time limit that the choice of k takes
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """K-means whose centres an optimizer searches for. It stands in for scikit-learn's.
 
     Parameters
@@ -104,7 +115,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     cluster_centers_: ndarray
     n_clusters_: int
     _stream: Stream
-    _metric: Any = None  # fitted Mahalanobis distances
+    _geometry: Geometry | None = None  # as fitted
 
     def __init__(
         self,
@@ -141,48 +152,44 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.algorithm = algorithm
         self.n_jobs = n_jobs
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres, and each row's cluster."""
-        self._validate_params()
-        rows = self._rows(X, sample_weight)
-        self._keep(self._cluster(self._stage(), rows, as_generator(self.random_state)))
+        budget, rows, rng = self._begin(X, sample_weight)
+        self._keep(self._pipeline(rows, budget, rng).fit())
+        if is_lazy_frame(X):
+            self.labels_ = self.predict(X)
         return self
 
-    def _seeds(self, X: Any, sample_weight: Any) -> ndarray:
-        self._validate_params()
-        rows, rng = self._rows(X, sample_weight), as_generator(self.random_state)
-        if isinstance(self.n_clusters, Integral) and not self._unit_free:
-            found = self._stage().seeds(rows, self._counts(rows)[0], rng)
-            if found is not None:
-                return found
-        self._keep(self._cluster(self._stage(), rows, rng))
-        return self.cluster_centers_
-
     def _takes_batches(self) -> bool:
-        if not isinstance(self.n_clusters, Integral) or self._unit_free:
+        if not isinstance(self.n_clusters, Integral) or self._unfitted_geometry().adaptive:
             raise AttributeError(
                 "partial_fit needs a fixed k, and another metric than Mahalanobis."
             )
         return True
 
     @available_if(lambda self: self._takes_batches())
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one more batch. Clusters keep their numbers; the first batch needs k rows.
 
         `labels_` and `inertia_` concern this batch. After `fit`, it goes on from that result.
         """
-        self._validate_params()
         if not self.__sklearn_is_fitted__():
-            rows, rng = self._rows(X, sample_weight), as_generator(self.random_state)
-            self._keep(self._cluster(self._stage(), rows, rng))
-            self._stream.begin_with(rows, self._stage(), rng)
-        elif self.n_clusters != self.n_clusters_ or not hasattr(self, "_stream"):
-            raise ValueError("partial_fit can only go on from a fit with the same n_clusters.")
+            budget, rows, rng = self._begin(X, sample_weight)
+            self._keep(self._pipeline(rows, budget.share(0.9), rng).fit())
+            self._stream = self._stream.remembering(rows, self._settings(), budget, rng)
         else:
-            rows = self._new_rows(X, sample_weight)
-            batch = self._stream.add(rows, self.cluster_centers_, self._stage(), self.random_state)
+            self._validate_params()
+            if self.n_clusters != self.n_clusters_ or not hasattr(self, "_stream"):
+                raise ValueError("partial_fit can only go on from a fit with the same n_clusters.")
+            budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
+            given = self._fitted_geometry(), self._settings(), budget, self.random_state
+            self._stream, batch = self._stream.add(rows, self.cluster_centers_, *given)
             self.cluster_centers_, self.labels_ = batch.centers, batch.labels
             self.inertia_ = batch.sse
+        if is_lazy_frame(X):
+            self.labels_ = self.predict(X)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> ndarray:
@@ -195,7 +202,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def predict(self, X: Any) -> ndarray:
         """The cluster of each row."""
-        return self._nearest(self._new_rows(X))
+        return self._per_row(X, lambda model, rows: model._nearest(rows))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the SSE of the rows about their nearest centres."""
@@ -203,25 +210,35 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def transform(self, X: Any) -> ndarray:
         """The distance from each row to each centre; by "cosine", 1 minus the cosine."""
-        rows = self._new_rows(X)
-        return (
-            self._metric.distances(rows) if self._metric else rows.distances(self.cluster_centers_)
-        )
+        return self._per_row(X, lambda model, rows: model._distances(rows))
 
     @property
     def covariances_(self) -> ndarray:
-        if self._metric is None:
+        if not isinstance(self._geometry, Mahalanobis):
             raise AttributeError("covariances_ exists after a fit with metric='mahalanobis'.")
-        each = self._metric.ellipsoids.covariances()
-        return each.repeat(self.n_clusters_ // len(each), axis=0)
+        return self._geometry.covariances()
 
-    def _nearest(self, rows: Rows, centers: ndarray | None = None) -> ndarray:
-        if self._metric:
-            return self._metric.nearest(rows)
-        return rows.nearest(self.cluster_centers_ if centers is None else centers)
+    def _per_row(self, X: Any, function: Callable[[Any, Rows], Any]) -> Any:
+        """What `function` makes of this model and the rows. A Dask frame keeps its index."""
+        if not is_lazy_frame(X):
+            return function(self, self._new_rows(X))
+        from metaseed.cluster.distributed import by_partition
+
+        check_is_fitted(self)
+        model = twin(self)
+        model.n_jobs = 1  # Dask runs the threads
+        for name in [name for name, value in vars(model).items() if is_lazy(value)]:
+            delattr(model, name)
+        return by_partition(X, lambda part: function(model, model._new_rows(part)))
+
+    def _nearest(self, rows: Rows) -> ndarray:
+        return self._fitted_geometry().nearest(rows, self.cluster_centers_)
+
+    def _distances(self, rows: Rows) -> ndarray:
+        return self._fitted_geometry().distances(rows, self.cluster_centers_)
 
     def _sse(self, rows: Rows) -> float:
-        return self._metric.sse(rows) if self._metric else rows.sse(self.cluster_centers_)
+        return self._fitted_geometry().sse(rows, self.cluster_centers_)
 
     def _validate_params(self) -> None:
         # Checking every default again would take a fifth of a small fit.
@@ -233,32 +250,30 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 "Explicit initial center position passed: performing only one init in "
                 f"{type(self).__name__} instead of n_init={self.n_init}."
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
         if self.algorithm == "elkan" and np.array_equal(self.n_clusters, 1):
             message = "algorithm='elkan' doesn't make sense for a single cluster; it is ignored."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
 
-    def _stage(self) -> Stage:
-        return Stage(
-            self.optimizer,
-            self.effort,
-            self.time_limit,
-            self.init,
-            self.n_init,
-            self.max_iter,
-            self.tol,
-            self.verbose,
+    def _begin(self, X: Any, sample_weight: Any) -> tuple[Budget, Rows, np.random.Generator]:
+        """Start the clock, and check the parameters and the data."""
+        self._validate_params()
+        budget = Budget.of(self.effort, self.time_limit)
+        rows = as_rows(X, sample_weight, self.n_jobs, self, geometry=self._unfitted_geometry())
+        return budget, rows, as_generator(self.random_state)
+
+    def _settings(self) -> Settings:
+        return Settings(
+            self.optimizer, self.init, self.n_init, self.max_iter, self.tol, self.verbose
         )
 
-    @property
-    def _unit_free(self) -> bool:
-        return self.metric == "mahalanobis"
+    def _unfitted_geometry(self) -> Geometry:
+        if self.metric == "mahalanobis":
+            return Mahalanobis(pooled=self.covariance == "pooled")
+        return Spherical() if self.metric == "cosine" else Geometry()
 
-    def _rows(self, X: Any, sample_weight: Any) -> Rows:
-        rows = as_rows(X, sample_weight, self.n_jobs, self, metric=self.metric)
-        if self._unit_free and rows.sketched:
-            raise ValueError("metric='mahalanobis' does not take wide sparse data; try 'cosine'.")
-        return rows
+    def _fitted_geometry(self) -> Geometry:
+        return self._geometry or self._unfitted_geometry()  # users may set the centres by hand
 
     def _counts(self, rows: Rows) -> range:
         """The numbers of clusters to choose from."""
@@ -269,41 +284,35 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             raise ValueError(f"An array as init fixes k, so n_clusters={self.n_clusters!r} cannot.")
         return allowed_counts(self.n_clusters, rows.n_rows)
 
-    def _cluster(self, stage: Stage, rows: Rows, rng: np.random.Generator) -> Outcome:
-        counts = self._counts(rows)
-        k, self.k_selection_, self._metric = counts[0], None, None
+    def _pipeline(self, rows: Rows, budget: Budget, rng: np.random.Generator) -> Pipeline:
+        """For the k that was given, or else is chosen here."""
+        counts, geometry = self._counts(rows), self._unfitted_geometry()
+        k, self.k_selection_ = counts[0], None
         if not isinstance(self.n_clusters, Integral):
-            self.k_selection_ = selection = choose_k(rows, counts, rng, self._unit_free)
+            self.k_selection_ = selection = choose_k(rows, counts, rng, geometry.adaptive)
             k = selection.k
             if selection.at_edge or (k > 1 and not selection.separated):
-                warnings.warn(str(selection), UserWarning, stacklevel=3)
-        if not self._unit_free:
-            return stage.run(rows, k, rng)
-        outcome, self._metric = mahalanobis.fit(stage, rows, k, self.covariance == "pooled", rng)
-        return outcome
+                warnings.warn(str(selection), UserWarning, stacklevel=4)
+        return Pipeline(rows, k, geometry, self._settings(), budget, rng)
 
-    def _keep(self, outcome: Outcome) -> None:
-        solution, self.history_ = outcome
+    def _keep(self, fit: Fit) -> None:
+        solution, self._geometry, self.history_ = fit
         self.cluster_centers_, self.labels_ = solution.centers, solution.labels
         self.inertia_, self.n_iter_ = solution.sse, solution.n_iter
-        self.converged_, self._stream = solution.converged, Stream(solution)
+        self.converged_, self._stream = solution.converged, Stream.after(solution)
         self.n_clusters_ = self._n_features_out = len(solution.centers)
         if (found := np.count_nonzero(solution.mass)) < self.n_clusters_:
             warnings.warn(
                 f"Number of distinct clusters ({found}) found smaller than n_clusters "
                 f"({self.n_clusters_}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)  # raises; too slow to ask on every call
-        return as_rows(X, sample_weight, self.n_jobs, self, reset=False, metric=self.metric)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # After a fit on Dask, `labels_` and the like would take the whole input along.
-        return {name: v for name, v in super().__getstate__().items() if not is_lazy(v)}
+        return as_rows(X, sample_weight, self.n_jobs, self, False, self._fitted_geometry())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")
@@ -328,7 +337,9 @@ def seed_centers(
     >>> import sklearn.cluster
     >>> model = sklearn.cluster.KMeans(8, init=seed_centers, n_init=1)
     """
-    return KMeans(n_clusters, random_state=random_state, **options)._seeds(X, sample_weight)
+    model = KMeans(n_clusters, random_state=random_state, **options)
+    budget, rows, rng = model._begin(X, sample_weight)
+    return model._pipeline(rows, budget, rng).centers()
 
 
 @cache

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from metaseed.cluster.sample import Sample, search
 from metaseed.cluster.validation import as_generator, as_rows
 from metaseed.engine import threads
+from metaseed.engine.geometry.spherical import Spherical
 
 __all__ = [
     "class_accuracies",
@@ -56,7 +57,8 @@ def stability(
     check_is_fitted(model, "cluster_centers_")
     k, rng = len(model.cluster_centers_), as_generator(random_state)
     metric = getattr(model, "metric", "euclidean")
-    rows = as_rows(X, sample_weight, getattr(model, "n_jobs", None), model, False, metric)
+    geometry = Spherical() if metric == "cosine" else None
+    rows = as_rows(X, sample_weight, getattr(model, "n_jobs", None), model, False, geometry)
     if hasattr(model, "detect"):
         kept = ~model.detect(X).outliers
         rows = rows.reweighted(kept if rows.weights is None else kept * rows.weights)

@@ -1,24 +1,23 @@
 """K-means that sets outliers aside."""
 
-from dataclasses import replace
 from numbers import Real
-from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 from numpy import ndarray
-from sklearn.utils._param_validation import Interval
 
-from metaseed.cluster.fit import mahalanobis
-from metaseed.cluster.fit.footprint import check_memory_for_outliers
-from metaseed.cluster.fit.pipeline import Outcome, Stage
-from metaseed.cluster.fit.starts import is_array
+from metaseed._memory import require_memory
+from metaseed._sklearn import Interval
+from metaseed.cluster.estimator import all_or_nothing
+from metaseed.cluster.fit.pipeline import Fit, Pipeline
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.outliers.screening import Screened, screen
-from metaseed.cluster.validation import as_generator
-from metaseed.engine.lloyd.loop import Solution
-from metaseed.engine.rows.dense import Rows, in_memory
+from metaseed.cluster.sample import size_for
+from metaseed.cluster.validation import is_lazy_frame
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.sparse import in_memory
+
+_CLUSTERING = 0.6  # the most of the time left that the inliers' fit takes; scoring takes the rest
 
 
 class Detection(NamedTuple):
@@ -97,47 +96,59 @@ class RobustKMeans(KMeans):
             n_jobs=n_jobs,
         )
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the outliers, the centres of the other rows, and every row's cluster."""
-        began = perf_counter()
-        self._validate_params()
-        rows, rng, stage = (
-            self._rows(X, sample_weight),
-            as_generator(self.random_state),
-            self._stage(),
-        )
+        budget, rows, rng = self._begin(X, sample_weight)
         counts = self._counts(rows)
-        check_memory_for_outliers(rows, counts[-1])
-        screened = screen(rows, counts, self.contamination, rng, self._unit_free)
+        _require_memory(rows, counts[-1])
+        unit_free = self._unfitted_geometry().adaptive
+        screened = screen(rows, counts, self.contamination, rng, unit_free)
         kept = screened.model.inliers(rows)
-        if stage.time_limit is not None:
-            stage = replace(stage, time_limit=max(began + stage.time_limit - perf_counter(), 1e-3))
-        solution, history = self._cluster(stage, _only(rows, kept), rng)
+        pipeline = self._pipeline(_only(rows, kept), budget.share(_CLUSTERING), rng)
+        solution, geometry, history = pipeline.fit()
         # Labels are quickly found again. Without them, no more is ever held than the result.
-        solution = solution._replace(labels=np.empty(0))
+        solution = solution._replace(labels=None)
+        del pipeline
 
         # The screening's clusters were a sample's. The final scores concern the final clusters.
-        model = self._model_of(screened, solution.centers)
+        model = self._model_of(screened, Fit(solution, geometry, history))
         model, scores = model.applied(rows, self.contamination)
         unchanged = bool((kept == (scores <= model.threshold)).all())
         del kept
         if unchanged:
-            solution = solution._replace(labels=self._nearest(rows, solution.centers))
-        else:
-            inliers = _only(rows, scores <= model.threshold)
-            solution, model = self._finish(stage, inliers, solution, model)
-            del inliers
+            solution = solution._replace(labels=geometry.nearest(rows, solution.centers))
+        else:  # let the centres settle on slightly other rows
+            inliers, k, passes = (
+                _only(rows, scores <= model.threshold),
+                len(solution.mass),
+                solution.n_iter,
+            )
+            pipeline = Pipeline(inliers, k, geometry, self._settings(), budget, rng)
+            solution, geometry, order = pipeline.resume(solution.centers)
+            del inliers, pipeline
+            solution = solution._replace(n_iter=max(passes, solution.n_iter))
+            model = model._replace(ellipsoids=model.ellipsoids.select(order))
             history.sse[-1] = solution.sse
 
         self._outlier_model, self.outlier_threshold_ = model, model.threshold
-        self._keep(Outcome(solution, history))
-        self.outliers_, self.outlier_scores_ = scores > model.threshold, scores
-        self.labels_ = model.rejoined(rows, solution.labels, self.outliers_)
+        self._keep(Fit(solution, geometry, history))
+        if is_lazy_frame(X):
+            self.labels_, self.outliers_, self.outlier_scores_ = self.detect(X)
+        else:
+            self.outliers_, self.outlier_scores_ = scores > model.threshold, scores
+            self.labels_ = model.rejoined(rows, solution.labels, self.outliers_)
         return self
 
     def detect(self, X: Any) -> Detection:
         """Each row's cluster, whether it is an outlier, and its score."""
-        rows = self._new_rows(X)
+        if not is_lazy_frame(X):
+            return self._detected(self._new_rows(X))
+        labels = self._per_row(X, lambda model, rows: model._detected(rows).labels)
+        scores = self._per_row(X, lambda model, rows: model._outlier_model.scores(rows))
+        return Detection(labels, scores > self.outlier_threshold_, scores)
+
+    def _detected(self, rows: Rows) -> Detection:
         scores = self._outlier_model.scores(rows)
         outliers = scores > self.outlier_threshold_
         labels = self._outlier_model.rejoined(rows, self._nearest(rows), outliers)
@@ -155,30 +166,23 @@ class RobustKMeans(KMeans):
     def _takes_batches(self) -> bool:
         return False
 
-    def _model_of(self, screened: Screened, centers: ndarray) -> OutlierModel:
+    def _model_of(self, screened: Screened, fit: Fit) -> OutlierModel:
+        centers = fit.solution.centers
         sample, kept, floors = screened.sample(), screened.kept, screened.floors
-        labels = self._nearest(in_memory(sample.points), centers)
+        labels = fit.geometry.nearest(in_memory(sample.points), centers)
         model, scores = OutlierModel.fit(sample, kept, labels, centers, floors)
         return model.flagging(self.contamination, scores, len(centers))
-
-    def _finish(
-        self, stage: Stage, inliers: Rows, solution: Solution, model: OutlierModel
-    ) -> tuple[Solution, OutlierModel]:
-        """Let the centres settle on slightly other rows, and number them again."""
-        passes = solution.n_iter
-        if self._metric is None:
-            solution = stage.finish(inliers, solution.centers)
-        else:
-            solution, self._metric = mahalanobis.finish(stage, inliers, self._metric)
-        solution = solution._replace(n_iter=max(passes, solution.n_iter))
-        if is_array(stage.init):
-            return solution, model
-        order = np.argsort(inliers.first_rows(solution.labels, len(solution.mass)), kind="stable")
-        self._metric = self._metric and self._metric.select(order)
-        return solution.reordered(order), model._replace(ellipsoids=model.ellipsoids.select(order))
 
 
 def _only(rows: Rows, kept: Any) -> Rows:
     if isinstance(kept, ndarray) and kept.all():
         return rows
     return rows.reweighted(kept if rows.weights is None else kept * rows.weights)
+
+
+def _require_memory(rows: Rows, k: int) -> None:
+    """A float64 sample is drawn, and each row gets a label, a score and a flag."""
+    sample = 0 if rows.sketched else min(size_for(k), rows.n_rows) * rows.n_features
+    result = rows.local * rows.n_rows * (4 + rows.dtype.itemsize + 1)
+    size = 8 * sample + max(rows.dtype.itemsize * sample, result)
+    require_memory(size, f"Finding the outliers among {rows.n_rows:,} rows")

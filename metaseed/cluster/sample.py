@@ -11,7 +11,8 @@ from scipy.spatial.distance import cdist
 from metaseed.engine.geometry.ellipsoids import is_diagonal
 from metaseed.engine.reduce.summary import Summary
 from metaseed.engine.refine.tiles import TileRefiner
-from metaseed.engine.rows.dense import Rows, in_memory
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.sparse import in_memory
 
 _SKETCH_WIDTH = 64
 _STRIP_VALUES = 1 << 21
@@ -73,10 +74,7 @@ class Sample(NamedTuple):
 
     def means(self, labels: ndarray, k: int) -> ndarray:
         """Of each cluster; one without points gets the first point."""
-        rows = in_memory(self.points, self.weights)
-        first = rows.block(rows.first_rows(labels, k) % rows.n_rows)
-        totals = rows.measure(first, labels)
-        return first + totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
+        return in_memory(self.points, self.weights).means(labels, k)
 
     def middle(self) -> ndarray:
         """A place among the dense points, however wild some of them are."""

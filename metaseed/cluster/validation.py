@@ -7,12 +7,15 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
 from sklearn.utils.validation import (
-    _check_sample_weight,
     check_array,
     check_random_state,
     validate_data,
 )
 
+from metaseed._sklearn import check_sample_weight
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.kernels import csr
+from metaseed.engine.rows import sparse
 from metaseed.engine.rows.blocks import refuse_mask
 from metaseed.engine.rows.dense import Rows
 
@@ -25,7 +28,7 @@ def as_rows(
     n_jobs: int | None,
     estimator: Any = None,
     reset: bool = True,
-    metric: str = "euclidean",
+    geometry: Geometry | None = None,
 ) -> Rows:
     """Validate X and its weights, and with `estimator` record or check its columns.
 
@@ -34,9 +37,14 @@ def as_rows(
     if is_lazy(X):
         from metaseed.cluster.distributed import dask_rows
 
-        rows: Rows = dask_rows(X, sample_weight, n_jobs, estimator, reset, metric)
+        rows: Rows = dask_rows(X, sample_weight, n_jobs, estimator, reset)
     else:
-        rows = _local_rows(X, sample_weight, n_jobs, estimator, reset, metric)
+        rows = _local_rows(X, sample_weight, n_jobs, estimator, reset)
+    rows = geometry.view(rows) if geometry else rows
+    if isinstance(rows, sparse.WideSparseRows):
+        rows.check_range()
+    if reset and len(rows.blank) and not np.any(rows.weights):
+        raise ValueError("X holds only rows of zeros, which have no direction for metric='cosine'.")
     if not reset and hasattr(estimator, "cluster_centers_"):
         check_center_width(estimator, rows)
     return rows
@@ -47,18 +55,21 @@ def is_lazy(X: Any) -> bool:
     return hasattr(X, "__dask_graph__") and hasattr(X, "npartitions")
 
 
+def is_lazy_frame(X: Any) -> bool:
+    return is_lazy(X) and hasattr(X, "columns")
+
+
 def check_center_width(estimator: Any, rows: Rows) -> None:
-    """The kernels trust this width, and a fit that was cut short leaves the earlier centres."""
+    """The kernels trust this width, and users may replace the centres."""
     shape = np.shape(estimator.cluster_centers_)
     if shape[1:] != (rows.n_features,):
         raise ValueError(
-            f"X has {rows.n_features} features, but cluster_centers_ has shape {shape}: "
-            "the last fit did not finish, or the centres were replaced."
+            f"X has {rows.n_features} features, but cluster_centers_ has shape {shape}."
         )
 
 
 def _local_rows(
-    X: Any, sample_weight: Any, n_jobs: int | None, estimator: Any, reset: bool, metric: str
+    X: Any, sample_weight: Any, n_jobs: int | None, estimator: Any, reset: bool
 ) -> Rows:
     if not _is_ready(X, estimator, reset):
         refuse_mask(X)
@@ -72,12 +83,10 @@ def _local_rows(
     weights = _checked_weights(sample_weight, X)
     if issparse(X):
         X = _canonical(X)
-    elif reset and metric != "cosine":
-        X = _for_many_passes(X)
-    rows = _kind(X, metric)(X, weights, n_jobs)
-    if reset and rows.weights is not None and not rows.weights.any():
-        raise ValueError("X holds only rows of zeros, which have no direction for metric='cosine'.")
-    return rows
+        return (sparse.WideSparseRows if sparse.is_wide(X) else sparse.SparseRows)(
+            X, weights, n_jobs
+        )
+    return Rows(_for_many_passes(X) if reset else X, weights, n_jobs)
 
 
 def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:
@@ -103,8 +112,6 @@ def _canonical(X: Any) -> Any:
 
 
 def _has_duplicates(X: Any) -> bool:
-    from metaseed.engine.kernels import csr
-
     return bool(csr.has_duplicates(csr.as_matrix(X), np.full(X.shape[1], -1)))
 
 
@@ -115,23 +122,10 @@ def _for_many_passes(X: ndarray) -> ndarray:
     return np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64)
 
 
-def _kind(X: Any, metric: str) -> type[Rows]:
-    if metric != "cosine" and not issparse(X):
-        return Rows
-    from metaseed.engine.geometry import spherical as cosine
-    from metaseed.engine.rows import sparse
-
-    if not issparse(X):
-        return cosine.UnitRows
-    if sparse.is_wide(X):
-        return cosine.UnitWideSparseRows if metric == "cosine" else sparse.WideSparseRows
-    return cosine.UnitSparseRows if metric == "cosine" else sparse.SparseRows
-
-
 def _checked_weights(sample_weight: Any, X: Any) -> ndarray | None:
     if sample_weight is None:
         return None
-    weights = _check_sample_weight(sample_weight, X, dtype=np.float64)
+    weights = check_sample_weight(sample_weight, X, dtype=np.float64)
     if not np.isfinite(weights[0]):  # scikit-learn checks an array, but not a single number
         raise ValueError(f"sample_weight must be finite, not {weights[0]}.")
     if weights.min() < 0:

@@ -3,11 +3,13 @@
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache
+from queue import SimpleQueue
+from threading import Semaphore, Thread
 from typing import Any, TypeVar
 
-from joblib import cpu_count
+from metaseed._sklearn import allowed_threads
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -18,24 +20,51 @@ _BLOCK_WORK = 400_000
 _LONGEST_BLOCK = 100_000_000  # Ctrl-C waits for the running blocks
 
 
-@cache
-def _all_cores() -> int:
-    # Parallel callers, such as joblib's workers, share the cores out through this variable.
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cpu_count(), int(limit)) if limit.isdigit() and int(limit) else cpu_count()
-
-
 def thread_count(n_jobs: int | None) -> int:
     """None means all cores; a negative number counts down from there, as in joblib."""
     if n_jobs is None:
-        return _all_cores()
-    return n_jobs if n_jobs > 0 else max(1, _all_cores() + 1 + n_jobs)
+        return allowed_threads()
+    return n_jobs if n_jobs > 0 else max(1, allowed_threads() + 1 + n_jobs)
+
+
+class _Pool:
+    """Unlike Python's executor, it still works once the main thread has ended."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future, Callable[[], Any]]] = SimpleQueue()
+        self._idle = Semaphore(0)
+
+    def submit(self, function: Callable[[], Outcome]) -> "Future[Outcome] | None":
+        """None if no thread is to be had: the caller then does the work."""
+        if not self._idle.acquire(blocking=False):
+            try:
+                Thread(target=self._serve, name="metaseed", daemon=True).start()
+            except RuntimeError:
+                return None
+        job: Future[Outcome] = Future()
+        self._jobs.put((job, function))
+        return job
+
+    def _serve(self) -> None:
+        while True:
+            self._run(*self._jobs.get())
+
+    def _run(self, job: Future, function: Callable[[], Any]) -> None:
+        try:
+            outcome = function() if job.set_running_or_notify_cancel() else None
+        except BaseException as error:
+            self._idle.release()
+            job.set_exception(error)
+        else:
+            self._idle.release()
+            if job.running():
+                job.set_result(outcome)
 
 
 @cache
-def pool() -> ThreadPoolExecutor:
+def pool() -> _Pool:
     """The process's worker threads, which start as they are needed."""
-    return ThreadPoolExecutor(max(32, 2 * cpu_count()), "metaseed")
+    return _Pool()
 
 
 if hasattr(os, "register_at_fork"):
@@ -66,7 +95,7 @@ def run(function: Callable[[Task], Outcome], tasks: Sequence[Task], threads: int
     try:
         drain()
         for other in others:
-            if not other.cancel():
+            if other and not other.cancel():
                 other.result()
     finally:
         abandoned = True

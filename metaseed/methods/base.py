@@ -6,15 +6,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy import ndarray
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from metaseed.cluster.fit.pipeline import Stage
+from metaseed._sklearn import Interval
+from metaseed.cluster.estimator import Estimator, all_or_nothing
+from metaseed.cluster.fit.budget import EFFORTS
+from metaseed.cluster.fit.pipeline import EXACT_UP_TO
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.validation import as_generator, check_center_width, check_cluster_count
-from metaseed.engine.lloyd.loop import NearestCenter, Solution
+from metaseed.engine.lloyd.loop import Solution, lloyd
+from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import Assigner
 
@@ -36,12 +39,10 @@ class Partition(NamedTuple):
 
     @classmethod
     def about_means(cls, rows: Rows, labels: ndarray, k: int) -> "Partition":
-        origins = np.repeat(rows.X[:1], k, axis=0)
-        totals = rows.measure(origins, labels)
-        return cls(labels, origins + totals.offsets / np.maximum(totals.mass, 1)[:, None])
+        return cls(labels, rows.means(labels, k))
 
 
-class Method(ClusterMixin, BaseEstimator):
+class Method(ClusterMixin, Estimator):
     """A published clustering method. A subclass supplies `_cluster`.
 
     Attributes
@@ -83,6 +84,7 @@ class Method(ClusterMixin, BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find each row's cluster."""
         self._validate_params()
@@ -118,12 +120,10 @@ class Method(ClusterMixin, BaseEstimator):
 
     def _finish(self, rows: Rows, centers: ndarray, assigner: Assigner | None = None) -> Solution:
         """The shared K-means stage, by Euclidean distance unless there is an `assigner`."""
-        stage = Stage(
-            optimizer=None,
-            max_iter=self.max_iter,
-            step=lambda rows, centers: NearestCenter(rows, centers, assigner),
-        )
-        return stage.finish(rows, centers)
+        centers = centers.astype(rows.dtype)
+        min_gain = EFFORTS["balanced"].min_gain * (rows.n_rows > EXACT_UP_TO)
+        step = NearestCenter(rows, centers, assigner)
+        return lloyd(step, centers, max_iter=self.max_iter, min_gain=min_gain)
 
     def _renumber(self, order: ndarray) -> None:
         """Give cluster `order[i]` the number i, and drop the empty ones, which come last."""
@@ -135,10 +135,10 @@ class Method(ClusterMixin, BaseEstimator):
         name = type(self).__name__
         if self.n_clusters != "auto" and self.n_clusters_ < self.n_clusters:
             message = f"{name} found only {self.n_clusters_} of {self.n_clusters} clusters."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         if not self.converged_:
             message = f"{name} had not settled after max_iter={self.max_iter} passes."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 class Predictor(Method):

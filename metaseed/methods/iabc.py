@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.lloyd.loop import NearestCenter, lloyd
+from metaseed.engine.lloyd.loop import lloyd
+from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods.distances import Targets
 from metaseed.methods.swarm import Generations, SwarmKMeans

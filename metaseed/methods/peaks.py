@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from sklearn.utils._param_validation import StrOptions
 
+from metaseed._sklearn import StrOptions
 from metaseed.methods.base import COUNT, sample_of
 from metaseed.methods.distances import Targets, Weights, blas_limit, spans
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy import ndarray
-from sklearn.utils._param_validation import Interval
 
+from metaseed._sklearn import Interval
 from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import COUNT, Partition, Predictor

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy import ndarray
-from sklearn.utils._param_validation import Interval
 
+from metaseed._sklearn import Interval
 from metaseed.cluster.fit.starts import initial_centers
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import Partition, Predictor

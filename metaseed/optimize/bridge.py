@@ -13,6 +13,7 @@ from metaseed.optimize.parameters import require_count, require_number
 from metaseed.optimize.problem import Problem
 
 _DE_VARIANTS = "DE/(rand|best|target-to-best)/(1|2)/(bin|exp|line|hypercube)"
+_CMA_MATRICES = 6  # the covariance, its axes, and the copies that an update makes
 
 
 class _Interruptible:
@@ -43,11 +44,20 @@ def _has_own_sampling(algorithm: Any) -> bool:
     return isinstance(sampling, np.ndarray)
 
 
+def _is_cma(algorithm: Any) -> bool:
+    return any(base.__module__.endswith(".cmaes") for base in type(algorithm).__mro__)
+
+
 class _Bridge(Optimizer):
     """Drives a pymoo algorithm, and begins a new one whenever it ends before the budget does."""
 
     def new_algorithm(self) -> Any:
         raise NotImplementedError
+
+    def needed_bytes(self, dim: int) -> float:
+        algorithm = self.new_algorithm()
+        matrices = _CMA_MATRICES * 8.0 * dim * dim if _is_cma(algorithm) else 0.0
+        return matrices + 96.0 * dim * (getattr(algorithm, "pop_size", None) or 1)
 
     def start(self, problem: Problem, rng: np.random.Generator) -> None:
         from pymoo.core.problem import Problem as Box
@@ -88,7 +98,7 @@ class _Bridge(Optimizer):
         algorithm.setup(
             self.box, seed=int(self.rng.integers(1, 2**31)), termination=NoTermination()
         )
-        if any(base.__module__.endswith(".cmaes") for base in type(algorithm).__mro__):
+        if _is_cma(algorithm):
             self._isolate_cma(getattr(algorithm, "options", None) or algorithm.opts)
         self.asked = algorithm.ask()
         # A lone first point stays: DIRECT's is its geometry.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from metaseed._memory import require_memory
 from metaseed.optimize.optimizer import Optimizer, require_members
 from metaseed.optimize.problem import Problem, Sealed
 from metaseed.optimize.registry import resolve_optimizer
@@ -95,6 +96,8 @@ def minimize(
     check_budget(max_evals, time_limit, max_work)
     search = resolve_optimizer(optimizer)
     require_members(search, problem)
+    job = f"{type(search).__name__} on {problem.dim:,} variables"
+    require_memory(search.needed_bytes(problem.dim), job)
     search_rng, problem_rng = _generators(random_state)
 
     run = _Run(problem, max_evals, time_limit, max_work, callback)

@@ -18,9 +18,13 @@ class Optimizer(ABC):
     ----------
     requires : tuple of str
         Members that the problem must have beyond those of `Problem`, such as `n_clusters`.
+    generational : bool
+        Whether it needs whole generations to learn anything. A fit then gives it a count of
+        candidates. One that can do with any number, down to one, gets an amount of work instead.
     """
 
     requires: tuple[str, ...] = ()
+    generational: bool = True
     registered_name: ClassVar[str]
 
     @abstractmethod
@@ -38,6 +42,10 @@ class Optimizer(ABC):
         Keep these candidates, not the ones proposed: they were clipped to the box, and the
         problem may have improved them. NaN arrives as infinity. Both arrays are yours to keep.
         """
+
+    def needed_bytes(self, dim: int) -> float:
+        """The memory for a run on `dim` variables, by default that of a few populations."""
+        return 48.0 * dim * (getattr(self, "pop_size", None) or 1) * self.generational
 
 
 def missing_members(optimizer: Optimizer, problem: Problem) -> list[str]:

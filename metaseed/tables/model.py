@@ -48,7 +48,7 @@ class TableModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all."""
-        from metaseed.cluster.state import export_state
+        from metaseed.cluster.storing.export import export_state
 
         is_method = hasattr(self.estimator, "export_state")
         document = {
@@ -189,7 +189,7 @@ def _column(entry: Any) -> Column:
 
 
 def _estimator(document: dict[str, Any], methods: Mapping[str, Any]) -> Any:
-    from metaseed.cluster.state import restore_state
+    from metaseed.cluster.storing.export import restore_state
 
     name = document.get("method")
     if name == _OWN_METHOD:

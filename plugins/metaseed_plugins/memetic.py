@@ -35,6 +35,7 @@ class Memetic(Optimizer):
     founding: float = 0.2
     regional: float = 0.35
     requires = ("n_clusters", "centers", "align")
+    generational = False
 
     def __post_init__(self) -> None:
         require_count("pop_size", self.pop_size, 2)

@@ -215,5 +215,5 @@ def test_earlier_centres_do_not_label_the_wider_rows_of_a_failed_fit(Estimator):
     model = Estimator(3, random_state=0).fit(blobs(TRIANGLE)[0])
     with pytest.raises(ValueError, match="NaN"):
         model.fit(np.full((5, 7), np.nan))
-    with pytest.raises(ValueError, match="did not finish"):
+    with pytest.raises(ValueError, match="expecting 2 features"):
         model.predict(np.ones((4, 7)))

@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from metaseed import KMeans, RobustKMeans
-from metaseed.engine.geometry import spherical as cosine
+from metaseed.engine.rows import unit
 
 both = pytest.mark.parametrize("Estimator", [KMeans, RobustKMeans])
 
@@ -126,5 +126,5 @@ def test_cosine_on_an_array_too_large_to_copy(monkeypatch):
     X[5] = 0
     model = KMeans(6, metric="cosine", effort="fast", random_state=0)
     labels = model.fit_predict(X)
-    monkeypatch.setattr(cosine, "_LARGEST_COPY", 0)
+    monkeypatch.setattr(unit, "_LARGEST_COPY", 0)
     assert_array_equal(model.fit_predict(X), labels)

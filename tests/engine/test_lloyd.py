@@ -4,6 +4,7 @@ import sklearn.cluster
 
 from metaseed import KMeans
 from metaseed.engine.lloyd.loop import lloyd
+from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.screen import ScreenTracker
 from metaseed.engine.rows.tracking import DenseTracker
@@ -69,20 +70,22 @@ def test_an_empty_cluster_is_repaired_as_scikit_learn_does():
     X = np.random.default_rng(2).normal(size=(200, 2))
     start = np.array([[0.0, 1], [0, -1], [500, 500]])
     theirs = sklearn.cluster.KMeans(3, init=start, n_init=1, tol=0).fit(X)
-    solution = lloyd(Rows(X).step(start), start)
+    solution = lloyd(NearestCenter(Rows(X), start), start)
     np.testing.assert_allclose(solution.centers, theirs.cluster_centers_, atol=1e-12)
 
 
 def test_a_huge_row_passing_through_a_cluster_leaves_no_trace():
     X = np.append(np.random.default_rng(3).random(100), 1e15)[:, None]
-    solution = lloyd(Rows(X).step(X[:2]), X[:2])
+    solution = lloyd(NearestCenter(Rows(X), X[:2]), X[:2])
     np.testing.assert_allclose(np.sort(solution.centers[:, 0]), [X[:100].mean(), 1e15], rtol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_the_thread_count_changes_no_byte(dtype):
     X = np.random.default_rng(4).normal(size=(150_000, 6)).astype(dtype)
-    one, *others = (lloyd(Rows(X, None, n).step(X[:9]), X[:9], max_iter=8) for n in (1, 2, 5))
+    one, *others = (
+        lloyd(NearestCenter(Rows(X, None, n), X[:9]), X[:9], max_iter=8) for n in (1, 2, 5)
+    )
     for other in others:
         assert one.centers.tobytes() == other.centers.tobytes()
         assert one.sse == other.sse

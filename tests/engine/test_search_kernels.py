@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.reduce.summary import Summary, summarise
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
@@ -71,7 +71,7 @@ def test_a_summary_keeps_weight_mean_spread_and_a_rare_far_group(dtype, n):
     X[1000:1003] += 500
     weights = rng.integers(0, 4, n).astype(float)
     weights[1000:1003] = 1
-    points, mass, residual = Rows(X, weights).summary(400, rng)
+    points, mass, residual = summarise(Rows(X, weights), 400, rng)
     mean = np.average(X, axis=0, weights=weights)
     assert len(points) <= 800
     assert mass.sum() == weights.sum()
@@ -83,7 +83,7 @@ def test_a_summary_keeps_weight_mean_spread_and_a_rare_far_group(dtype, n):
 def test_repeated_rows_collapse_into_weights():
     rng = np.random.default_rng(4)
     X = rng.integers(0, 5, size=(40_000, 3)).astype(float)
-    points, mass, residual = Rows(X).summary(1000, rng)
+    points, mass, residual = summarise(Rows(X), 1000, rng)
     distinct, counts = np.unique(X, axis=0, return_counts=True)
     found, index = np.unique(points, axis=0, return_inverse=True)
     np.testing.assert_array_equal(found, distinct)

@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from metaseed import KMeans, OutlierDetector, RobustKMeans
-from metaseed.cluster.state import export_state, restore_state
+from metaseed.cluster.storing.export import export_state, restore_state
 
 
 def fit(X, k=3, sample_weight=None, **options):

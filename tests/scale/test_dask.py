@@ -197,3 +197,24 @@ def test_labels_fit_back_into_a_frame_with_empty_partitions(Estimator, metric):
     expected = model.predict(labelled[["a", "b"]])
     assert np.array_equal(labelled.fitted, expected)
     assert np.array_equal(labelled.again, expected)
+
+
+@pytest.mark.parametrize("Estimator", [KMeans, RobustKMeans])
+def test_labels_stay_with_rows_that_come_in_a_new_order_each_time(Estimator):
+    X = make_blobs(600, centers=[[0, 0], [30, 0], [0, 30]], random_state=0)[0]
+    table = pd.DataFrame(X, columns=["a", "b"]).assign(weight=1.0 * (X[:, 0] < 15))
+    frame = dd.from_pandas(table, npartitions=3).map_partitions(lambda part: part.sample(frac=1))
+    model = Estimator(2, random_state=0).fit(frame[["a", "b"]], sample_weight=frame.weight)
+    assert np.abs(model.cluster_centers_[:, 0]).max() < 1
+    expected = model.predict(table[["a", "b"]])
+    assert np.array_equal(model.labels_.compute().sort_index(), expected)
+    assert np.array_equal(frame.assign(found=model.labels_).compute().sort_index().found, expected)
+
+
+def test_labels_fit_back_into_a_merged_frame():
+    X = make_blobs(3000, centers=[[0, 0], [30, 0], [0, 30]], random_state=0)[0]
+    sides = (pd.DataFrame({"key": range(3000), name: X[:, j]}) for j, name in enumerate("ab"))
+    merged = dd.merge(*(dd.from_pandas(side, npartitions=6) for side in sides), on="key")
+    model = KMeans(3, random_state=0).fit(merged[["a", "b"]])
+    labelled = merged.assign(found=model.labels_).compute()
+    assert np.array_equal(labelled.found, model.predict(labelled[["a", "b"]]))

@@ -7,11 +7,16 @@ from sklearn.cluster import KMeans as Reference
 from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans, seed_centers
-from metaseed.cluster.fit import wide
+from metaseed.cluster.fit.plan import QuantizedPlan
 from metaseed.engine.reduce.coreset import coreset
 from metaseed.engine.rows.dense import Rows
 
 K = 200
+
+
+@pytest.fixture(autouse=True)
+def in_8_bits(monkeypatch):
+    monkeypatch.setattr(QuantizedPlan, "cost", lambda plan: 0)
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +24,6 @@ def blobs():
     rng = np.random.default_rng(0)
     truth = rng.choice(K, 16_000, p=rng.dirichlet(np.full(K, 4)))
     X = 3 * rng.standard_normal((K, 70))[truth] + rng.standard_normal((len(truth), 70))
-    assert wide.suits(Rows(X), K)
     return X.astype(np.float32), truth
 
 

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from metaseed.cluster.choose_k.separation import Valleys, lead_over_clouds, mixture_fit
 from metaseed.cluster.sample import Sample, merge_cheapest, search
-from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.reduce.summary import Summary, summarise
 from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
@@ -84,7 +84,7 @@ def choose_k(
     if drawn.stands_for == 1 or sample is not drawn or _steps(sample.points).any():
         return select(sample, counts, rng, total)[0]
     # Unlike a sample, a summary misses no small far group.
-    summary = rows.summary(max(2000, 40 * counts[-1]), rng)
+    summary = summarise(rows, max(2000, 40 * counts[-1]), rng)
     return select(sample, counts, rng, total, summary)[0]
 
 

@@ -5,6 +5,8 @@ from time import perf_counter
 from typing import NamedTuple
 
 LARGEST_SUMMARY = 1 << 23  # values, unless k itself calls for more
+_OVERTIME = 0.08  # the share by which the last stage may overrun a time limit
+_LAST_STAGE = 0.35  # the most of a time limit that is kept for passes beyond the first
 
 
 class Effort(NamedTuple):
@@ -17,8 +19,9 @@ class Effort(NamedTuple):
     points: int  # a summary that stands for many rows has this many points, times the root of k
     review: float  # starts' worth of relocation on the rows themselves, after a coarse summary
     min_gain: float  # on many rows, the last stage stops when a pass gains less than this share
-    wide_rounds: int  # of the search for many centres among wide rows
-    wide_gain: float  # `min_gain` after that search, where a pass costs many rounds
+    rounds: int  # of the 8-bit search
+    exact_gain: float  # `min_gain` after that search, where an exact pass costs many rounds
+    covariances: int  # candidates under Mahalanobis distance
 
     def summary_size(self, k: int, n_features: int) -> int:
         size = self.points * max(k**0.5, k / 16) / (4 if n_features == 1 else 1)
@@ -41,8 +44,9 @@ EFFORTS = {
         points=500,
         review=0,
         min_gain=3e-5,
-        wide_rounds=2,
-        wide_gain=2e-2,
+        rounds=2,
+        exact_gain=2e-2,
+        covariances=4,
     ),
     "balanced": Effort(
         starts=3.5,
@@ -54,8 +58,9 @@ EFFORTS = {
         points=2000,
         review=0.75,
         min_gain=1e-6,
-        wide_rounds=40,
-        wide_gain=1e-4,
+        rounds=40,
+        exact_gain=1e-4,
+        covariances=12,
     ),
     "thorough": Effort(
         starts=80,
@@ -67,8 +72,9 @@ EFFORTS = {
         points=10_000,
         review=10,
         min_gain=1e-7,
-        wide_rounds=1000,
-        wide_gain=1e-6,
+        rounds=1000,
+        exact_gain=1e-6,
+        covariances=60,
     ),
 }
 
@@ -98,12 +104,23 @@ class Budget(NamedTuple):
         """For a step that may take this fraction of the time that is left."""
         return self._replace(deadline=perf_counter() + fraction * self.left) if self.timed else self
 
+    @property
+    def last_moment(self) -> float:
+        """When a fit must end: a little past the deadline, which a search can so use up."""
+        return self.deadline + _OVERTIME * (self.deadline - self.began)
 
-def effort_for(seconds: float, n_rows: int, n_features: int, k: int) -> Effort:
-    """The settings that suit a time limit."""
-    starts = seconds * 1e9 / start_work(n_rows, n_features, k)
-    effort = EFFORTS["fast" if starts < 0.3 else "balanced" if starts < 10 else "thorough"]
-    return effort._replace(review=0)
+    def less_passes(self, seconds: float, count: int) -> "Budget":
+        """With time kept back for up to `count` passes over all rows, and surely for one."""
+        kept = max(1.3 * seconds, min(count * seconds, _LAST_STAGE * self.left))
+        return self._replace(deadline=min(self.deadline, self.last_moment - kept))
+
+    def effort_for(self, n_rows: int, n_features: int, k: int) -> Effort:
+        """The effort that was asked for, or the one that suits the time limit."""
+        if not self.timed:
+            return self.effort
+        starts = (self.deadline - self.began) * 1e9 / start_work(n_rows, n_features, k)
+        effort = EFFORTS["fast" if starts < 0.3 else "balanced" if starts < 10 else "thorough"]
+        return effort._replace(review=0)
 
 
 def start_work(n_rows: int, n_features: int, k: int) -> float:

@@ -1,7 +1,8 @@
-"""The stage that every estimator shares: an optimizer searches the centres, and Lloyd finishes."""
+"""A fit, in one line: plan, reduce, search, lift, converge on all rows, and number."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -9,217 +10,217 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from metaseed._memory import require_memory
 from metaseed._progress import ProgressBar
-from metaseed.cluster.fit import wide
-from metaseed.cluster.fit.budget import EFFORTS, Effort, effort_for
-from metaseed.cluster.fit.footprint import check_memory
-from metaseed.cluster.fit.search import search_centers
+from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.numbering import by_first_row, numbered
+from metaseed.cluster.fit.plan import plans_for
+from metaseed.cluster.fit.reduction import Start
+from metaseed.cluster.fit.search import search
 from metaseed.cluster.fit.starts import initial_centers, is_array
-from metaseed.engine.lloyd.loop import Solution, Step, lloyd
-from metaseed.engine.reduce import row_space as span
-from metaseed.engine.refine.matching import match_centers
-from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.lloyd.loop import Solution
+from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.dense import Rows
+from metaseed.optimize import State, resolve_optimizer
 
-_EXACT_UP_TO = 10_000  # rows; more may stop short of a fixed point
+EXACT_UP_TO = 10_000  # rows; more may stop short of a fixed point
+_STRIDE = 1.6  # see `lloyd`
+_INSTANT = 5e6  # work of the last stage that no time limit cuts
 _HISTORY = np.dtype((np.record, [("seconds", "f8"), ("sse", "f8")]))
 
 
-class Outcome(NamedTuple):
-    solution: Solution
-    history: np.recarray  # seconds and sse
-
-
-def as_history(entries: list[tuple[float, float]]) -> np.recarray:
-    return np.array(entries, _HISTORY).view(np.recarray)
-
-
 @dataclass(frozen=True)
-class Stage:
-    """The settings of a fit, named as in `KMeans`, and its replaceable assignment step."""
+class Settings:
+    """As in `KMeans`."""
 
-    optimizer: Any = "memetic"
-    effort: str = "balanced"
-    time_limit: float | None = None
+    optimizer: Any
     init: Any = "k-means++"
     n_init: int | str = "auto"
     max_iter: int = 300
     tol: float | None = None
     verbose: int | str = 0
-    step: Callable[[Rows, ndarray], Step] | None = None  # by default, the rows' own
-
-    def run(self, rows: Rows, k: int, rng: np.random.Generator) -> Outcome:
-        """Cluster the rows. Rows of weight zero get a label and have no other effect."""
-        began = perf_counter()
-        deadline = began + (self.time_limit or np.inf)
-        history: list[tuple[float, float]] = []
-
-        def record(sse: float) -> None:
-            if not history or sse < history[-1][1]:
-                history.append((perf_counter() - began, sse))
-
-        def report(sse: float | None, progress: float) -> None:
-            if sse is not None:
-                record(sse)
-            bar("Searching", progress)
-
-        size = self._effort(rows, k).summary_size(k, rows.search_features(k))
-        check_memory(rows, k, None if self._is_wide(rows, k) else size)
-        with ProgressBar(bool(self.verbose)) as bar:
-            starts: Iterable[ndarray]
-            if self.optimizer is None:
-                starts = self._plain_starts(rows, k, rng)
-            else:
-                starts = [self._searched_start(rows, k, rng, deadline, report)]
-            best = None
-            for centers in starts:
-                solution = self.finish(rows, centers, bar)
-                record(solution.sse)
-                if best is None or solution.sse < best.sse * (1 - 1e-12):
-                    best = solution
-                if perf_counter() > deadline:
-                    break
-        assert best is not None
-        best = self._untied(rows, self._numbered(rows, best))
-        history = [entry for entry in history if entry[1] > best.sse]
-        history.append((perf_counter() - began, best.sse))
-        return Outcome(best, as_history(history))
-
-    def seeds(self, rows: Rows, k: int, rng: np.random.Generator) -> ndarray | None:
-        """Centres alone, where the search sees the rows themselves and labels cost more than it."""
-        if not self._is_wide(rows, k):
-            return None
-        check_memory(rows, k, None)
-        deadline = perf_counter() + (self.time_limit or np.inf)
-        found = self._searched_start(rows, k, rng, deadline, lambda sse, progress: None)
-        return rows.as_centers(found).astype(rows.dtype)
-
-    def finish(self, rows: Rows, centers: ndarray, bar: ProgressBar | None = None) -> Solution:
-        """Lloyd on all rows, under this stage's rule for stopping."""
-        centers = rows.as_centers(centers).astype(rows.dtype)
-        return lloyd(
-            self.step(rows, centers) if self.step else rows.step(centers),
-            centers,
-            max_iter=self.max_iter,
-            tol=self.tol * rows.mean_variance() if self.tol else 0.0,
-            verbose=bool(self.verbose) and self.verbose != "bar",
-            on_pass=None if bar is None else lambda n: bar(f"K-means, pass {n}", n / self.max_iter),
-            **self._shortcuts(rows, len(centers)),
-        )
-
-    def workspace(self, rows: Rows, k: int, rng: np.random.Generator) -> TileRefiner:
-        """The rows, or a summary of them large enough for k clusters, ready for searching."""
-        size = self._effort(rows, k).summary_size(k, rows.search_features(k))
-        return TileRefiner(rows.summary(size, rng, k), rows.threads)
-
-    def _effort(self, rows: Rows, k: int) -> Effort:
-        if self.time_limit is None:
-            return EFFORTS[self.effort]
-        return effort_for(self.time_limit, rows.n_rows, rows.search_features(k), k)
-
-    def may_stop_short(self, rows: Rows) -> bool:
-        """Whether the last stage may end before a fixed point, once passes no longer pay."""
-        return self.tol is None and rows.n_rows > _EXACT_UP_TO
-
-    def _shortcuts(self, rows: Rows, k: int) -> dict[str, Any]:
-        """The options of `lloyd` by which many rows may stop short of a fixed point."""
-        if not self.may_stop_short(rows):
-            return {}
-        effort, stride = self._effort(rows, k), 1.0 if self.optimizer is None else 1.6
-        # Late passes are cheap only where bounds let them skip rows, and none need be fetched.
-        least = effort.min_gain * (1 if rows.resident else 10)
-        is_wide = self._is_wide(rows, k)
-        least = max(least, wide.min_gain(effort, k)) if is_wide else least
-        return {"min_gain": least, "stride": stride, "lazy": is_wide}
-
-    def _is_wide(self, rows: Rows, k: int) -> bool:
-        """Whether the default search takes its form for wide rows and many clusters."""
-        return self.optimizer == "memetic" and self._plus_plus and wide.suits(rows, k)
 
     @property
-    def _plus_plus(self) -> bool:
+    def plus_plus(self) -> bool:
         return isinstance(self.init, str) and self.init == "k-means++"
 
-    def _start_count(self) -> int:
+    @property
+    def start_count(self) -> int:
         if is_array(self.init):
             return 1
         if self.n_init == "auto":
-            return 1 if self._plus_plus or self.optimizer is not None else 10
+            return 1 if self.plus_plus or self.optimizer is not None else 10
         return int(self.n_init)
 
-    def _plain_starts(self, rows: Rows, k: int, rng: np.random.Generator) -> Iterator[ndarray]:
-        """`n_init` starts, or under a time limit as many as are asked for."""
-        endless = self.time_limit is not None and not is_array(self.init)
-        workspace = self.workspace(rows, k, rng) if self._plus_plus else None
-        for _ in itertools.count() if endless else range(self._start_count()):
-            if workspace is None:
-                yield initial_centers(self.init, rows, k, rng)
-            else:
-                seeds = workspace.seed(k, 1, rng, trials=4 if k < 20 else 8)
-                yield rows.from_summary_space(seeds.centers[0])
 
-    def _searched_start(
+class Fit(NamedTuple):
+    solution: Solution
+    geometry: Geometry
+    history: np.recarray  # seconds and sse
+
+
+def as_history(entries: Any) -> np.recarray:
+    return np.array([tuple(entry) for entry in entries], _HISTORY).view(np.recarray)
+
+
+class Pipeline:
+    """One fit of k clusters. Rows of weight zero get a label, and have no other effect."""
+
+    def __init__(
         self,
         rows: Rows,
         k: int,
+        geometry: Geometry,
+        settings: Settings,
+        budget: Budget,
         rng: np.random.Generator,
-        deadline: float,
-        report: Callable[[float | None, float], None],
-    ) -> ndarray:
-        """Wide rows have searches of their own; each gives None where it cannot be trusted."""
-        effort, count, found = self._effort(rows, k), self._start_count(), None
-        if self._is_wide(rows, k):
-            found = wide.wide_centers(rows, k, rng, count, effort, deadline, report)
-        elif self._plus_plus and span.suits(rows, k):
-            space = span.Span(rows)
-            found = space.lifted(self._searched_start(space.rows, k, rng, deadline, report))
-        if found is not None:
-            return found
-        workspace, given = self.workspace(rows, k, rng), []
-        if not self._plus_plus:
-            given = [initial_centers(self.init, rows, k, rng) for _ in range(count)]
-            first = np.array([rows.to_summary_space(centers) for centers in given], float)
-        elif count > 1:
-            first = workspace.seed(k, count, rng, deadline=deadline).centers
-        else:
-            first = np.empty((0, k, 0))
-        found = search_centers(
+    ) -> None:
+        self._rows, self._k, self._geometry = rows, k, geometry
+        self._settings, self._budget, self._rng = settings, budget, rng
+        self._plans = plans_for(rows, k, geometry, budget)
+        if settings.optimizer is None:
+            self._plans = self._plans[-1:]  # k-means++ draws on the rows at full precision
+        self._plan = self._plans[0]
+        self._given: list[ndarray] = []
+        self._history: list[tuple[float, float]] = []
+        self._bar = ProgressBar(bool(settings.verbose))
+
+    def fit(self) -> Fit:
+        with self._bar:
+            starts = self._restarts() if self._settings.optimizer is None else self._searched()
+            solution, geometry = self._numbered(*self._best_from(starts))
+        history = [entry for entry in self._history if solution.sse < entry[1] < np.inf]
+        history.append((perf_counter() - self._budget.began, solution.sse))
+        return Fit(solution, geometry, as_history(history))
+
+    def centers(self) -> ndarray:
+        """Centres without the final labelling pass, where that would outlast the search."""
+        if self._plan.stopping().get("lazy") and self._plan.rows.n_rows > EXACT_UP_TO:
+            with self._bar:
+                centers = self._search(last_passes=0).centers
+            return self._geometry.as_centers(centers).astype(self._rows.dtype)
+        return self.fit().solution.centers
+
+    def resume(self, centers: ndarray) -> tuple[Solution, Geometry, ndarray]:
+        """The last stage alone, from a fitted geometry; also the clusters' new order."""
+        solution, geometry = self._converged(Start(centers, self._geometry))
+        order = np.arange(self._k)
+        if not is_array(self._settings.init):
+            order = by_first_row(self._rows, solution, geometry)
+        return *numbered(self._rows, solution, geometry, order)[:2], order
+
+    def _searched(self) -> Iterator[Start]:
+        yield self._search(self._plan.last_passes)
+        # The search saw a reduction. On all rows, a start of the user's may still be better.
+        if not isinstance(self._settings.init, str) and not self._geometry.adaptive:
+            for centers in self._given:
+                if self._geometry.sse(self._rows, centers) < self._least * (1 - 1e-12):
+                    yield Start(centers, self._geometry)
+
+    def _search(self, last_passes: int) -> Start:
+        for plan in self._plans:
+            self._plan, self._history = plan, []
+            self._require_memory()
+            if not (self._settings.plus_plus or self._given):
+                self._given = [self._initial_centers() for _ in range(self._settings.start_count)]
+            with suppress(Unresolved):
+                return self._search_by_plan(last_passes)
+        raise AssertionError("The last plan always serves.")
+
+    def _search_by_plan(self, last_passes: int) -> Start:
+        plan, rng, count = self._plan, self._rng, self._settings.start_count
+        optimizer, began = resolve_optimizer(self._settings.optimizer), perf_counter()
+        reduction = plan.reduce(rng)
+        budget = self._budget._replace(effort=plan.effort)
+        if budget.timed and last_passes:
+            budget = budget.less_passes(plan.pass_seconds(perf_counter() - began), last_passes)
+        first = np.array([reduction.project(centers) for centers in self._given], float)
+        if count > 1 and not self._given:
+            first = reduction.refiner.seed(self._k, count, rng, deadline=budget.deadline).centers
+        searching = budget.share(1 - plan.recovery)
+        found = search(plan, reduction.refiner, optimizer, first, searching, rng, self._report)
+        return reduction.recover(found, budget, rng)
+
+    def _restarts(self) -> Iterator[Start]:
+        """`n_init` starts, or under a time limit as many as it allows."""
+        self._require_memory()
+        settings, budget, rng, began = self._settings, self._budget, self._rng, perf_counter()
+        if settings.plus_plus or self._geometry.adaptive:
+            reduction = self._plan.reduce(rng)
+        if endless := budget.timed and not is_array(settings.init):
+            budget = budget.less_passes(self._plan.pass_seconds(perf_counter() - began), 1)
+        for done in itertools.count() if endless else range(settings.start_count):
+            if done and not budget.left:
+                return
+            if settings.plus_plus:
+                yield reduction.lift(reduction.greedy_seeds(self._k, budget, rng), budget)
+            elif self._geometry.adaptive:
+                yield reduction.lift(reduction.project(self._initial_centers()), budget)
+            else:
+                yield Start(self._initial_centers(), self._geometry)
+
+    def _initial_centers(self) -> ndarray:
+        centers = initial_centers(self._settings.init, self._rows, self._k, self._rng)
+        return self._geometry.as_centers(centers)
+
+    def _best_from(self, starts: Iterator[Start]) -> tuple[Solution, Geometry]:
+        best, self._least = None, np.inf
+        for start in starts:
+            solution, geometry = self._converged(start)
+            self._record(solution.sse)
+            if best is None or geometry.objective(solution) < self._least * (1 - 1e-12):
+                best, self._least = (solution, geometry), geometry.objective(solution)
+        assert best is not None
+        return best
+
+    def _converged(self, start: Start) -> tuple[Solution, Geometry]:
+        """Lloyd on all rows, under the settings' rule for stopping."""
+        settings, rows, shortcuts = self._settings, self._rows, {}
+        if settings.tol is None and rows.n_rows > EXACT_UP_TO:
+            stride = 1.0 if settings.optimizer is None else _STRIDE
+            shortcuts = self._plan.stopping() | {"stride": stride}
+        return start.geometry.converge(
             rows,
-            workspace,
-            k,
-            rng,
-            optimizer=self.optimizer,
-            effort=effort,
-            first=first,
-            deadline=deadline,
-            report=lambda state: report(state.fun, state.progress),
+            start.centers,
+            max_iter=settings.max_iter,
+            tol=settings.tol or 0.0,
+            deadline=self._budget.last_moment,
+            least_passes=int(_INSTANT / self._plan.pass_work()),
+            verbose=bool(settings.verbose) and settings.verbose != "bar",
+            on_pass=lambda n: self._bar(f"K-means, pass {n}", n / settings.max_iter),
+            **shortcuts,
         )
-        found = rows.from_summary_space(found, polish=effort.min_gain)
-        # The search saw a summary; on all rows, a given start may still be the better one.
-        return min([found, *given], key=rows.sse) if given else found
 
-    def _untied(self, rows: Rows, solution: Solution) -> Solution:
-        """A row midway between centres goes to the lower number, which numbering may have changed.
-
-        A search leaves no such row: moving it lowers the SSE, so this loop also ends.
-        """
-        plain = self.optimizer is None and self.step is None and not is_array(self.init)
-        while plain and rows.local and rows.n_rows <= _EXACT_UP_TO:
-            labels = rows.nearest(solution.centers)
-            if np.array_equal(labels, solution.labels):
-                break
-            further = self.finish(rows, solution.centers) if solution.converged else solution
+    def _numbered(self, solution: Solution, geometry: Geometry) -> tuple[Solution, Geometry]:
+        """Number clusters as an array `init` has them, or else by their first rows."""
+        rows, init = self._rows, self._settings.init
+        while True:
+            if not is_array(init):
+                order = by_first_row(rows, solution, geometry)
+            elif self._settings.optimizer is None and not geometry.adaptive:
+                order = np.arange(self._k)
+            else:
+                order = geometry.matched(self._initial_centers(), solution.centers)
+            solution, geometry, untied = numbered(rows, solution, geometry, order)
+            if not (untied and solution.converged and rows.n_rows <= EXACT_UP_TO):
+                return solution, geometry
+            # A row that changed sides moves two means. That lowers the SSE, so this loop ends.
+            further, shaped = self._converged(Start(solution.centers, geometry))
             if not further.sse < solution.sse:
-                return solution._replace(labels=labels)
-            solution = self._numbered(rows, further)
-        return solution
+                return solution, geometry
+            solution, geometry = further, shaped
 
-    def _numbered(self, rows: Rows, solution: Solution) -> Solution:
-        """Number clusters as an array `init` has them, or else by their first row."""
-        if not is_array(self.init):
-            first_rows = rows.first_rows(solution.labels, len(solution.centers))
-            solution = solution.reordered(np.argsort(first_rows, kind="stable"))
-        elif self.optimizer is not None:
-            solution = solution.reordered(match_centers(np.asarray(self.init), solution.centers))
-        rows.relabel(solution.labels)
-        return solution
+    def _require_memory(self) -> None:
+        n, d = self._rows.n_rows, self._rows.n_features
+        job = f"Fitting {self._k:,} clusters to {n:,} rows of {d:,} features"
+        require_memory(self._plan.needed_bytes(), job)
+
+    def _report(self, state: State) -> None:
+        self._record(state.fun)
+        self._bar("Searching", state.progress)
+
+    def _record(self, sse: float) -> None:
+        # Under a distance that is being learnt, one SSE cannot be set beside another.
+        if not self._geometry.adaptive and (not self._history or sse < self._history[-1][1]):
+            self._history.append((perf_counter() - self._budget.began, sse))

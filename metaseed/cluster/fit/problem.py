@@ -1,16 +1,21 @@
 """Clustering as a problem for any optimizer."""
 
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.validation import as_rows, check_cluster_count
+from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine.matching import match_centers
+from metaseed.engine.refine.refiner import Refiner
 from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.optimize import Problem
 
+LONGEST_CANDIDATE = 300  # passes; past that, a fresh candidate pays more than a longer one
 _LARGEST_EXACT = 100_000
 _SAME = 2e-5  # SSEs this close count as one optimum
 
@@ -34,7 +39,8 @@ class CentroidProblem(Problem):
     ----------
     n_clusters, n_features : int
     X, sample_weight, n_jobs
-        As given.
+        As given. Inside a fit, they are the points that stand for the rows, in the coordinates of
+        the candidates.
     agreement : int
         How many of this run's candidates have ended at the best SSE so far.
 
@@ -59,30 +65,32 @@ class CentroidProblem(Problem):
             raise ValueError(
                 "CentroidProblem cannot take wide sparse rows; pass the optimizer to KMeans."
             )
-        self.X, self.sample_weight, self.n_jobs = rows.X, rows.weights, n_jobs
         size = max(_LARGEST_EXACT // 2, 100 * n_clusters)
-        workspace = TileRefiner(rows.summary(size, np.random.default_rng(0)), rows.threads)
-        self._set_up(workspace, n_clusters, None if refine else rows)
+        refiner = TileRefiner(summarise(rows, size, np.random.default_rng(0)), rows.threads)
+        self._set_up(refiner, n_clusters, None if refine else rows)
+        self.X, self.sample_weight, self.n_jobs = rows.X, rows.weights, n_jobs
 
     @classmethod
-    def on(
-        cls, workspace: TileRefiner, n_clusters: int, plain: Rows | None = None
-    ) -> "CentroidProblem":
-        """The problem on a ready workspace; with `plain`, scored on those rows and not refined."""
+    def on(cls, refiner: Refiner, n_clusters: int) -> "CentroidProblem":
+        """The problem of a fit, in whatever geometry the refiner has."""
         problem = cls.__new__(cls)
-        problem._set_up(workspace, n_clusters, plain)
+        problem._set_up(refiner, n_clusters, None)
+        problem.X, problem.sample_weight = frozen(refiner.points), refiner.weights
+        problem.n_jobs = refiner.n_threads
         return problem
 
-    def _set_up(self, workspace: TileRefiner, k: int, plain: Rows | None) -> None:
-        frame = workspace.frame
-        super().__init__(None, np.tile(frame.lower, k), np.tile(frame.upper, k), name=f"SSE, k={k}")
-        self.n_clusters, self.n_features = int(k), len(frame.lower)
+    def _set_up(self, refiner: Refiner, k: int, plain: Rows | None) -> None:
+        lower, upper = np.tile(refiner.lower, k), np.tile(refiner.upper, k)
+        super().__init__(None, lower, upper, name=f"SSE, k={k}")
+        self.n_clusters, self.n_features = int(k), len(refiner.lower)
         self.refine = plain is None
-        self.batch_size = 2 if self.refine else max(1, int(2e7 / workspace.pass_work(k)))
+        self.batch_size = 2 if refiner.side_by_side else 1
+        if not self.refine:
+            self.batch_size = max(1, int(2e7 / refiner.pass_work(k)))
         self.first_candidates = np.empty((0, self.dim))
-        self.candidate_work = 300 * workspace.pass_work(k)
+        self.candidate_work = LONGEST_CANDIDATE * refiner.pass_work(k)
         self.deadline = np.inf
-        self._workspace, self._plain = workspace, plain
+        self._refiner, self._plain = refiner, plain
         self._rng: np.random.Generator | None = None
         self._best: tuple[float, ndarray | None] = (np.inf, None)
         self._sampled = self.agreement = 0
@@ -98,10 +106,10 @@ class CentroidProblem(Problem):
         if not count:
             return given.copy()
         if self.refine:
-            seeds = self._workspace.seed(self.n_clusters, count, rng, deadline=self.deadline)
+            seeds = self._refiner.seed(self.n_clusters, count, rng, deadline=self.deadline)
             centers, self.work = seeds.centers, self.work + seeds.work
         else:
-            points, k = self._workspace.summary.points, self.n_clusters
+            points, k = self._refiner.points, self.n_clusters
             centers = points[
                 [rng.choice(len(points), k, replace=k > len(points)) for _ in range(count)]
             ]
@@ -115,14 +123,14 @@ class CentroidProblem(Problem):
             )
             return candidates, np.array([self._plain.sse(centers) for centers in starts])
         rng = self._rng or np.random.default_rng(0)
-        refined = self._workspace.refine(
+        refined = self._refiner.refine(
             starts, rng, budget=self.candidate_work, deadline=self.deadline
         )
         self.work += refined.work + 150_000 * len(starts)
         improved = refined.centers.reshape(candidates.shape)
         for i in refined.sse.argsort():
             sse, (least, best) = refined.sse[i], self._best
-            if best is not None:
+            if best is not None and perf_counter() < self.deadline:
                 improved[i] = self.align(improved[i], best)
             self.agreement = (
                 1 if sse < least * (1 - _SAME) else self.agreement + int(sse <= least * (1 + _SAME))
@@ -139,4 +147,6 @@ class CentroidProblem(Problem):
         """`candidate` with its centres reordered, each to the place of its match in `reference`."""
         centers = self.centers(candidate)
         self.work += self.n_clusters**2 * (2 + self.n_features / 4)
-        return centers[match_centers(self.centers(reference), centers)].ravel()
+        return centers[
+            match_centers(self.centers(reference), centers, self._refiner.n_threads)
+        ].ravel()

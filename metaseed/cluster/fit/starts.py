@@ -21,7 +21,7 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
         chances = None if rows.weights is None else rows.weights / rows.weights.sum()
         too_few = chances is not None and np.count_nonzero(chances) < k
         chosen = rng.choice(rows.n_rows, k, replace=bool(too_few), p=chances)
-        return rows.as_centers(rows.block(np.sort(chosen)).copy())
+        return rows.block(np.sort(chosen)).copy()
     if callable(init):
         rows.check_finite()
         init = init(_expendable(rows), k, random_state=np.random.RandomState(rng.integers(2**32)))
@@ -39,11 +39,11 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
                 f"The shape of the initial centers {centers.shape} does not match "
                 f"the number of {what} {wanted}."
             )
-    return rows.as_centers(centers)
+    return centers
 
 
 def _expendable(rows: Rows) -> Any:
     """The rows for a callable `init`, which scikit-learn lets shuffle or overwrite them."""
     if isinstance(rows.X, np.memmap):
         return frozen(rows.X)  # it may not fit in memory
-    return rows.X.astype(rows.dtype) if issparse(rows.X) else np.array(rows.X, rows.dtype)
+    return rows.X.astype(rows.dtype) if issparse(rows.X) else np.array(rows.block(slice(None)))

@@ -68,7 +68,7 @@ class OutlierModel(NamedTuple):
         for start in range(0, len(labels), step):
             if len(chosen := start + np.flatnonzero(outliers[start : start + step])):
                 labels[chosen] = self.ellipsoids.nearest(rows.values(chosen))[0]
-        rows.relabel(labels)
+        labels[rows.blank] = 0
         return labels
 
     def _per_row(self, rows: Rows, function: Any) -> Any:

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.lloyd.stateless import totals_of
 from metaseed.engine.rows.dense import Rows
 
 
 def coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
     """About `size` rows in memory: half drawn by weight, half by squared distance from the mean."""
     origin = np.zeros((1, rows.n_features), rows.dtype)
-    first = totals_of(rows, origin)
+    first = rows.partition(origin)
     mean = (first.offsets / first.mass[0]).astype(rows.dtype)
-    totals, seed = totals_of(rows, mean), int(rng.integers(2**63))
+    totals, seed = rows.partition(mean), int(rng.integers(2**63))
     mass, error = totals.mass[0], totals.errors[0] or 1.0
 
     def draw(block: Rows) -> tuple[ndarray, ndarray]:

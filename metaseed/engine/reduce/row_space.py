@@ -4,61 +4,79 @@ n rows need only n dimensions, and every partition keeps its SSE there.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy import ndarray
+from scipy.linalg import solve_triangular
 
 from metaseed.engine.jit.compiling import kernel
+from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.dense import Rows
 
-_WORTH_COMPILING, _LARGEST_COPY = 50_000, 1 << 25  # values
-_CACHED = 1 << 15  # values
+_STRIP_VALUES = 1 << 21  # multiplied at a time, so that the rows are never copied whole
 _RESOLVED = 1e-3  # of the rows' whole spread; float32 blurs an SSE below this
 
 
-def suits(rows: Rows, k: int) -> bool:
-    """Whether the products of all pairs of rows cost less than they save a search."""
-    n, d = rows.n_rows, rows.n_features
-    dense = rows.local and not rows.sketched
-    return dense and 1 < k < n <= min(100 * k, d / 3) and _WORTH_COMPILING <= n * d <= _LARGEST_COPY
+class RowSpace:
+    """`rows` holds the coordinates of the given rows that have a positive weight.
 
+    If `spherical`, the origin stays where it is, so that lengths are kept too.
+    """
 
-class Span:
-    """`rows` holds the coordinates of the given rows that have a positive weight."""
-
-    def __init__(self, given: Rows) -> None:
+    def __init__(self, given: Rows, spherical: bool = False) -> None:
         kept = slice(None) if given.weights is None else np.flatnonzero(given.weights)
         self._given = given.part(kept, given.threads)
-        X = self._given.X
+        X, weights = self._given.X, self._given.weights
         low, high = float(X.min()), float(X.max())
         if not -1e150 < low <= high < 1e150:
             given.refuse_values()
         self._scale = 2.0 ** min(-math.frexp(high - low or high)[1], np.finfo(X.dtype).maxexp - 2)
-        mean = (X.mean(axis=0, dtype=float) * self._scale).astype(X.dtype)
-        centred = np.empty(X.shape, np.float32)
-        step = 1 + _CACHED // X.shape[1]
-        for part in (slice(start, start + step) for start in range(0, len(X), step)):
-            centred[part] = X[part] * self._scale - mean
-        products, weights = centred @ centred.T, self._given.weights
+        origin = np.zeros(X.shape[1]) if spherical else X.mean(axis=0, dtype=float)
+        self._origin = (origin * self._scale).astype(X.dtype)
+        products = np.zeros((len(X), len(X)), np.float32)
+        for strip in self._strips(X):
+            products += strip @ strip.T
         coordinates, left = np.zeros(products.shape), products.diagonal().astype(float)
-        rank = _factorise(products, left, coordinates)
+        self._pivots = np.empty(len(X), np.int64)
+        rank = _factorise(products, left, coordinates, self._pivots)
+        self._pivots = self._pivots[:rank]
         blur = _RESOLVED * products.diagonal() + 100 * np.maximum(left, 0)
         self._least_sse = float(blur.sum() if weights is None else (blur * weights).sum())
         self.rows = Rows(coordinates[:, : max(rank, 1)] / self._scale, weights, given.threads)
 
-    def lifted(self, centers: ndarray) -> ndarray | None:
-        """The means of the clusters about `centers`; None if they are too tight to be trusted."""
-        labels, k = self.rows.nearest(centers), len(centers)
-        totals = self.rows.measure(centers, labels)
-        sse = totals.errors.sum() * self._scale * self._scale
-        if not (totals.mass.all() and sse > self._least_sse):
-            return None
-        table = self._given.tally(labels, np.full_like(labels, -1), k, len(labels))
-        return table[:, :-2] / table[:, -2:-1]
+    def project(self, centers: ndarray) -> ndarray:
+        """The nearest points of the space."""
+        pairs = zip(
+            self._strips(self._given.X), self._strips(centers, len(self._given.X)), strict=True
+        )
+        products = sum(rows.astype(float)[self._pivots] @ some.T for rows, some in pairs)
+        if not (len(self._pivots) and np.isfinite(products).all()):
+            raise Unresolved
+        axes = self.rows.X[self._pivots] * self._scale  # lower triangular
+        return solve_triangular(axes, products, lower=True).T / self._scale
+
+    def lift(self, centers: ndarray) -> ndarray:
+        """The means of the given rows' clusters about `centers`."""
+        labels = self.rows.nearest(centers)
+        sse = self.rows.measure(centers, labels).errors.sum() * self._scale * self._scale
+        if not sse > self._least_sse:
+            raise Unresolved
+        return self._given.means(labels, len(centers))
+
+    def _strips(self, points: ndarray, height: int = 0) -> Iterator[ndarray]:
+        width = max(256, _STRIP_VALUES // (height or len(points)))
+        for start in range(0, points.shape[1], width):
+            columns = slice(start, start + width)
+            with np.errstate(over="ignore"):
+                strip = points[:, columns] * self._scale
+                strip -= self._origin[columns]
+                strip = strip.astype(np.float32, copy=False)
+            yield strip
 
 
 @kernel
-def _factorise(products: ndarray, left: ndarray, out: ndarray) -> int:
+def _factorise(products: ndarray, left: ndarray, out: ndarray, pivots: ndarray) -> int:
     """Pivoted Cholesky, to float32's precision; returns the rank. `left` begins as the diagonal.
 
     LAPACK's last bits would depend on its number of threads.
@@ -71,7 +89,7 @@ def _factorise(products: ndarray, left: ndarray, out: ndarray) -> int:
         least = max(least, 1e-6 * left[pivot])
         if left[pivot] <= least:
             return axis
-        length = math.sqrt(left[pivot])
+        length, pivots[axis] = math.sqrt(left[pivot]), pivot
         for i in range(n):
             if left[i] > 0:
                 known = 0.0

@@ -7,6 +7,7 @@ hardly ever moves it.
 """
 
 import math
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -36,24 +37,36 @@ class Sketch:
     Attributes
     ----------
     rows : Rows
-        Their coordinates on the axes, in their own units.
+        Their coordinates on the axes, in their own units. If `spherical`, the origin stays where
+        it is, and one more axis holds the rest of their mean.
     residual : float
         The SSE that lies off the axes.
     """
 
     def __init__(
-        self, X: Any, weights: ndarray | None, rank: int, rng: np.random.Generator, n_threads: int
+        self, given: Rows, rank: int, rng: np.random.Generator, spherical: bool = False
     ) -> None:
+        X, weights = given.X, given.weights
         self.kept = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
         X = X if isinstance(self.kept, slice) else X[self.kept]
-        weights = np.ones(X.shape[0]) if weights is None else weights[self.kept]
-        self.rank, self.threads, self.shares = rank, n_threads, weights / weights.sum()
+        weights = np.ones(X.shape[0]) if weights is None else weights[self.kept].astype(float)
+        self.rank, self.threads, self.shares = rank, given.threads, weights / weights.sum()
+        self._given, self._spherical = given, spherical
         self._compact(X)
         points = self._find_axes(rng)
         mean = np.einsum("i,ij->j", self.shares, points)
         shown = np.einsum("i,ij,ij->", self.shares, points, points) - mean @ mean
         self.residual = max(self.variance - shown, 0.0) * weights.sum() / self.scale / self.scale
-        self.rows = Rows(np.divide(points, self.scale, dtype=float), weights, n_threads)
+        self._rest = math.sqrt(max(self._mean_square - mean @ mean, 0.0)) / self.scale
+        points = self._with_rest(np.divide(points, self.scale, dtype=float))
+        self.rows = Rows(points, weights, self.threads)
+
+    def _with_rest(self, points: ndarray) -> ndarray:
+        return (
+            np.column_stack([points, np.full(len(points), self._rest)])
+            if self._spherical
+            else points
+        )
 
     def _compact(self, X: Any) -> None:
         """Keep a scaled float32 copy: empty columns are dropped, and full ones centred."""
@@ -61,7 +74,7 @@ class Sketch:
         self.used = np.flatnonzero(counts) if X.nnz else np.zeros(1, int)
         columns = (np.cumsum(counts > 0, dtype=np.int32) - 1).take(X.indices)
         self.origin, values = np.zeros(len(self.used)), X.data
-        if counts.max() == X.shape[0]:
+        if counts.max() == X.shape[0] and not self._spherical:
             self.origin[columns[: X.indptr[1]]] = values[: X.indptr[1]]
             self.origin[counts[self.used] < X.shape[0]] = 0
             values = values - self.origin.take(columns)
@@ -74,8 +87,10 @@ class Sketch:
         self.squares = np.empty(X.shape[0])
         sum_squares(self.matrix, self.squares)
         mean = self.shares.astype(np.float32) @ compact
-        spread = np.einsum("i,i->", self.shares, self.squares) - np.einsum("j,j->", mean, mean)
-        self.variance = max(float(spread), 0.0)
+        self._mean_square = float(np.einsum("j,j->", mean, mean))
+        self.variance = max(
+            float(np.einsum("i,i->", self.shares, self.squares)) - self._mean_square, 0
+        )
 
     def _product(self, matrix: csr.Matrix, table: ndarray) -> ndarray:
         count = len(matrix.starts) - 1
@@ -104,10 +119,24 @@ class Sketch:
         return points @ self.rotation
 
     def project(self, centers: ndarray) -> ndarray:
-        return (centers[:, self.used] - self.origin) @ self.span @ self.rotation
+        return self._with_rest((centers[:, self.used] - self.origin) @ self.span @ self.rotation)
 
-    def polish(self, labels: ndarray, k: int, spherical: bool, min_gain: float) -> None:
-        """Move single rows, while a sweep lowers the SSE by more than the share `min_gain`."""
+    def lift(self, centers: ndarray, min_gain: float = np.inf, deadline: float = np.inf) -> ndarray:
+        """The means of the given rows' clusters about `centers`.
+
+        Single rows move first, while a sweep lowers the SSE by more than the share `min_gain`.
+        """
+        given, k, found = self._given, len(centers), self.rows.nearest(centers)
+        if min_gain < 1:
+            self._polish(found, k, min_gain, deadline)
+        labels = np.zeros(given.n_rows, np.int32)
+        labels[self.kept] = found
+        table = given.tally(labels, np.full(given.n_rows, -1, np.int32), k, given.n_rows)
+        # An empty cluster starts on another one's centre, and Lloyd's loop then refills it.
+        table[table[:, -1] == 0] = table[found[0]]
+        return table[:, :-2] / table[:, -2:-1]
+
+    def _polish(self, labels: ndarray, k: int, min_gain: float, deadline: float) -> None:
         sums = np.zeros((k, len(self.used) + 2))
         weights = frozen(self.shares * len(labels))
         csr.add_to_clusters(
@@ -116,11 +145,12 @@ class Sketch:
         mass, counts = sums[:, -2].copy(), sums[:, -1].copy()
         table = csr.as_table(sums, 1.0)
         lengths = np.einsum("ij,ij->i", sums[:, :-2], sums[:, :-2])
-        # On the sphere the objective needs the true origin. Failing that, the plain one is close.
-        spherical = spherical and not self.origin.any()
+        spherical = self._spherical
         least = min_gain * len(labels) * self.variance / (2 * self.scale if spherical else 1)
         clusters, dots = (table, lengths, mass, counts), np.empty(csr.padded_width(k), np.float32)
         for _ in range(_MOST_SWEEPS):
+            if perf_counter() > deadline:
+                break
             if _sweep(self.matrix, weights, labels, *clusters, spherical, dots) <= least:
                 break
 

@@ -28,6 +28,7 @@ from metaseed.engine.jit.simd import (
     load,
     lowest_bit,
     maximum,
+    sqrt,
     store,
     total,
     where,
@@ -56,11 +57,13 @@ class State(NamedTuple):
     reach: ndarray  # (2, tiles): for the nearest and for the second nearest centre
     awake: ndarray  # by tile: the kinds of pass that it waits for
     touched: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
+    lengths: ndarray  # by slot, float64: of the mean of unit rows, on the sphere
     memory: ndarray  # all of the above, as words: a snapshot is one copy
     account: ndarray  # SSE, and work done
     scores: ndarray  # (3, slots): scratch twice, and how much splitting the cluster promises
     masses: ndarray  # scratch, beside `columns`
     near: ndarray  # scratch: the centres that can matter to one tile
+    stop: ndarray  # another thread sets its one item to end the work
 
     @classmethod
     def of(cls, packed: Packed, slots: int) -> "State":
@@ -77,17 +80,20 @@ class State(NamedTuple):
             ((2, packed.low.shape[1]), real),
             (packed.low.shape[1:], integer),
             ((slots,), integer),
+            ((slots,), double),
         ]
         sizes = [-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in layout]
         memory = aligned_zeros((sum(sizes) // 8,), np.int64)
         starts = accumulate(sizes[:-1], initial=0)
         views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
         floats = [np.zeros(2), np.zeros((3, slots)), np.zeros(padded, real)]
-        return cls._make([*views, memory, *floats, np.zeros(slots + 4, np.int32)])
+        return cls._make(
+            [*views, memory, *floats, np.zeros(slots + 4, np.int32), np.zeros(1, np.int8)]
+        )
 
     def reset(self, centers: ndarray) -> None:
         k = len(centers)
-        self.memory[:], self.account[:], self.scores[:] = 0, 0, 1
+        self.memory[:], self.account[:], self.scores[:] = 0, (np.inf, 0), 1
         self.centers[:k], self.centers[k:] = centers, np.inf
         self.columns[:, :k], self.columns[:, k:] = centers.T, np.inf
         self.labels[:], self.reach[:], self.awake[:] = -1, EVERYWHERE, _DISTURBED
@@ -145,9 +151,22 @@ def _transfer(p: Packed, s: State, row: int, new: int) -> None:
 
 
 @inline
+def _inertia(p: Packed, s: State, c: int) -> tuple[float, float]:
+    """The weight with which centre c resists a row's pull, and the curvature of its space.
+
+    A row of weight w at squared distance q adds 2 m w q / (m + w + √((m + w)² − curvature m w q))
+    to a cluster of inertia m. Without curvature, that is Hartigan's m w q / (m + w).
+    """
+    mass, d = s.sums[np.uint64(c), p.points.shape[1]], p.points.shape[1]
+    if not p.sphere.shape[0]:
+        return mass, 0.0
+    return mass * s.lengths[np.uint64(c)], 1 / (p.sphere[d] * p.sphere[d])
+
+
+@inline
 def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lanes, Lanes]:
     """As `nearest_two`, by what a row adds to a cluster's SSE once the mean has followed it."""
-    tile, d = p.tiles[t], p.points.shape[1]
+    tile = p.tiles[t]
     weights, own = load(p.weights, t * lanes(tile)), load(s.labels, t * lanes(tile))
     best = second = full(tile, np.inf)
     label = full_integer(tile, 0)
@@ -156,11 +175,54 @@ def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lan
         for offset in range(4):
             if i + offset < count:
                 c = s.near[np.uint64(i + offset)]
-                mass = full(tile, s.sums[np.uint32(c), d])
-                rest = where(own == c, mass - weights, mass + weights)
-                cost = where(rest > 0, squares[offset] * mass / rest, 0.0)
+                mass, curvature = _inertia(p, s, c)
+                signed = where(own == c, 0 - weights, weights)
+                pull, rest = squares[offset] * mass, signed + mass
+                if curvature:
+                    rest = (rest + sqrt(maximum(rest * rest - pull * signed * curvature, 0.0))) / 2
+                cost = where(rest > 0, pull / rest, 0.0)
                 best, second, label = keep_two(cost, c, best, second, label)
     return best, second, label
+
+
+@inline
+def _added_cost(p: Packed, s: State, row: int, c: int, weight: float) -> float:
+    """As in `_cheapest_homes`, for each unit of `weight`, which is negative if the row leaves."""
+    mass, curvature = _inertia(p, s, c)
+    pull, rest = distance(p.points, row, s.centers, c) * mass, mass + weight
+    if curvature:
+        rest = (rest + math.sqrt(max(rest * rest - pull * weight * curvature, 0.0))) / 2
+    return pull / rest
+
+
+@part
+def onto_sphere(p: Packed, center: ndarray) -> None:
+    d, square = center.shape[0], 0.0
+    for j in range(d):
+        square += (center[j] - p.sphere[j]) ** 2
+    stretch = p.sphere[d] / math.sqrt(square) - 1 if square > 0 else 0.0
+    for j in range(d):
+        center[j] += stretch * (center[j] - p.sphere[j])
+
+
+@part
+def _move_on_sphere(p: Packed, s: State, c: int, step: float) -> float:
+    """Move centre c `step` of the way to its mean's direction; return what that gains."""
+    center, d = s.centers[c], p.points.shape[1]
+    share, square, gain = 1 / s.sums[c, d], 0.0, 0.0
+    for j in range(d):
+        square += (s.sums[c, j] * share - p.sphere[j]) ** 2
+        gain += (s.sums[c, j] * share - center[j]) ** 2
+    s.lengths[c] = math.sqrt(square) / p.sphere[d]
+    if square > 0:
+        for j in range(d):
+            best = p.sphere[j] + (s.sums[c, j] * share - p.sphere[j]) / s.lengths[c]
+            center[j] += step * (best - center[j])
+        if step != 1:
+            onto_sphere(p, center)
+    for j in range(d):
+        gain -= (s.sums[c, j] * share - center[j]) ** 2
+    return gain / share
 
 
 @inline
@@ -169,12 +231,14 @@ def _try_move(p: Packed, s: State, row: int, new: int) -> None:
     d, old, weight = p.points.shape[1], np.int64(s.labels[row]), p.weights[row]
     if s.sums[old, d + 1] < 2 or s.sums[old, d] <= weight:
         return
-    saved = distance(p.points, row, s.centers, old) * s.sums[old, d] / (s.sums[old, d] - weight)
-    added = distance(p.points, row, s.centers, new) * s.sums[new, d] / (s.sums[new, d] + weight)
+    saved, added = _added_cost(p, s, row, old, -weight), _added_cost(p, s, row, new, weight)
     if added < saved * (1 - 1e-6):
         _transfer(p, s, row, new)
         s.account[SSE] -= weight * (saved - added)
         for c in (old, np.int64(new)):
+            if p.sphere.shape[0]:
+                _move_on_sphere(p, s, c, 1.0)
+                continue
             share = 1 / s.sums[c, d]
             for j in range(d):
                 s.centers[np.uint64(c), j] = s.sums[np.uint64(c), j] * share
@@ -190,6 +254,8 @@ def sweep(p: Packed, s: State, mode: np.int64) -> None:
     width, d = lanes(p.tiles), p.points.shape[1]
     rank, work, last = int(mode == LOSSES), 20.0 + p.tiles.shape[0], EVERYWHERE
     for t in range(p.tiles.shape[0]):
+        if s.stop[0]:
+            return
         if mode != LOSSES:
             if not s.awake[t] & mode:
                 continue
@@ -251,19 +317,22 @@ def _recentre(p: Packed, s: State, stride: float) -> bool:
             # A centre overshoots only while rows come and go, and settles on its mean after.
             step = stride if s.touched[c] == 1 else 1.0
             s.touched[c], moved = 2 * (step != 1), True
-            share, shift = 1 / s.sums[c, d], 0.0
-            for j in range(d):
-                offset = s.sums[c, j] * share - s.centers[c, j]
-                s.centers[c, j] += step * offset
-                shift += offset * offset
-            s.account[SSE] -= s.sums[c, d] * shift * step * (2 - step)
+            if p.sphere.shape[0]:
+                s.account[SSE] -= _move_on_sphere(p, s, c, step)
+            else:
+                share, shift = 1 / s.sums[c, d], 0.0
+                for j in range(d):
+                    offset = s.sums[c, j] * share - s.centers[c, j]
+                    s.centers[c, j] += step * offset
+                    shift += offset * offset
+                s.account[SSE] -= s.sums[c, d] * shift * step * (2 - step)
             publish(p, s, c)
     s.account[WORK] += s.sums.shape[0]
     return moved
 
 
 @part
-def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float, stop: ndarray) -> None:
+def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float) -> None:
     """Sweep until a pass gains less than the share `tol`, or `target` is plainly out of reach."""
     before = np.inf
     if mode == HARTIGAN:
@@ -272,7 +341,7 @@ def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float, stop
         sweep(p, s, mode)
         gain, before = before - s.account[SSE], s.account[SSE]
         stalled = not (before > 0 and gain > tol * before)  # equal rows trade rounding for ever
-        done = tol == np.inf or stalled or before - target > _HOPE * gain or stop[0]
+        done = tol == np.inf or stalled or before - target > _HOPE * gain or s.stop[0]
         if done and mode == LLOYD:
             return
         if not _recentre(p, s, _STRIDE if mode == LLOYD else 1.0) or done:

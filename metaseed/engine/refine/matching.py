@@ -5,28 +5,53 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.jit.tile import distance
+from metaseed.engine.rows.dense import Rows
+
+_SCALAR_WORK = 300_000  # products up to which the chain alone is quicker than vector passes
+_LONGEST_CALL = 50_000_000  # products between looks at Ctrl-C
 
 
-def match_centers(reference: ndarray, centers: ndarray) -> ndarray:
+def match_centers(reference: ndarray, centers: ndarray, n_threads: int = 1) -> ndarray:
     """The order in which `centers` pair off with `reference`, closest pairs first.
 
     Centres that two solutions share always pair with each other. An optimal assignment would
     instead shift whole chains of them to make room for one that has moved far.
     """
-    k = len(centers)
-    sides = np.array([reference, centers], np.float64)
-    order = np.empty(k, np.int64)
-    _match(sides[0], sides[1], order, np.tile(np.arange(k), (2, 1)), np.empty(2 * k, np.int64))
+    sides, (k, d) = np.array([reference, centers], np.float64), centers.shape
+    order, free, left = np.empty(k, np.int64), np.tile(np.arange(k), (2, 1)), k
+    while left * left * d > _SCALAR_WORK:  # pair all that are each other's nearest, in bulk
+        one, other = sides[0, free[0]], sides[1, free[1]]
+        forth = Rows(one, None, n_threads).nearest(other)
+        back = Rows(other, None, n_threads).nearest(one)
+        mutual, own = back[forth] == np.arange(left), forth[back] == np.arange(left)
+        order[free[0, mutual]] = free[1, forth[mutual]]
+        free = np.array([free[0, ~mutual], free[1, ~own]])
+        left, before = free.shape[1], left
+        if left > 0.9 * before:
+            break
+    chain, depth = np.empty(2 * left, np.int64), 0
+    while left:
+        left, depth = _match(sides[0], sides[1], order, free, chain, left, depth)
     return order
 
 
 @kernel
 def _match(
-    reference: ndarray, centers: ndarray, order: ndarray, free: ndarray, chain: ndarray
-) -> None:
-    """Follow nearest neighbours from side to side until two are each other's, and pair those."""
-    left, depth = order.shape[0], 0
-    while left:
+    reference: ndarray,
+    centers: ndarray,
+    order: ndarray,
+    free: ndarray,
+    chain: ndarray,
+    left: int,
+    depth: int,
+) -> tuple[int, int]:
+    """Follow nearest neighbours from side to side until two are each other's, and pair those.
+
+    Returns after a while, with how many are `left` and the chain's `depth`, to go on from.
+    """
+    work = 0
+    while left and work < _LONGEST_CALL:
+        work += left * centers.shape[1]
         if not depth:
             chain[0], depth = free[0, 0], 1
         side, tip = (depth - 1) % 2, chain[depth - 1]
@@ -46,3 +71,4 @@ def _match(
             for i in range(left):
                 if free[side, i] == pair[side]:
                     free[side, i] = free[side, left]
+    return left, depth

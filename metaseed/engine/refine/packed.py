@@ -9,6 +9,8 @@ from numpy import ndarray
 from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.simd import aligned_zeros, lane_count, lanes, largest, load
 
+_FLAT = 1e-12  # a patch of the sphere this shallow is a plane, to float64
+
 
 class Packed(NamedTuple):
     """Rows in tile order. The last tile is filled up with weightless copies of the last row."""
@@ -18,6 +20,7 @@ class Packed(NamedTuple):
     tiles: ndarray  # (tiles, d, lanes)
     low: ndarray  # (d, tiles rounded up to whole vectors): the boxes' corners
     high: ndarray
+    sphere: ndarray  # float64: its centre, then its radius; empty where centres may lie anywhere
 
 
 class Frame(NamedTuple):
@@ -28,15 +31,20 @@ class Frame(NamedTuple):
     origin: ndarray
     scale: float
     weight_scale: float
+    spherical: bool  # whether centres must have length 1
 
     @classmethod
-    def around(cls, points: ndarray, weights: ndarray) -> "Frame":
+    def around(cls, points: ndarray, weights: ndarray, spherical: bool) -> "Frame":
         lower, upper = np.full((2, points.shape[1]), points[0], float)
         _widen_box(points, lower, upper)
         sample = np.sort(points[:: 1 + len(points) // 32], axis=0)
         scale = 2.0 ** min(16 - math.frexp((upper - lower).max())[1], 1000)
         weight_scale = 2.0 ** -math.frexp(weights.max())[1]
-        return cls(lower, upper, sample[len(sample) // 2], scale, weight_scale)
+        # A mean of unit points lies inside the sphere by less than half their squared extent.
+        depth = min(((upper - lower) ** 2).sum() / 2, 1.0) if spherical else 0.0
+        if depth > _FLAT:
+            lower, upper = np.maximum(lower - depth, -1), np.minimum(upper + depth, 1)
+        return cls(lower, upper, sample[len(sample) // 2], scale, weight_scale, depth > _FLAT)
 
     def enter(self, points: ndarray) -> ndarray:
         return (np.clip(points, self.lower, self.upper) - self.origin) * self.scale
@@ -58,7 +66,10 @@ def pack_rows(points: ndarray, weights: ndarray, frame: Frame, dtype: np.dtype) 
     ordered_weights[n:] = 0
     boxes = aligned_zeros((2, d, -(-count // width) * width), dtype)
     tiles = aligned_zeros((count, d, width), dtype)
-    packed = Packed(np.empty((len(order), d), dtype), ordered_weights, tiles, boxes[0], boxes[1])
+    sphere = np.append(-frame.origin, 1) * frame.scale if frame.spherical else np.empty(0)
+    packed = Packed(
+        np.empty((len(order), d), dtype), ordered_weights, tiles, boxes[0], boxes[1], sphere
+    )
     _fill(points, order, frame.origin, frame.scale, packed)
     return packed
 

@@ -1,5 +1,7 @@
 """Descent under one pooled covariance, on a sample. It is cheap enough to try many starts."""
 
+from time import perf_counter
+
 import numpy as np
 from numpy import ndarray
 
@@ -7,6 +9,7 @@ from metaseed.engine.jit.compiling import kernel, part
 
 _LEAST_GAIN = 1e-6  # in the mean log variance
 _LEAST_VARIANCE = 1e-24
+_LONGEST_CALL = 1e7  # work between looks at the clock and at Ctrl-C
 
 
 class PooledDescent:
@@ -23,19 +26,36 @@ class PooledDescent:
         self._columns = np.zeros((d, n + k))  # the points, then the means
         self._columns[:, :n] = points.T
         self._shares, self._ridge = weights / weights.sum(), ridge + _LEAST_VARIANCE
-        self._trust = float(trust)
+        self._trust, self.work = float(trust), 0.0
+        self.pass_work = n * (5 + d * (4 + (k + (d if trust else 0)) / 4))
         self._scratch = (
             np.empty_like(self._columns),
-            np.empty((d, d if trust else 1)),
+            np.zeros((d, d if trust else 1)),
             np.empty(k),
             np.empty((2, n)),
         )
 
-    def __call__(self, labels: ndarray, max_iter: int) -> tuple[float, ndarray]:
+    def __call__(
+        self, labels: ndarray, max_iter: int, deadline: float = np.inf
+    ) -> tuple[float, ndarray]:
         """The mean log variance that is reached from `labels`, and the labels that reach it."""
         labels = labels.astype(np.int64)
-        arguments = self._columns, self._shares, self._ridge, self._trust, labels, int(max_iter)
-        return _descend(*arguments, *self._scratch), labels
+        arguments = self._columns, self._shares, self._ridge, self._trust, labels
+        while True:
+            most = min(max_iter, 1 + int(_LONGEST_CALL / self.pass_work))
+            most *= perf_counter() < deadline
+            volume, unused = _descend(*arguments, most, *self._scratch)
+            self.work += (1 + most - unused) * self.pass_work
+            max_iter -= most
+            if unused or not (most and max_iter):
+                return volume, labels
+
+    def whitener(self) -> ndarray:
+        """For the last call's covariance: a lower triangle, or else the diagonal alone."""
+        factor = self._scratch[1]
+        if factor.shape[1] == 1:
+            return 1 / factor[:, 0]
+        return np.linalg.inv(np.tril(factor, -1) + np.diag(factor[:, -1]))
 
 
 @kernel
@@ -50,7 +70,8 @@ def _descend(
     factor: ndarray,
     mass: ndarray,
     costs: ndarray,
-) -> float:
+) -> tuple[float, int]:
+    """Returns the mean log variance, and the passes that were not needed."""
     volume = np.inf
     for remaining in range(max_iter, -1, -1):
         _center(columns, shares, labels, mass, work)
@@ -59,7 +80,7 @@ def _descend(
             break
         _whiten(columns, factor, work)
         _assign(work, mass, costs, labels)
-    return volume
+    return volume, remaining
 
 
 @part

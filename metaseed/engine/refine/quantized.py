@@ -58,7 +58,7 @@ class QuantizedRefiner:
         self._seeded: list[tuple[ndarray, WideSearch]] = []
 
     def pass_work(self, k: int) -> float:
-        return round_work(*self.points.shape, k)
+        return round_work(self._rows.n_rows, self._rows.n_features, k)
 
     def seed(
         self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
@@ -68,7 +68,7 @@ class QuantizedRefiner:
             raise Unresolved
         centers, sse = map(np.array, zip(*map(self._result, searches), strict=True))
         self._seeded = list(zip(centers.copy(), searches, strict=True))
-        return Refined(centers, sse, count * seed_work(*self.points.shape, k))
+        return Refined(centers, sse, count * seed_work(self._rows.n_rows, self._rows.n_features, k))
 
     def refine(
         self,

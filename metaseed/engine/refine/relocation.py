@@ -28,6 +28,7 @@ from metaseed.engine.refine.descent import (
     WORK,
     State,
     descend,
+    onto_sphere,
     publish,
     sweep,
 )
@@ -110,6 +111,8 @@ def _split(p: Packed, s: State, count: int, generator: ndarray) -> int:
             step = 1.0 if _uniform(generator) < _TAIL_CHANCE else 0.05
         for j in range(centers.shape[1]):
             centers[vacant, j] = centers[c, j] + step * (p.points[row, j] - centers[c, j])
+        if p.sphere.shape[0]:
+            onto_sphere(p, centers[vacant])
         scores[c] = 0.0
         promise[c] = promise[vacant] = promise[c] * _DISAPPOINTMENT
         s.touched[vacant] = 0
@@ -145,6 +148,8 @@ def _remove(p: Packed, s: State, count: int, generator: ndarray) -> None:
         losses[c], s.masses[c] = 0.0, max(s.sums[c, d], 1e-30)
     sweep(p, s, LOSSES)
     for c in range(slots):
+        if s.stop[0]:
+            return
         # Both overstate the loss: one moves no centre, and the other lets no row choose.
         merging, s.near[c] = _cheapest_merge(s.columns, s.masses, c)
         loss = min(abs(losses[c] * merging), 1e200) ** 0.5 * _uniform(generator) ** _REMOVAL_NOISE
@@ -176,38 +181,38 @@ def refine(
     tol: float,
     generator: ndarray,
     backup: ndarray,
-    stop: ndarray,
 ) -> None:
     """Add the `missing` centres and descend, then relocate `breath` at a time, fewer as that fails.
 
-    Ends when `patience` tries at one centre have failed, `budget` is spent or `stop[0]` is set.
+    Ends when `patience` tries at one centre have failed, `budget` is spent or `s.stop` is set.
     """
     best, polish, failures = np.inf, 0.0, 0
     while missing > 0:
-        descend(p, s, LLOYD, _ROUGH, np.inf, stop)
-        added = _split(p, s, missing, generator)
+        descend(p, s, LLOYD, _ROUGH, np.inf)
+        added = 0 if s.stop[0] else _split(p, s, missing, generator)
         missing = missing - added if added else 0
     while True:
-        descend(p, s, LLOYD, tol, best + polish, stop)
+        descend(p, s, LLOYD, tol, best + polish)
         unpolished = s.account[SSE]
         if unpolished < best + polish:
-            descend(p, s, HARTIGAN, tol, best, stop)
+            descend(p, s, HARTIGAN, tol, best)
             if best == np.inf:
                 polish = unpolished - s.account[SSE]
             if s.account[SSE] < best:
-                descend(p, s, LLOYD, np.inf, np.inf, stop)  # one pass, for the exact SSE
+                descend(p, s, LLOYD, np.inf, np.inf)  # one pass, for the exact SSE
         failures += not s.account[SSE] < best * (1 - tol)
-        if s.account[SSE] < best:
+        # A try that was cut short may have centres to spare.
+        if best == np.inf or (s.account[SSE] < best and not s.stop[0]):
             best = s.account[SSE]
             _copy(s.memory, backup)
         else:
             _copy(backup, s.memory)
             s.account[SSE] = best
         s.account[WORK] += backup.shape[0] / 4
-        if s.account[WORK] >= budget or failures >= patience + breath or stop[0] or not breath:
+        if s.account[WORK] >= budget or failures >= patience + breath or s.stop[0] or not breath:
             return
         added = _split(p, s, max(1, breath - failures), generator)
         if not added:
             return
-        descend(p, s, LLOYD, _ROUGH * added, np.inf, stop)
+        descend(p, s, LLOYD, _ROUGH * added, np.inf)
         _remove(p, s, added, generator)

@@ -1,9 +1,9 @@
-"""A summary made ready for searching: seeds centres, and refines them on several threads."""
+"""The refiner for a summary that is packed into tiles: each thread takes a candidate."""
 
 from concurrent.futures import wait
 from contextlib import suppress
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -13,24 +13,26 @@ from metaseed.engine.reduce.summary import Summary
 from metaseed.engine.refine import relocation, seeding
 from metaseed.engine.refine.descent import SSE, WORK, State
 from metaseed.engine.refine.packed import Frame, pack_rows
+from metaseed.engine.refine.refiner import Refined
+from metaseed.engine.rows.unit import directions
 
 _UNNOTICED_WORK = 1e8  # a kernel call this short need not be open to Ctrl-C
+_INSTANT_WORK = 1e6  # nor one this short to the clock
 # float32 serves while the SSE is at least this share of the rows' squared distance from the origin.
 _FLOAT32_RESOLVES = 1e-7
 
 
-class Refined(NamedTuple):
-    centers: ndarray  # (m, k, d) float64
-    sse: ndarray  # (m,), the summary's residual included
-    work: float
-
-
 class TileRefiner:
-    """Takes and returns centres in the rows' own units. Results do not depend on `n_threads`."""
+    """A `Refiner`. If `spherical`, centres have length 1, and the SSE is that about them."""
 
-    def __init__(self, summary: Summary, n_threads: int) -> None:
-        self.summary, self.n_threads = summary, n_threads
-        self.frame = Frame.around(summary.points, summary.weights)
+    side_by_side = True
+    weights: Any
+
+    def __init__(self, summary: Summary, n_threads: int, spherical: bool = False) -> None:
+        self.summary, self.n_threads = _on_sphere(summary) if spherical else summary, n_threads
+        self.points, self.weights = self.summary.points, self.summary.weights
+        self.frame = Frame.around(self.points, self.weights, spherical)
+        self.lower, self.upper = self.frame.lower, self.frame.upper
         self._pack(np.dtype(np.float32))
 
     def __getstate__(self) -> dict[str, object]:
@@ -63,6 +65,7 @@ class TileRefiner:
         k: int,
         count: int,
         rng: np.random.Generator,
+        *,
         trials: int = 4,
         deadline: float = np.inf,
     ) -> Refined:
@@ -100,10 +103,14 @@ class TileRefiner:
         breath = min(breath, k - 1)
         generators = rng.integers(2**63, size=(len(starts), 1))
         stop = np.zeros(1, np.int8)
+        starts = np.asarray(starts, float)
 
         def refine_one(i: int) -> tuple[ndarray, float, float]:
             state, backup = self._take_state(k + breath)
-            state.reset(self.frame.enter(starts[i]))
+            state = state._replace(stop=stop)
+            state.reset(
+                self.frame.enter(directions(starts[i]) if self.frame.spherical else starts[i])
+            )
             missing = k - starts.shape[1]
             relocation.refine(
                 self.packed,
@@ -115,7 +122,6 @@ class TileRefiner:
                 tol,
                 generators[i],
                 backup,
-                stop,
             )
             centers = state.centers[state.centers[:, 0] < np.inf]
             if len(centers) < k:  # there are fewer distinct rows than that
@@ -134,10 +140,12 @@ class TileRefiner:
         most = min(budget, 1000 * self.pass_work(k)) + 50 * self.pass_work(k)
         n_threads = self.n_threads if most > 400_000 else 1
         left = deadline - perf_counter()
-        if most * len(starts) < min(_UNNOTICED_WORK, left * 1e9):
+        if most * len(starts) < min(_UNNOTICED_WORK, max(left * 1e9, _INSTANT_WORK)):
             return refine_all()
         # Kernels cannot hear Ctrl-C or the clock, so this thread listens for them.
-        job = threads.pool().submit(refine_all)
+        stop[0] = left <= 0
+        if (job := threads.pool().submit(refine_all)) is None:
+            return refine_all()
         try:
             while not job.done() and (left := deadline - perf_counter()) > 0:
                 wait([job], min(left, 0.1))  # on Windows, Ctrl-C does not end a wait
@@ -156,3 +164,11 @@ class TileRefiner:
     def _outcome(self, centers: ndarray, sse: ndarray, work: ndarray) -> Refined:
         true_sse = self.frame.true_sse(sse) + self.summary.residual
         return Refined(self.frame.leave(centers), true_sse, float(work.sum()))
+
+
+def _on_sphere(summary: Summary) -> Summary:
+    """Unit points with the same SSE about any unit centres: a shorter point just weighs less."""
+    points, weights, residual = summary
+    lengths = np.sqrt(np.einsum("ij,ij->i", points, points))
+    residual += float(weights @ (1 - lengths) ** 2)
+    return Summary(directions(points), weights * np.maximum(lengths, 1e-12), residual)

@@ -47,6 +47,7 @@ class Blocks:
     sketched = False  # whether the rows are wide and sparse, so that a summary has its own axes
     local = True  # whether the rows lie in this process
     first_row = 0  # of a block, among all rows
+    blank: ndarray = np.empty(0, int)  # rows with nothing to cluster: their weight and label are 0
 
     def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
         self.X = X
@@ -63,8 +64,19 @@ class Blocks:
     def reweighted(self, weights: ndarray) -> Self:
         """The same rows under other weights."""
         rows = copy.copy(self)
+        if len(self.blank):
+            weights = weights.copy()
+            weights[self.blank] = 0
         is_long_mask = weights.dtype == bool and not memory.may_keep(self.X, 16 * self.n_rows)
         rows.weights = frozen(np.ascontiguousarray(weights, bool if is_long_mask else float))
+        return rows
+
+    def without(self, blank: ndarray) -> Self:
+        """The same rows, of which those in this mask are blank."""
+        if not blank.any():
+            return self
+        rows = self.reweighted(~blank if self.weights is None else self.weights * ~blank)
+        rows.blank = np.flatnonzero(blank)
         return rows
 
     def block(self, span: slice | ndarray) -> ndarray:
@@ -99,11 +111,16 @@ class Blocks:
         return first
 
     @cached_property
+    def in_kernel_layout(self) -> bool:
+        """Whether `block` returns a view, not a copy."""
+        return (
+            isinstance(self.X, ndarray) and self.X.dtype == self.dtype and self.X.flags.c_contiguous
+        )
+
+    @cached_property
     def piece_size(self) -> int:
         """The most rows to ask `block` for in a pass."""
-        X = self.X
-        ready = isinstance(X, ndarray) and X.dtype == self.dtype and X.flags.c_contiguous
-        return max(64, self.n_rows if ready else _LARGEST_COPY // self.n_features)
+        return max(64, self.n_rows if self.in_kernel_layout else _LARGEST_COPY // self.n_features)
 
     def values(self, span: slice | ndarray = slice(None)) -> Any:
         """Rows in the coordinates that are clustered: dense, or CSR if they are wide and sparse."""

@@ -1,16 +1,14 @@
-"""What K-means asks of rows: nearest centres, totals, distances and a summary."""
+"""What K-means asks of rows: nearest centres, distances, and results block by block."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from scipy.sparse import issparse
 
 from metaseed.engine import threads
 from metaseed.engine.kernels import distances
-from metaseed.engine.lloyd.loop import NearestCenter, Step
-from metaseed.engine.reduce.summary import Summary, joined, summarise
 from metaseed.engine.rows import screen
 from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
 from metaseed.engine.rows.tracking import Tracker
@@ -27,11 +25,18 @@ class Rows(Blocks):
     Other kinds of rows are subclasses.
     """
 
-    spherical = False  # whether rows and centres have length 1
-
     def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
+        """Some rows and their weights, in memory."""
         weights = None if self.weights is None else self.weights[span]
-        return in_memory(self.values(span), weights, n_jobs)
+        return (type(self) if self.sketched else Rows)(self.values(span), weights, n_jobs)
+
+    def transformed(self, function: Callable[["Rows"], "Rows"]) -> "Rows":
+        """The rows that `function` makes of these, one by one."""
+        return function(self)
+
+    def by_chunk(self, function: Callable[["Rows"], ndarray], dtype: Any, *width: int) -> Any:
+        """What `function` returns for rows at hand: an array of shape (rows, *width)."""
+        return function(self)
 
     def reduce(
         self, function: Callable[["Rows"], Outcome], merge: Callable[[Sequence[Outcome]], Outcome]
@@ -84,10 +89,6 @@ class Rows(Blocks):
         """What follows the nearest centres as they move on from `centers`."""
         return screen.tracker_for(self, centers)
 
-    def step(self, centers: ndarray) -> Step:
-        """The assignment step for Lloyd's loop from `centers`."""
-        return NearestCenter(self, centers)
-
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         """Write each row's nearest centre into `labels`."""
         if self.n_rows <= _FEW_ROWS:
@@ -96,13 +97,6 @@ class Rows(Blocks):
                 self.refuse_values()
         else:
             screen.assign_nearest(self, centers, labels)
-
-    def as_centers(self, points: ndarray) -> ndarray:
-        """The nearest points that may serve as centres."""
-        return points
-
-    def relabel(self, labels: ndarray) -> None:
-        """Once clusters are numbered, place the rows that are no nearer one than another."""
 
     def distances(self, centers: ndarray) -> ndarray:
         """(n_rows, k), in float32 if both rows and centres are."""
@@ -121,7 +115,18 @@ class Rows(Blocks):
     def nearest(self, centers: ndarray) -> ndarray:
         labels = np.zeros(self.n_rows, np.int32)
         self.assign(centers, labels)
+        labels[self.blank] = 0
         return labels
+
+    def partition(self, centers: ndarray) -> Totals:
+        """The totals of the partition by nearest centre, with no label kept."""
+        return self.reduce(lambda block: block.measure(centers, block.nearest(centers)), _added)
+
+    def means(self, labels: ndarray, k: int) -> ndarray:
+        """Of each cluster. An empty one gets the first row."""
+        first = self.block(self.first_rows(labels, k) % self.n_rows)
+        totals = self.measure(first, labels)
+        return first + totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
 
     def sse(self, centers: ndarray) -> float:
         labels = self.nearest(centers)
@@ -141,102 +146,27 @@ class Rows(Blocks):
     def _totals_about(self, point: ndarray) -> Totals:
         return self.measure(point, np.zeros(self.n_rows, np.int32))
 
-    def first_rows(self, labels: ndarray, k: int) -> ndarray:
-        """Each cluster's first row of positive weight, or `n_rows` if it has none."""
+    def first_rows(self, labels: ndarray | Callable[["Rows"], ndarray], k: int) -> ndarray:
+        """Each cluster's first row of positive weight, or `n_rows` if it has none.
+
+        `labels` may be a function of rows, which then sees no more of them than it must.
+        """
         first = np.full(k, self.n_rows)
         start, stop = 0, 16 * k
+        most = 1 + _LONG_BLOCK // (max(self.n_features, 8) if callable(labels) else 8)
         while start < self.n_rows and first.max() == self.n_rows:
-            stop = min(stop, start + (1 << 20), self.n_rows)
+            stop = min(stop, start + most, self.n_rows)
             rows = np.arange(start, stop)
             rows = rows if self.weights is None else rows[self.weights[start:stop] > 0]
-            np.minimum.at(first, labels[rows], rows)
+            if len(rows):
+                some = labels(self.part(rows, self.threads)) if callable(labels) else labels[rows]
+                np.minimum.at(first, some, rows)
             start, stop = stop, 8 * stop
         return first
 
-    def search_features(self, k: int) -> int:
-        """The dimensions of a summary for k clusters."""
-        return int(self.n_features)
 
-    def to_summary_space(self, centers: ndarray) -> ndarray:
-        """`centers` in the coordinates of the last `summary`."""
-        return centers
-
-    def from_summary_space(self, centers: ndarray, polish: float = 0.0) -> ndarray:
-        """Centres for these rows, from centres for the last `summary`.
-
-        With `polish`, rows that a summary shows only in part first make up for what it hid,
-        for as long as `lloyd` would go on with that `min_gain`.
-        """
-        return self.as_centers(centers)
-
-    def summary(self, size: int, rng: np.random.Generator, k: int = 1) -> Summary:
-        """At most about `size` weighted float64 points that stand for the rows of positive weight.
-
-        A few more rows than that are returned as they are. Raises ValueError if any is not finite.
-        Other kinds of rows may drop dimensions, keeping enough to tell `k` clusters apart.
-        """
-        if self.n_rows <= 2 * size:
-            weights = np.ones(self.n_rows) if self.weights is None else self.weights
-            kept = slice(None) if weights.all() else np.flatnonzero(weights)
-            points = np.array(self.block(kept), np.float64)
-            if not np.vdot(points, points) < 1e305:
-                self.refuse_values()
-            return Summary(points, weights[kept], 0.0)
-        if not self.resident:
-            return self._summary_by_blocks(size, rng)
-        # Blocks are summarised apart, then their summaries likewise, so the cost is linear.
-        count = max(self.n_rows // max(4 * size, 1 << 16), 2 if self.n_rows > 4 * size else 1)
-        edges = [self.n_rows * i // count for i in range(count + 1)]
-        tasks = list(zip(map(slice, edges, edges[1:]), rng.spawn(count), strict=True))
-
-        def summarise_span(task: tuple[slice, np.random.Generator]) -> Summary:
-            block = self.block(task[0])
-            cells = _cells_for(len(block), self.n_rows, size)
-            return summarise(block, self.block_weights(task[0]), cells, task[1])
-
-        parts = joined(threads.run(summarise_span, tasks, self.threads))
-        if not parts.residual < np.inf:
-            self.refuse_values()
-        return parts if count <= 2 else condensed([parts], size, rng, self.threads)
-
-    def _summary_by_blocks(self, size: int, rng: np.random.Generator) -> Summary:
-        """In memory that does not grow with the rows."""
-        seed, n_rows = int(rng.integers(2**63)), self.n_rows
-        n_jobs = self.threads if self.local else 1
-
-        def summarise_block(block: Rows) -> Summary:
-            cells = _cells_for(block.n_rows, n_rows, size)
-            return block.summary(cells, np.random.default_rng([seed, block.first_row]))
-
-        def merge(parts: Sequence[Summary]) -> Summary:
-            return condensed(parts, size, np.random.default_rng(seed), n_jobs)
-
-        return self.reduce(summarise_block, merge)
-
-
-def _cells_for(block_rows: int, n_rows: int, size: int) -> int:
-    """A block's share of a summary of `size` points, but no coarser than 16 rows a cell."""
-    return min(size, max(64, block_rows // 16, -(-size * block_rows // n_rows)))
-
-
-def in_memory(values: Any, weights: ndarray | None = None, n_jobs: int = 1) -> Rows:
-    """Rows around an array, or a canonical CSR matrix, that needs no checks."""
-    if not issparse(values):
-        return Rows(values, weights, n_jobs)
-    from metaseed.engine.rows.sparse import WideSparseRows
-
-    return WideSparseRows(values, weights, n_jobs)
-
-
-def condensed(
-    parts: Sequence[Summary], size: int, rng: np.random.Generator, n_jobs: int
-) -> Summary:
-    """One summary of about `size` points, from several."""
-    whole = joined(list(parts))
-    if not len(whole.points):
-        return whole
-    merged = Rows(whole.points, whole.weights, n_jobs).summary(size, rng)
-    return merged._replace(residual=merged.residual + whole.residual)
+def _added(parts: Sequence[Totals]) -> Totals:
+    return Totals(*(reduce(np.add, each) for each in zip(*parts, strict=True)))
 
 
 def _nonzero_at(weights: ndarray, ranks: ndarray, step: int = 1 << 20) -> ndarray:

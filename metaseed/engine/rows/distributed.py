@@ -10,13 +10,8 @@ import dask.array as da
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.geometry.spherical import UnitRows
-from metaseed.engine.lloyd.loop import Step
-from metaseed.engine.lloyd.stateless import FreshStep, totals_of
-from metaseed.engine.reduce.summary import Summary
-from metaseed.engine.rows.blocks import Outcome, refuse_mask
-from metaseed.engine.rows.dense import Rows, in_memory
-from metaseed.engine.rows.tracking import Totals
+from metaseed.engine.rows.blocks import Outcome, Totals, refuse_mask
+from metaseed.engine.rows.dense import Rows
 
 _FAN_IN = 16  # results that one task merges
 
@@ -27,14 +22,15 @@ def _on_chunk(
     weights: Any,
     first_row: int,
     shape: tuple[int, int],
-    spherical: bool,
+    transform: Callable[[Rows], Rows] | None,
 ) -> Outcome:
     if not isinstance(X, ndarray):
         raise ValueError(f"The chunks of X must be numpy arrays, not {type(X).__name__}.")
     if X.shape != shape:  # Dask does not check, and the kernels trust it
         raise ValueError(f"The chunk at row {first_row} has shape {X.shape}, but X states {shape}.")
     refuse_mask(X)
-    block = (UnitRows if spherical else Rows)(X, weights, 1)  # Dask runs the threads
+    block = Rows(X, weights, 1)  # Dask runs the threads
+    block = transform(block) if transform else block
     block.first_row = first_row
     return function(block)
 
@@ -47,26 +43,33 @@ class DaskRows(Rows):
 
     local = False
     weights: Any
+    _transform: Callable[[Rows], Rows] | None = None  # of each chunk
 
-    def __init__(self, X: Any, weights: Any, n_jobs: int | None, spherical: bool = False) -> None:
+    def __init__(self, X: Any, weights: Any, n_jobs: int | None) -> None:
         self._given_chunks = X.chunks[:1]
         if 0 in X.chunks[0]:
             filled = np.flatnonzero(X.chunks[0])
             X, weights = X.blocks[filled], None if weights is None else weights.blocks[filled]
         super().__init__(X, None, n_jobs)
-        self.weights, self.spherical = weights, spherical
+        self.weights = weights
         self._starts = np.cumsum([0, *X.chunks[0]]).tolist()
-        self._chunks = X.to_delayed().ravel()
+        # Optimised apart, rows and weights would each get a copy of a shuffle that they share; and
+        # a lazy result would not keep persisted chunks alive.
+        self._chunks = X.to_delayed(optimize_graph=False).ravel()
 
     def reweighted(self, weights: Any) -> Self:
         rows = copy.copy(self)
         rows.weights = da.asarray(weights).astype(float).rechunk(self.X.chunks[:1])
         return rows
 
-    def _tasks(self, function: Callable[[Rows], Any], lasting: bool = False) -> list[Any]:
-        """`lasting` tasks keep persisted chunks alive, which an optimised graph does not."""
-        chunks = self.X.to_delayed(optimize_graph=False).ravel() if lasting else self._chunks
-        weights = None if self.weights is None else self.weights.to_delayed(not lasting)
+    def transformed(self, function: Callable[[Rows], Rows]) -> Rows:
+        rows = copy.copy(self)
+        rows._transform = function
+        return rows
+
+    def _tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
+        chunks = self._chunks
+        weights = None if self.weights is None else self.weights.to_delayed(optimize_graph=False)
         shared = dask.delayed(partial(_on_chunk, function), pure=False, traverse=False)
         return [
             shared(
@@ -74,7 +77,7 @@ class DaskRows(Rows):
                 weights if weights is None else weights[i],
                 self._starts[i],
                 (self.X.chunks[0][i], self.n_features),
-                self.spherical,
+                self._transform,
             )
             for i in range(len(chunks))
         ]
@@ -88,9 +91,8 @@ class DaskRows(Rows):
             tasks = [dask.delayed(merge, pure=False)(group) for group in groups]
         return merge(dask.compute(*tasks))
 
-    def _lazy(self, function: Callable[[Rows], ndarray], dtype: Any, *width: int) -> Any:
-        """The lazy array of `function`'s results for the chunks, each (rows, *width)."""
-        return self._joined(self._tasks(function, lasting=True), dtype, *width)
+    def by_chunk(self, function: Callable[[Rows], ndarray], dtype: Any, *width: int) -> Any:
+        return self._joined(self._tasks(function), dtype, *width)
 
     def _joined(self, tasks: list[Any], dtype: Any, *width: int) -> Any:
         pairs = zip(tasks, self.X.chunks[0], strict=True)
@@ -104,7 +106,7 @@ class DaskRows(Rows):
     def per_row(
         self, function: Callable[[Rows], tuple[ndarray, ...]], work: float
     ) -> tuple[Any, ...]:
-        tasks = self._tasks(lambda chunk: chunk.per_row(function, work), lasting=True)
+        tasks = self._tasks(lambda chunk: chunk.per_row(function, work))
         likes = function(Rows(np.zeros((1, self.n_features), self.dtype), None, 1))
         return tuple(
             self._joined([task[i] for task in tasks], like.dtype, *like.shape[1:])
@@ -115,7 +117,7 @@ class DaskRows(Rows):
         def count(chunk: Rows) -> int:
             return chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
 
-        plain = self.weights is None and not self.spherical
+        plain = self.weights is None and self._transform is None
         counts = self.X.chunks[0] if plain else dask.compute(*self._tasks(count))
         total, seed = sum(counts), int(rng.integers(2**63))
         ranks = np.sort(rng.choice(total, min(size, total), replace=False))
@@ -129,51 +131,37 @@ class DaskRows(Rows):
 
         tasks = [task for task, share in zip(self._tasks(draw_some), shares, strict=True) if share]
         points, weights = map(np.concatenate, zip(*dask.compute(*tasks), strict=True))
-        return in_memory(points, None if plain else weights), total
+        return Rows(points, None if plain else weights, 1), total
 
     def block(self, span: slice | ndarray) -> ndarray:
-        kind = UnitRows if self.spherical else Rows
-        return kind(self.X[span].compute()).block(slice(None))
-
-    def step(self, centers: ndarray) -> Step:
-        return FreshStep(self)
-
-    def as_centers(self, points: ndarray) -> ndarray:
-        return UnitRows(points[:1]).as_centers(points) if self.spherical else points
-
-    def relabel(self, labels: Any) -> None:
-        if self.spherical:
-            labels[~self.X.any(axis=1)] = 0
+        some = Rows(self.X[span].compute())
+        return (self._transform(some) if self._transform else some).block(slice(None))
 
     def nearest(self, centers: ndarray) -> Any:
-        return self._lazy(lambda block: block.nearest(centers), np.int32)
+        return self.by_chunk(lambda block: block.nearest(centers), np.int32)
 
     def distances(self, centers: ndarray) -> Any:
         dtype = np.result_type(self.dtype, centers.dtype)
-        return self._lazy(lambda block: block.distances(centers), dtype, len(centers))
+        return self.by_chunk(lambda block: block.distances(centers), dtype, len(centers))
 
     def sse(self, centers: ndarray) -> float:
-        return float(totals_of(self, centers).errors.sum())
+        return float(self.partition(centers).errors.sum())
 
     def _totals_about(self, point: ndarray) -> Totals:
-        return totals_of(self, point)
+        return self.partition(point)
 
     def first_rows(self, labels: Any, k: int) -> ndarray:
-        first, start = np.full(k, self.n_rows), 0
-        chunks = labels.rechunk(self.X.chunks[:1]).to_delayed()
-        weights = [None] * len(chunks) if self.weights is None else self.weights.to_delayed()
-        while start < len(chunks) and first.max() == self.n_rows:
-            numbers = range(start, min(8 * start + 2, len(chunks)))
-            find = dask.delayed(partial(_first_rows, k, self.n_rows), pure=False)
-            found = dask.compute(*(find(chunks[i], weights[i], self._starts[i]) for i in numbers))
-            first, start = np.min([first, *found], axis=0), numbers.stop
-        return first
+        n_rows = self.n_rows
 
-    def summary(self, size: int, rng: np.random.Generator, k: int = 1) -> Summary:
-        summary = self._summary_by_blocks(size, rng)
-        if not len(summary.points):
-            raise ValueError("X holds only rows of zeros, which have no direction.")
-        return summary
+        def find(chunk: Rows) -> ndarray:
+            first = chunk.first_rows(labels, k)
+            return np.where(first < chunk.n_rows, chunk.first_row + first, n_rows)
+
+        first, tasks, count = np.full(k, n_rows), self._tasks(find), 2
+        while tasks and first.max() == n_rows:
+            first = np.min([first, *dask.compute(*tasks[:count])], axis=0)
+            tasks, count = tasks[count:], 8 * count
+        return first
 
     def first_not_finite(self) -> tuple[int, int, float] | None:
         def search_chunk(block: Rows) -> Any:
@@ -184,8 +172,3 @@ class DaskRows(Rows):
             return next(filter(None, parts), None)
 
         return self.reduce(search_chunk, earliest)
-
-
-def _first_rows(k: int, none: int, labels: ndarray, weights: Any, start: int) -> ndarray:
-    first = Rows(np.empty((len(labels), 0)), weights, 1).first_rows(labels, k)
-    return np.where(first < len(labels), start + first, none)

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from scipy.sparse import issparse
 
 from metaseed.engine import threads
 from metaseed.engine.kernels import csr
-from metaseed.engine.reduce.sketch import Sketch, rank_for
-from metaseed.engine.reduce.summary import Summary
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import Recount, Totals, Tracker
@@ -45,21 +44,15 @@ class SparseRows(Rows):
 
 
 class WideSparseRows(SparseRows):
-    """A pass costs the non-zeros plus the centres, and the search runs on a sketch."""
+    """A pass costs the non-zeros plus the centres."""
 
     sketched = True
 
-    def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
-        super().__init__(X, weights, n_jobs)
-        self._sketch: Sketch | None = None
+    def check_range(self) -> None:
+        """These kernels, unlike the dense ones, do not notice a value that is not finite."""
         values = self.matrix.values
         if not max(float(values.max(initial=0)), -float(values.min(initial=0))) < 1e150:
             self.refuse_values()
-
-    def reweighted(self, weights: ndarray) -> Self:
-        rows = super().reweighted(weights)
-        rows._sketch = None
-        return rows
 
     def pass_work(self, k: int) -> float:
         return 10 + k + self.X.nnz / self.n_rows * csr.padded_width(k) / 16
@@ -141,33 +134,7 @@ class WideSparseRows(SparseRows):
             self._errors(centers, self.nearest(centers), np.empty(self.n_rows), None).sum()
         )
 
-    def search_features(self, k: int) -> int:
-        return rank_for(k)
 
-    def sketch(self, k: int, rng: np.random.Generator) -> Sketch:
-        """A sketch that can tell k clusters apart. It is kept, and serves any smaller k."""
-        if self._sketch is None or self._sketch.rank < rank_for(k):
-            self._sketch = Sketch(self.X, self.weights, rank_for(k), rng, self.threads)
-        return self._sketch
-
-    def summary(self, size: int, rng: np.random.Generator, k: int = 1) -> Summary:
-        sketch = self.sketch(k, rng)
-        summary = sketch.rows.summary(size, rng)
-        return summary._replace(residual=summary.residual + sketch.residual)
-
-    def to_summary_space(self, centers: ndarray) -> ndarray:
-        assert self._sketch is not None
-        return self._sketch.project(centers)
-
-    def from_summary_space(self, centers: ndarray, polish: float = 0.0) -> ndarray:
-        assert self._sketch is not None
-        k, found = len(centers), self._sketch.rows.nearest(centers)
-        if polish:
-            # A sweep costs less than a pass of Lloyd's, so it pays for longer.
-            self._sketch.polish(found, k, self.spherical, min(polish, 1e-4) / 8)
-        labels = np.zeros(self.n_rows, np.int32)
-        labels[self._sketch.kept] = found
-        table = self.tally(labels, np.full(self.n_rows, -1, np.int32), k, self.n_rows)
-        # An empty cluster starts on another one's centre, and Lloyd's loop then refills it.
-        table[table[:, -1] == 0] = table[found[0]]
-        return self.as_centers(table[:, :-2] / table[:, -2:-1])
+def in_memory(values: Any, weights: ndarray | None = None, n_jobs: int = 1) -> Rows:
+    """Rows around an array, or a canonical CSR matrix, that needs no checks."""
+    return (WideSparseRows if issparse(values) else Rows)(values, weights, n_jobs)

@@ -15,7 +15,7 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
     They are sought only if all columns together show none, or the clusters slice a flat column.
     """
     from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
-    from metaseed.engine.rows.dense import in_memory
+    from metaseed.engine.rows.sparse import in_memory
 
     prepared, rng = rows.prepared, np.random.default_rng(0)
     n = len(prepared.matrix)

@@ -8,7 +8,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans
-from metaseed.engine.reduce.row_space import Span
+from metaseed.engine.reduce.row_space import RowSpace
 from metaseed.engine.rows.dense import Rows
 
 X, TRUTH = make_blobs(90, 1000, centers=6, cluster_std=8, random_state=0)
@@ -17,7 +17,7 @@ X, TRUTH = make_blobs(90, 1000, centers=6, cluster_std=8, random_state=0)
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1), (1e9, 1), (0, 1e-100), (0, 1e100)])
 def test_coordinates_keep_every_distance(shift, scale):
     given = np.vstack([X, X[:5]]) * scale + shift
-    coordinates = Span(Rows(given)).rows.X
+    coordinates = RowSpace(Rows(given)).rows.X
     assert coordinates.shape[1] <= len(X)
     np.testing.assert_allclose(pdist(coordinates), pdist(given), rtol=1e-4, atol=scale)
 

@@ -18,11 +18,11 @@ import numpy as np
 from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
-from metaseed.cluster.fit.mahalanobis import Metric
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.robust import RobustKMeans
 from metaseed.engine.geometry.ellipsoids import Ellipsoids
+from metaseed.engine.geometry.mahalanobis import Mahalanobis
 
 _FORMAT = 1
 _ESTIMATORS = {"KMeans": KMeans, "RobustKMeans": RobustKMeans}
@@ -40,8 +40,8 @@ def export_state(estimator: KMeans) -> dict[str, Any]:
     }
     if hasattr(estimator, "feature_names_in_"):
         state["feature_names"] = estimator.feature_names_in_.tolist()
-    if estimator._metric is not None:
-        state["distance"] = _plain(estimator._metric.ellipsoids)
+    if isinstance(estimator._geometry, Mahalanobis):
+        state["distance"] = _plain(estimator._geometry.ellipsoids)
     if isinstance(estimator, RobustKMeans):
         ellipsoids = estimator._outlier_model.ellipsoids
         state["outliers"] = {**_plain(ellipsoids), "threshold": estimator.outlier_threshold_}
@@ -67,8 +67,9 @@ def restore_state(state: Any) -> KMeans:
         estimator.feature_names_in_ = np.array(names, object)
     if metric == "mahalanobis":
         ellipsoids = _ellipsoids(state.get("distance"), k, d)
-        estimator._metric = Metric(ellipsoids, len(ellipsoids.whiteners) == 1, np.zeros(d))
-        estimator.covariance = "pooled" if estimator._metric.pooled else "per_cluster"
+        pooled = len(ellipsoids.whiteners) == 1
+        estimator._geometry = Mahalanobis(pooled, ellipsoids, np.zeros(d))
+        estimator.covariance = "pooled" if pooled else "per_cluster"
     if isinstance(estimator, RobustKMeans):
         threshold = _numbers(state.get("outliers"), "threshold", [()]).item()
         estimator._outlier_model = OutlierModel(_ellipsoids(state["outliers"], k, d), threshold)

@@ -1,0 +1,248 @@
+"""The ways to make a problem small enough to search, and the choice among them by their cost.
+
+Costs are in rough nanoseconds of one core. They are formulas, so a seed repeats its fit.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metaseed.cluster.fit.budget import Budget, start_work
+from metaseed.cluster.fit.problem import LONGEST_CANDIDATE
+from metaseed.cluster.fit.reduction import Projected, Reduction, Sketched, Standardised, Summarised
+from metaseed.cluster.sample import size_for
+from metaseed.engine import memory
+from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.geometry.mahalanobis import Mahalanobis
+from metaseed.engine.reduce.coreset import coreset
+from metaseed.engine.reduce.row_space import RowSpace
+from metaseed.engine.reduce.sketch import Sketch, rank_for
+from metaseed.engine.reduce.summary import summarise
+from metaseed.engine.refine import quantized
+from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.rows import screen
+from metaseed.engine.rows.dense import Rows
+
+_WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
+_TIMED_SHARE = 32
+_SLOW_MACHINE = 2  # times the estimated work
+_ROWS_PER_CLUSTER = 500  # in the sample of an 8-bit search
+_FEWEST_QUANTIZED = 32  # features; below, 8 bits are too coarse and boxes prune well
+
+
+class Allowance(NamedTuple):
+    """What an effort buys under a plan."""
+
+    work: float  # in all
+    shares: int  # the least number of candidates that share it
+    most_candidates: int | None = None
+
+
+class Plan(ABC):
+    """A reduction of the rows and a refiner for it. No plan knows the optimizer."""
+
+    last_passes = 10  # over all rows, for which a time limit leaves room
+    recovery = 0.0  # the share of a time limit for winning back what the reduction hid
+
+    def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
+        self.rows, self.k, self.geometry = rows, k, geometry
+        self.effort = budget.effort_for(rows.n_rows, self.n_features, k)
+
+    @property
+    def n_features(self) -> int:
+        """Of the reduction."""
+        return int(self.rows.n_features)
+
+    @abstractmethod
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        """Raises ValueError at a row that is not finite."""
+
+    @abstractmethod
+    def allowance(self, n_points: int) -> Allowance:
+        """For a reduction of this many points."""
+
+    @abstractmethod
+    def search_bytes(self) -> float:
+        """The peak of memory beside the input, up to the end of the search."""
+
+    def cost(self) -> float:
+        """Up to the end of the search. A plan that has no rival need not say."""
+        return math.inf
+
+    def stopping(self) -> dict[str, Any]:
+        """The options of `lloyd` by which many rows may stop short of a fixed point."""
+        # Late passes are cheap only where bounds let them skip rows, and none need be fetched.
+        return {"min_gain": self.effort.min_gain * (1 if self.rows.resident else 10)}
+
+    def pass_work(self) -> float:
+        """Of labelling all rows, and adding them up."""
+        rows = self.rows
+        return rows.n_rows * (
+            rows.pass_work(self.k) + (0 if rows.sketched else rows.n_features / 2)
+        )
+
+    def pass_seconds(self, reducing: float) -> float:
+        """The same on this machine, now, where `reduce` has taken `reducing` seconds."""
+        rows, estimate = self.rows, self.pass_work() / 1e9 / self.rows.threads
+        if not rows.local:
+            return max(reducing, estimate)
+        if rows.sketched or self.geometry.adaptive or estimate < _WORTH_TIMING:
+            return _SLOW_MACHINE * estimate
+        count = max(rows.n_rows // _TIMED_SHARE, 1)
+        centers, began = rows.block(slice(self.k)), perf_counter()
+        rows.part(slice(count), rows.threads).partition(centers)
+        return min((perf_counter() - began) * rows.n_rows / count, 2 * _SLOW_MACHINE * estimate)
+
+    def needed_bytes(self) -> float:
+        rows, k = self.rows, self.k
+        last_stage = 48 * k * rows.n_features
+        if rows.local:
+            last_stage += 24 * rows.n_rows if rows.sketched else screen.tracker_bytes(rows, k)
+        return max(self.search_bytes(), last_stage)
+
+
+class SummaryPlan(Plan):
+    """Tiles of the rows themselves or, where they are many, of the means of small cells."""
+
+    @property
+    def size(self) -> int:
+        return self.effort.summary_size(self.k, self.n_features)
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        return Summarised(self.rows, self.size, self.geometry, rng)
+
+    def allowance(self, n_points: int) -> Allowance:
+        work = self.effort.work(self.rows.n_rows, n_points, self.n_features, self.k)
+        return Allowance(work, self.effort.candidates)
+
+    def search_bytes(self) -> float:
+        rows, width = self.rows, self.n_features
+        merging = rows.n_rows * width if rows.resident else memory.SPARE / 2
+        tiles = 20 * min(rows.n_rows, 2 * self.size) * (width + 2)
+        return max(merging if rows.local and rows.n_rows > 4 * self.size else 0, tiles)
+
+    def cost(self) -> float:
+        n, d, k = self.rows.n_rows, self.n_features, self.k
+        m = n if n <= 2 * self.size else self.size
+        merging = n * (40 + 3 * d) * (m < n)
+        packing = m * d * 12
+        two_descents = 2 * m * (30 + d) * (3 + k * 0.4)
+        return merging + packing + max(self.allowance(m).work, two_descents)
+
+
+class RowSpacePlan(SummaryPlan):
+    """Few rows of many features, in the space that they span."""
+
+    @property
+    def n_features(self) -> int:
+        return int(self.rows.n_rows)
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        space = RowSpace(self.rows, self.geometry.spherical)
+        return Projected(space, Summarised(space.rows, self.size, self.geometry, rng))
+
+    def search_bytes(self) -> float:
+        return 24 * self.rows.n_rows**2 + super().search_bytes()
+
+    def cost(self) -> float:
+        n, d = self.rows.n_rows, self.rows.n_features
+        return 1e6 + n * d * (4 + n / 60) + n**3 / 12 + super().cost()
+
+
+class SketchPlan(SummaryPlan):
+    """Wide sparse rows, on their leading principal axes."""
+
+    recovery = 0.4
+
+    @property
+    def n_features(self) -> int:
+        return rank_for(self.k)
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        sketch = Sketch(self.rows, self.n_features, rng, self.geometry.spherical)
+        summary = summarise(sketch.rows, self.size, rng)
+        summary = summary._replace(residual=summary.residual + sketch.residual)
+        tiles = TileRefiner(summary, self.rows.threads, self.geometry.spherical)
+        return Sketched(sketch, Reduction(tiles, self.geometry))
+
+
+class QuantizedPlan(Plan):
+    """Wide rows in 8 bits, all of them or a weighted sample: a round hardly grows with k."""
+
+    last_passes = 2
+
+    @property
+    def size(self) -> int:
+        rows, k = self.rows, self.k
+        in_place = rows.local and memory.may_keep(rows.X, screen.code_bytes(rows))
+        if in_place and rows.n_rows <= 4 * _ROWS_PER_CLUSTER * k:
+            return int(rows.n_rows)
+        most = memory.SPARE // (2 * rows.dtype.itemsize * rows.n_features)
+        return min(_ROWS_PER_CLUSTER * k, max(most, 8 * k), rows.n_rows - 1)
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        rows = self.rows if self.size == self.rows.n_rows else coreset(self.rows, self.size, rng)
+        refiner = quantized.QuantizedRefiner(rows, spherical=self.geometry.spherical)
+        return Reduction(refiner, self.geometry)
+
+    def allowance(self, n_points: int) -> Allowance:
+        each = quantized.round_work(n_points, self.n_features, self.k)
+        # Few rows are cheap to go over, and get more rounds.
+        rounds = self.effort.rounds * min(max(3e7 / (n_points * (30 + self.n_features / 3)), 1), 4)
+        return Allowance(rounds * each, 1, math.ceil(rounds / LONGEST_CANDIDATE))
+
+    def search_bytes(self) -> float:
+        rows, d = self.rows, self.n_features
+        sample = self.size * d * 2 * rows.dtype.itemsize if self.size < rows.n_rows else 0
+        return max(self.size * (d + 60), sample) + 48 * self.k * d
+
+    def cost(self) -> float:
+        n, d, m = self.rows.n_rows, self.n_features, self.size
+        sampling = n * (10 + d) * (m < n)
+        return sampling + quantized.seed_work(m, d, self.k) + self.allowance(m).work
+
+    def stopping(self) -> dict[str, Any]:
+        # A pass costs k / 64 times the products of a round.
+        least = self.effort.exact_gain * min(self.k / 1000, 1) ** 2
+        return {"min_gain": max(least, super().stopping()["min_gain"]), "lazy": True}
+
+
+class CovariancePlan(Plan):
+    """A standardised sample, on which Mahalanobis distances are learnt."""
+
+    geometry: Mahalanobis
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        return Standardised(self.rows, self.k, self.geometry, rng)
+
+    def allowance(self, n_points: int) -> Allowance:
+        count = self.effort.covariances
+        return Allowance(count * start_work(n_points, self.n_features, self.k), count, count)
+
+    def pass_work(self) -> float:
+        d = self.n_features
+        depth = 1 if d > WIDEST_FULL else d
+        # The last stage keeps no labels, so it ends with one more pass.
+        return 2 * self.rows.n_rows * (40 + d * (4 + depth / 8 + self.k * (4 + depth / 2) / 50))
+
+    def search_bytes(self) -> float:
+        return 80 * min(self.rows.n_rows, size_for(self.k)) * self.n_features
+
+
+def plans_for(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> list[Plan]:
+    """The plans to try, cheapest first. The last has full precision, and always serves."""
+    given = rows, k, geometry, budget
+    if geometry.adaptive:
+        return [CovariancePlan(*given)]
+    if rows.sketched:
+        return [SketchPlan(*given)]
+    exact, rivals = SummaryPlan(*given), list[Plan]()
+    if rows.resident and 1 < k < rows.n_rows < rows.n_features:
+        rivals.append(RowSpacePlan(*given))
+    if k > 1 and _FEWEST_QUANTIZED <= rows.n_features <= screen.WIDEST:
+        rivals.append(QuantizedPlan(*given))
+    return [*sorted((p for p in rivals if p.cost() < exact.cost()), key=lambda p: p.cost()), exact]

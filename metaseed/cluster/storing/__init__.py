@@ -1,0 +1,1 @@
+"""Fitted estimators on disk: as JSON values, and as pickles of every version."""

@@ -1,0 +1,64 @@
+"""Plain K-means, and the base of every other geometry."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from numpy import ndarray
+
+from metaseed.engine.lloyd.loop import Solution, Step, lloyd
+from metaseed.engine.lloyd.steps import NearestCenter, StatelessStep
+from metaseed.engine.refine.matching import match_centers
+from metaseed.engine.rows.dense import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A row costs its squared Euclidean distance, and the best centre is the mean.
+
+    Every method but `view` takes rows that `view` has returned.
+    """
+
+    spherical: ClassVar[bool] = False  # whether rows and centres have length 1
+    adaptive: ClassVar[bool] = False  # whether the distance is learnt along with the centres
+
+    def view(self, rows: Rows) -> Rows:
+        """The rows in the coordinates that are clustered."""
+        return rows
+
+    def as_centers(self, points: ndarray) -> ndarray:
+        """The nearest points that may serve as centres."""
+        return points
+
+    def nearest(self, rows: Rows, centers: ndarray) -> Any:
+        """Each row's cluster. A tie goes to the lower number."""
+        return rows.nearest(centers)
+
+    def distances(self, rows: Rows, centers: ndarray) -> Any:
+        return rows.distances(centers)
+
+    def sse(self, rows: Rows, centers: ndarray) -> float:
+        return rows.sse(centers)
+
+    def objective(self, solution: Solution) -> float:
+        """What a fit lowers, and by which its solutions are compared."""
+        return solution.sse
+
+    def converge(
+        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+    ) -> tuple[Solution, Self]:
+        """Lloyd on all rows, with its `options`. `tol` is a share of the columns' mean variance."""
+        centers = self.as_centers(centers).astype(rows.dtype)
+        tol = tol and tol * rows.mean_variance()
+        return lloyd(self.step(rows, centers), centers, tol=tol, **options), self
+
+    def step(self, rows: Rows, centers: ndarray) -> Step:
+        """The assignment step for Lloyd's loop from `centers`."""
+        return NearestCenter(rows, centers) if rows.local else StatelessStep(rows)
+
+    def matched(self, reference: ndarray, centers: ndarray) -> ndarray:
+        """The order in which `centers` pair off with `reference`."""
+        return match_centers(self.as_centers(reference), centers)
+
+    def reordered(self, order: ndarray) -> Self:
+        """This geometry, with the number i for cluster `order[i]`."""
+        return self

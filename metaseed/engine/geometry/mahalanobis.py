@@ -1,0 +1,148 @@
+"""K-means under Mahalanobis distance: covariances are estimated anew on every pass.
+
+With one pooled covariance this minimises its determinant (Friedman and Rubin 1967). Per-cluster
+covariances are brought to equal volume, or the widest cluster would swallow the others.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, Self
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.geometry.ellipsoids import Ellipsoids, Moments, NotFinite
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.lloyd.loop import Solution, lloyd
+from metaseed.engine.refine.matching import match_centers
+from metaseed.engine.rows.blocks import Totals
+from metaseed.engine.rows.dense import Rows
+
+_ROUNDING = 1e-16  # a gain this small a share of the SSE is none
+_LEAST_GAIN = 1e-6  # where the loop may stop short at all: these passes skip no row
+
+
+@dataclass(frozen=True, eq=False)
+class Mahalanobis(Geometry):
+    """Distances to the clusters' ellipsoids, and what fitting them again takes.
+
+    The ellipsoids hold the means in float64, so methods take no notice of other `centers`.
+    """
+
+    pooled: bool = True
+    ellipsoids: Ellipsoids = field(default=Ellipsoids(np.empty((0, 0)), np.empty((0, 0))))
+    floors: Any = None  # each column's least variance
+    row_weight: float = 1.0  # the weight that counts as one row
+    adaptive = True
+
+    def view(self, rows: Rows) -> Rows:
+        if rows.sketched:
+            raise ValueError("metric='mahalanobis' does not take wide sparse data; try 'cosine'.")
+        return rows
+
+    def nearest(self, rows: Rows, centers: ndarray) -> Any:
+        return self._apply(rows.per_row, rows, _nearest)[0]
+
+    def distances(self, rows: Rows, centers: ndarray) -> Any:
+        return self._apply(rows.per_row, rows, _distances)[0]
+
+    def sse(self, rows: Rows, centers: ndarray) -> float:
+        return float(sum(self._apply(rows.per_block, rows, _sse)))
+
+    def objective(self, solution: Solution) -> float:
+        """The SSE, were the ellipsoids of unit volume: it falls with their determinant."""
+        return float(solution.sse * np.exp(2 * self.ellipsoids.log_volumes().mean()))
+
+    def converge(
+        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+    ) -> tuple[Solution, Self]:
+        """From this geometry's own means. Here `tol` is a share of the SSE."""
+        loose = _LEAST_GAIN if options.get("min_gain") else _ROUNDING
+        step = _Step(rows, self, tol or loose)
+        options |= {"min_gain": 0.0, "stride": 1.0}  # Euclidean shortcuts
+        solution = lloyd(step, self.ellipsoids.means, **options)
+        return solution._replace(centers=solution.centers.astype(rows.dtype)), step.geometry
+
+    def matched(self, reference: ndarray, centers: ndarray) -> ndarray:
+        whiteners = np.abs(self.ellipsoids.whiteners)
+        scales = (whiteners if self.ellipsoids.diagonal else whiteners.max(axis=1)).mean(axis=0)
+        return match_centers(reference * scales, centers * scales)
+
+    def reordered(self, order: ndarray) -> Self:
+        return replace(self, ellipsoids=self.ellipsoids.select(order))
+
+    def covariances(self) -> ndarray:
+        each = self.ellipsoids.covariances()
+        return each.repeat(len(self.ellipsoids.means) // len(each), axis=0)
+
+    def tally(self, rows: Rows) -> tuple[Moments, ndarray]:
+        """Moments and summed squared distances of the rows nearest to each mean."""
+        moments, errors = zip(*self._apply(rows.per_block, rows, _tally), strict=True)
+        sums = (reduce(np.add, parts) for parts in zip(*moments, strict=True))
+        return Moments(*sums), reduce(np.add, errors)
+
+    def fitted(self, moments: Moments, centers: ndarray) -> Self:
+        """With the ellipsoids that fit these moments about `centers`."""
+        counted = Moments(*(part / self.row_weight for part in moments))
+        ellipsoids = Ellipsoids.fit(counted, centers, self.floors, self.pooled)
+        if not self.pooled:
+            volumes = ellipsoids.log_volumes()
+            factors = np.exp(volumes - np.average(volumes, weights=moments.mass))
+            ellipsoids = ellipsoids._replace(whiteners=(ellipsoids.whiteners.T * factors).T)
+        return replace(self, ellipsoids=ellipsoids)
+
+    def _apply(self, driver: Any, rows: Rows, function: Any) -> Any:
+        try:
+            return driver(partial(function, self.ellipsoids), self.ellipsoids.work())
+        except NotFinite:
+            rows.refuse_values()
+
+
+def _nearest(ellipsoids: Ellipsoids, block: Rows) -> tuple[ndarray]:
+    return (ellipsoids.nearest(block.values())[0],)
+
+
+def _distances(ellipsoids: Ellipsoids, block: Rows) -> tuple[ndarray]:
+    return (np.sqrt(ellipsoids.squared_distances(block.values())).astype(block.dtype),)
+
+
+def _weights(block: Rows) -> ndarray:
+    return np.ones(block.n_rows) if block.weights is None else np.asarray(block.weights, float)
+
+
+def _sse(ellipsoids: Ellipsoids, block: Rows) -> float:
+    return float(_weights(block) @ ellipsoids.nearest(block.values())[1])
+
+
+def _tally(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarray]:
+    values, weights = block.values(), _weights(block)
+    labels, costs = ellipsoids.nearest(values)
+    errors = np.bincount(labels, weights * costs, len(ellipsoids.means))
+    return Moments.of(values, weights, labels, ellipsoids.means), errors
+
+
+class _Step:
+    """Lloyd's step, in which the covariances move along with the means."""
+
+    def __init__(self, rows: Rows, geometry: Any, min_gain: float) -> None:
+        self._rows, self.geometry, self._next, self._min_gain = rows, geometry, geometry, min_gain
+
+    def assignment(self) -> tuple[None, None]:
+        return None, None
+
+    def assign(self, centers: ndarray) -> None:
+        moved = self._next.ellipsoids._replace(means=centers)
+        self.geometry = replace(self._next, ellipsoids=moved)
+        self._moments, self._errors = self.geometry.tally(self._rows)
+        self.mass = self._moments.mass
+
+    def means(self, centers: ndarray) -> ndarray:
+        self._next = self.geometry.fitted(self._moments, centers)
+        old, new = self.geometry.ellipsoids, self._next.ellipsoids
+        gain = self.mass @ (old.whiten(new.means - centers) ** 2).sum(axis=1)
+        reshaped = np.abs(new.log_volumes() - old.log_volumes()).max() ** 2
+        settled = gain <= self._min_gain * self._errors.sum() and reshaped <= self._min_gain
+        return centers if settled else new.means
+
+    def measure(self, centers: ndarray) -> Totals:
+        return Totals(self._moments.offsets, self.mass, self._errors)

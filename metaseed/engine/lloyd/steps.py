@@ -1,0 +1,126 @@
+"""The Euclidean steps of Lloyd's loop, and their repair of empty clusters."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.rows.blocks import Totals
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.tracking import Assigner, Recount, squared_shifts
+
+_LOST = 1e-9  # a share of a sum this small may be rounding alone
+
+
+class NearestCenter:
+    """Skips rows by bounds, and updates sums only for rows that moved.
+
+    For another distance, give it another `assigner`.
+    """
+
+    def __init__(self, rows: Rows, centers: ndarray, assigner: Assigner | None = None) -> None:
+        self.rows = rows
+        self._tracker = Recount(rows, assigner) if assigner else rows.tracker(centers)
+        self._table = np.zeros((len(centers), rows.n_features + 2))
+
+    def assignment(self) -> tuple[ndarray, ndarray | None]:
+        unsure = self._tracker.unsure()  # reading the labels wipes the margins
+        return self._tracker.labels, unsure
+
+    @property
+    def mass(self) -> ndarray:
+        # Counts are exact; weights that were added and taken away again may not come to zero.
+        return self._table[:, -2] * (self._table[:, -1] > 0)
+
+    def assign(self, centers: ndarray) -> None:
+        self._table += self._tracker.follow(centers)
+
+    def means(self, centers: ndarray) -> ndarray:
+        sums, mass = self._table[:, :-2], self.mass
+        if mass.min() > 0:
+            return np.divide(sums, mass[:, None], out=np.empty_like(centers), casting="same_kind")
+        totals = self._tracker.measure(centers)
+        far = _farthest(centers, totals, self.rows, self._tracker.labels)
+        return _refilled(centers, totals, far)
+
+    def measure(self, centers: ndarray) -> Totals:
+        totals = self._tracker.measure(centers)
+        sums = np.multiply(centers, totals.mass[:, None], out=self._table[:, :-2])
+        sums += totals.offsets
+        self._table[:, -2] = totals.mass
+        return totals
+
+
+class StatelessStep:
+    """Carries nothing for a row from pass to pass, so that a lost chunk can be done again."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def assignment(self) -> tuple[None, None]:
+        return None, None
+
+    def assign(self, centers: ndarray) -> None:
+        self._totals = self._rows.partition(centers.copy())
+        self.mass = self._totals.mass
+
+    def means(self, centers: ndarray) -> ndarray:
+        totals, far = self._totals, None
+        if (count := int((totals.mass <= 0).sum())) and _donors(totals).any():
+            far = self._rows.reduce(partial(_farthest, centers, totals), partial(_merged, count))
+        means = _refilled(centers, totals, far)
+        # A mean's last bits depend on the centre that it is reckoned from, and may never settle.
+        stays = totals.mass * squared_shifts(centers, means) < 1e-24 * totals.errors
+        means[stays] = centers[stays]
+        return means
+
+    def measure(self, centers: ndarray) -> Totals:
+        return self._totals
+
+
+class _Far(NamedTuple):
+    """The rows that lie farthest from their centres, the farthest first."""
+
+    costs: ndarray
+    points: ndarray
+    weights: ndarray
+    labels: ndarray
+
+
+def _donors(totals: Totals) -> ndarray:
+    """A cluster of equal rows, off its centre by rounding alone, has nothing to give."""
+    gains = (totals.offsets**2).sum(axis=1) / np.where(totals.mass > 0, totals.mass, 1)
+    return np.asarray(totals.errors - gains > _LOST * totals.errors)
+
+
+def _farthest(centers: ndarray, totals: Totals, rows: Rows, labels: ndarray | None = None) -> _Far:
+    """One row for each empty cluster."""
+    labels = rows.nearest(centers) if labels is None else labels
+    costs, count = np.empty(rows.n_rows), min(int((totals.mass <= 0).sum()), rows.n_rows)
+    rows.measure(centers, labels, costs)
+    costs *= _donors(totals)[labels]
+    if rows.weights is not None:
+        costs *= rows.weights > 0
+    chosen = np.argpartition(costs, -count)[-count:]
+    weights = np.ones(count) if rows.weights is None else rows.weights[chosen].astype(float)
+    return _merged(count, [_Far(costs[chosen], rows.block(chosen), weights, labels[chosen])])
+
+
+def _merged(count: int, parts: Sequence[_Far]) -> _Far:
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    chosen = np.argsort(-columns[0], kind="stable")[:count]
+    return _Far(*(column[chosen] for column in columns))
+
+
+def _refilled(centers: ndarray, totals: Totals, far: _Far | None) -> ndarray:
+    """The clusters' means, once each empty one has taken a far row."""
+    offsets, mass, taken = totals.offsets.copy(), totals.mass.copy(), centers.copy()
+    offers = zip(*far, strict=True) if far else ()
+    for empty, (cost, point, weight, donor) in zip(np.flatnonzero(mass <= 0), offers, strict=False):
+        if cost > 0 and mass[donor] - weight > _LOST * totals.mass[donor]:
+            offsets[donor] -= weight * np.subtract(point, centers[donor], dtype=float)
+            mass[donor] -= weight
+            taken[empty] = point
+    return (taken + offsets / np.where(mass > 0, mass, 1)[:, None]).astype(centers.dtype)

@@ -1,0 +1,80 @@
+"""Rows scaled to length 1, however they are stored."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from scipy.sparse import issparse
+
+from metaseed.engine.jit.compiling import kernel
+from metaseed.engine.kernels import csr
+from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.dense import Rows
+
+_LARGEST_COPY = 1 << 28  # bytes; the unit rows of a larger array are made as they are needed
+
+
+def normalised(rows: Rows) -> Rows:
+    """The rows at length 1. One of zeros has no direction, and is blank."""
+    return rows.transformed(_sparse_unit_rows if issparse(rows.X) else _dense_unit_rows)
+
+
+def _dense_unit_rows(rows: Rows) -> Rows:
+    if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
+        zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
+        return _UnitOnDemand(rows.X, rows.weights, rows.threads).without(np.concatenate(zeros))
+    unit = np.empty(rows.X.shape, rows.dtype)
+    zeros = rows.map(lambda span: unit_rows(rows.block(span), unit[span])[1], rows.n_features)
+    return Rows(unit, rows.weights, rows.threads).without(np.concatenate(zeros))
+
+
+def _sparse_unit_rows(rows: Rows) -> Rows:
+    X: Any = rows.X
+    starts, _, values = csr.as_matrix(X)
+    unit, zeros = np.zeros_like(values), np.empty(rows.n_rows, bool)
+    _normalise(values, starts, unit, zeros)
+    scaled = type(X)((unit, X.indices, X.indptr), X.shape)
+    return type(rows)(scaled, rows.weights, rows.threads).without(zeros)
+
+
+class _UnitOnDemand(Rows):
+    in_kernel_layout = False
+
+    def block(self, span: slice | ndarray) -> ndarray:
+        return frozen(unit_rows(super().block(span))[0])
+
+
+def unit_rows(block: ndarray, out: ndarray | None = None) -> tuple[ndarray, ndarray]:
+    """The rows of a float array at length 1, and which of them are zero."""
+    out = np.empty(block.shape, block.dtype) if out is None else out
+    blank, starts = np.empty(len(block), bool), np.arange(len(block) + 1) * block.shape[1]
+    _normalise(frozen(block.ravel()), frozen(starts), out.ravel(), blank)
+    return out, blank
+
+
+def directions(points: ndarray) -> ndarray:
+    """The points at length 1. Zeros get the direction of the first axis."""
+    unit, zeros = unit_rows(points)
+    unit[zeros, 0] = 1
+    return unit
+
+
+@kernel
+def _normalise(values: ndarray, starts: ndarray, out: ndarray, blank: ndarray) -> None:
+    """Scale each run of values to length 1. One that is not finite is copied, to be found later."""
+    for row in range(blank.shape[0]):
+        given, unit = values[starts[row] : starts[row + 1]], out[starts[row] : starts[row + 1]]
+        scale, square = 1.0, 0.0
+        for j in range(given.shape[0]):
+            square += np.float64(given[j]) * given[j]
+        if not 1e-280 < square < 1e280:
+            scale, square = 2.0**-600 if square > 1 else 2.0**600, 0.0
+            for j in range(given.shape[0]):
+                unit[j] = given[j] * scale if given.itemsize == 8 else given[j]
+            for j in range(given.shape[0]):
+                square += np.float64(unit[j]) * unit[j]
+            given = unit
+        factor = 1 / np.sqrt(square) if 0 < square < np.inf else 1.0
+        for j in range(given.shape[0]):
+            unit[j] = given[j] * factor
+        blank[row] = square == 0
