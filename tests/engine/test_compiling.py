@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from metaseed.engine.jit import vector
-from metaseed.engine.kernels import dense
+from metaseed.engine.kernels import dense, marks
 
 TALLY = """
 import numpy as np
@@ -34,9 +34,9 @@ def test_first_runs_at_once_share_a_cache_and_one_with_no_cache_works_too(tmp_pa
 def test_the_nearest_centre_kernel_uses_the_widest_registers():
     X = np.ones((4, 5), np.float32)
     kernel = numba.jit(_nrt=False)(dense.assign.py_func)  # cached code cannot be inspected
-    plain, labels = dense.Bounds(np.empty(0, np.float32), -1), np.zeros(4, np.int32)
-    centers = dense.Centers.of(X[:2], X.dtype)
-    kernel(X, np.empty(0), centers, plain, labels, np.empty((0, 0)), dense.Scratch.of(X))
+    plain, labels = marks.Bounds(np.empty(0, np.float32), -1), np.zeros(4, np.int32)
+    centers, tile = marks.Centers.of(X[:2], X[0]), np.zeros((5, marks.WIDTH), np.float32)
+    kernel(X, np.empty(0), centers, plain, labels, np.empty((0, 0)), marks.Chunk.empty(), tile)
     register = {128: "zmm", 64: "ymm", 32: "xmm"}[vector.VECTOR_BYTES]
     (assembly,) = kernel.inspect_asm().values()
     assert len(re.findall(rf"(?:fmadd\d+|mul)ps\s.*%{register}", assembly)) >= 8

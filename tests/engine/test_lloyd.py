@@ -6,8 +6,8 @@ from metaseed import KMeans
 from metaseed.engine.lloyd.loop import lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.screen import ScreenTracker
-from metaseed.engine.rows.tracking import DenseTracker
+from metaseed.engine.rows.screen import ScreenPass
+from metaseed.engine.rows.tracking import DensePass, MarginTracker
 
 TYPES = [np.float32, np.float64]
 
@@ -22,7 +22,7 @@ def nearest(X, centers):
 def test_nearest_centre_on_sizes_that_fill_no_tile(dtype, n, d):
     rng = np.random.default_rng(n + d)
     X = rng.normal(size=(n, d)).astype(dtype)
-    for k in 1, 2, 5, 37:
+    for k in *range(1, 16), 37:
         centers = rng.normal(size=(k, d)).astype(dtype)
         np.testing.assert_array_equal(Rows(X).nearest(centers), nearest(X, centers))
 
@@ -41,6 +41,18 @@ def test_nearest_centre_far_from_the_origin_and_from_each_other(dtype, offset, s
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(3000, 3)) * scale + offset * rng.integers(-1, 2, (3000, 1))).astype(dtype)
     np.testing.assert_array_equal(Rows(X).nearest(X[:20]), nearest(X, X[:20]))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("far", [1e3, 1e9, 1e15, 1e30])
+def test_centres_may_move_far_beyond_where_they_began(dtype, far):
+    X = np.random.default_rng(0).normal(size=(2000, 6)).astype(dtype)
+    X[::7] *= far
+    tracker = MarginTracker(DensePass(Rows(X), X[1:7].repeat(2, axis=0)[:9]))
+    tracker.follow(X[1:7].repeat(2, axis=0)[:9])
+    tracker.follow(X[:9])
+    costs = ((X[:, None].astype(float) - X[:9]) ** 2).sum(axis=2)
+    np.testing.assert_allclose(costs[np.arange(2000), tracker.labels], costs.min(1), rtol=1e-13)
 
 
 def test_near_ties_are_settled_exactly():
@@ -91,10 +103,10 @@ def test_the_thread_count_changes_no_byte(dtype):
         assert one.sse == other.sse
 
 
-@pytest.mark.parametrize("kind", [DenseTracker, ScreenTracker])
+@pytest.mark.parametrize("kind", [DensePass, ScreenPass])
 def test_rows_that_tie_are_among_the_few_unsure(kind):
     X = np.random.default_rng(5).integers(-9, 10, (3000, 40)).astype(np.float32)
-    tracker = kind(Rows(X), X[:30])
+    tracker = MarginTracker(kind(Rows(X), X[:30]))
     for centers in X[:30] / 2, X[:30]:
         tracker.follow(centers)
     lowest = np.sort(((X[:, None] - X[:30]) ** 2).sum(axis=2))

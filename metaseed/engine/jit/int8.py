@@ -18,14 +18,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from metaseed.engine.jit.simd import emit_lesser
 from metaseed.engine.jit.vector import (
     CPU_FEATURES,
     INT32,
     Vector,
     address,
-    call_llvm,
     folded,
     lanewise,
+    least,
     plain_loop,
     shuffle,
     spread,
@@ -33,6 +34,7 @@ from metaseed.engine.jit.vector import (
 
 HAS_DOT_INSTRUCTION = bool({"avx512vnni", "avxvnni"} & CPU_FEATURES)
 SHORT_SUMS = "avx2" in CPU_FEATURES and not HAS_DOT_INSTRUCTION
+PRODUCTS_PER_FLOAT = 4 if HAS_DOT_INSTRUCTION else 2.5 if SHORT_SUMS else 0.5  # in equal time
 PANEL = 64  # centres at a time
 ROWS = 6  # rows at a time
 RUN = 64  # features in two short sums: one takes the first pair of each group, one the second
@@ -91,85 +93,100 @@ def _widened(builder: Any, sums: Any) -> Any:
     return _call_x86(builder, name, _REGISTER, sums, _WORDS([1] * 2 * _LANES))
 
 
-@intrinsic
-def products(
-    _: Any, codes: Any, offsets: Any, chosen: Any, start: Any, panel: Any, count: Any = PANEL
-) -> Any:
-    """The dot products of the six rows `chosen[start:]` with the panel's first `count` centres.
+def _products_of(width: int) -> Any:
+    floats, abreast = Vector(types.float32, width), min(_ABREAST, width // _LANES)
 
-    The other lanes are finite, but mean nothing.
-    """
-    returns = types.UniTuple(_FLOATS, ROWS)
-    omitted = not isinstance(count, types.Integer)
-    count = types.Omitted(PANEL) if omitted else count
-    size, summed = cgutils.intp_t, _WORDS if SHORT_SUMS else _REGISTER
+    @intrinsic
+    def products(
+        _: Any, codes: Any, offsets: Any, chosen: Any, start: Any, panel: Any, count: Any = width
+    ) -> Any:
+        """Dot products of the six rows `chosen[start:]` with the first `count` centres.
 
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        def item(kind: Any, array: Any, *index: Any) -> Any:
-            kinds = kind, types.UniTuple(types.intp, len(index))
-            where = context.make_tuple(builder, kinds[1], index)
-            return address(context, builder, kinds, (array, where), INT32)
+        The other lanes are finite, but mean nothing.
+        """
+        returns = types.UniTuple(floats, ROWS)
+        omitted = not isinstance(count, types.Integer)
+        count = types.Omitted(width) if omitted else count
+        size, summed = cgutils.intp_t, _WORDS if SHORT_SUMS else _REGISTER
 
-        def repeated(pointer: Any, index: Any) -> Any:
-            value = builder.load(builder.gep(pointer, [index]), align=1)
-            return spread(context, builder, value, types.int32, Vector(types.int32, _LANES))
+        def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            def item(kind: Any, array: Any, *index: Any) -> Any:
+                kinds = kind, types.UniTuple(types.intp, len(index))
+                where = context.make_tuple(builder, kinds[1], index)
+                return address(context, builder, kinds, (array, where), INT32)
 
-        def register(pointer: Any, index: Any, offset: int) -> Any:
-            """The `offset`-th register from item `index` on."""
-            first = builder.bitcast(builder.gep(pointer, [index]), _REGISTER.as_pointer())
-            return builder.gep(first, [INT32(offset)])
+            def repeated(pointer: Any, index: Any) -> Any:
+                value = builder.load(builder.gep(pointer, [index]), align=1)
+                return spread(context, builder, value, types.int32, Vector(types.int32, _LANES))
 
-        def lesser_of(a: Any, b: Any) -> Any:
-            return builder.select(builder.icmp_signed("<", a, b), a, b)
+            def register(pointer: Any, index: Any, offset: int) -> Any:
+                """The `offset`-th register from item `index` on."""
+                first = builder.bitcast(builder.gep(pointer, [index]), _REGISTER.as_pointer())
+                return builder.gep(first, [INT32(offset)])
 
-        listed = item(chosen, values[2], values[3])
-        rows = [
-            builder.zext(builder.load(builder.gep(listed, [INT32(i)])), size) for i in range(ROWS)
-        ]
-        features = [item(codes, values[0], row, size(0)) for row in rows]
-        starts = [item(offsets, values[1], row, size(0)) for row in rows]
-        centers = item(panel, values[4], size(0), size(0))
-        groups = builder.extract_value(
-            context.make_array(panel)(context, builder, values[4]).shape, 0
-        )
-        stop = size(PANEL)
-        if not omitted and SWEEP < PANEL:
-            stop = lesser_of(context.cast(builder, values[5], count, types.intp), stop)
-        whole = ir.VectorType(INT32, PANEL)
-        totals = [cgutils.alloca_once(builder, whole) for _ in rows]
-        for total in totals:
-            builder.store(whole(None), total)
-        items = [builder.bitcast(total, INT32.as_pointer()) for total in totals]
-        sums = [[cgutils.alloca_once(builder, summed) for _ in range(_ABREAST)] for _ in rows]
+            listed = item(chosen, values[2], values[3])
+            rows = [
+                builder.zext(builder.load(builder.gep(listed, [INT32(i)])), size)
+                for i in range(ROWS)
+            ]
+            features = [item(codes, values[0], row, size(0)) for row in rows]
+            starts = [item(offsets, values[1], row, size(0)) for row in rows]
+            centers = item(panel, values[4], size(0), size(0))
+            groups = builder.extract_value(
+                context.make_array(panel)(context, builder, values[4]).shape, 0
+            )
+            stop = size(width)
+            if not omitted and abreast * _LANES < width:
+                stop = least(builder, context.cast(builder, values[5], count, types.intp), stop)
+            whole = ir.VectorType(INT32, width)
+            totals = [cgutils.alloca_once(builder, whole) for _ in rows]
+            for total in totals:
+                builder.store(whole(None), total)
+            items = [builder.bitcast(total, INT32.as_pointer()) for total in totals]
+            sums = [[cgutils.alloca_once(builder, summed) for _ in range(abreast)] for _ in rows]
 
-        def sweep(run: Any, first: Any, last: Any, lane: Any) -> None:
-            """Add the products of the groups from `first` to `last`, for centres from `lane` on."""
-            for offset, slots in zip(starts, sums, strict=True):
-                for slot in slots:
-                    builder.store(builder.bitcast(repeated(offset, run), summed), slot)
-            with plain_loop(builder, first, last, size(1)) as group:
-                line = builder.add(builder.mul(group, size(PANEL)), lane)
-                some = [builder.load(register(centers, line, i), align=1) for i in range(_ABREAST)]
-                for row, slots in zip(features, sums, strict=True):
-                    four = repeated(row, group)
-                    for these, slot in zip(some, slots, strict=True):
-                        builder.store(_add_products(builder, builder.load(slot), these, four), slot)
-            for total, slots in zip(items, sums, strict=True):
-                for i, slot in enumerate(slots):
-                    place, more = register(total, lane, i), _widened(builder, builder.load(slot))
-                    builder.store(builder.add(builder.load(place), more), place)
+            def sweep(run: Any, first: Any, last: Any, lane: Any) -> None:
+                """Add the groups from `first` to `last`, for the centres from `lane` on."""
+                for offset, slots in zip(starts, sums, strict=True):
+                    for slot in slots:
+                        builder.store(builder.bitcast(repeated(offset, run), summed), slot)
+                with plain_loop(builder, first, last, size(1)) as group:
+                    line = builder.add(builder.mul(group, size(width)), lane)
+                    some = [
+                        builder.load(register(centers, line, i), align=1) for i in range(abreast)
+                    ]
+                    for row, slots in zip(features, sums, strict=True):
+                        four = repeated(row, group)
+                        for these, slot in zip(some, slots, strict=True):
+                            builder.store(
+                                _add_products(builder, builder.load(slot), these, four), slot
+                            )
+                for total, slots in zip(items, sums, strict=True):
+                    for i, slot in enumerate(slots):
+                        place, more = (
+                            register(total, lane, i),
+                            _widened(builder, builder.load(slot)),
+                        )
+                        builder.store(builder.add(builder.load(place), more), place)
 
-        length = size(RUN // 4) if SHORT_SUMS else groups
-        with plain_loop(builder, size(0), groups, length) as first:
-            run = builder.udiv(first, length)
-            last = lesser_of(builder.add(first, length), groups)
-            with plain_loop(builder, size(0), stop, size(SWEEP)) as lane:
-                sweep(run, first, last, lane)
-        floats = context.get_value_type(_FLOATS)
-        results = [builder.sitofp(builder.load(total), floats) for total in totals]
-        return context.make_tuple(builder, returns, results)
+            length = size(RUN // 4) if SHORT_SUMS else groups
+            with plain_loop(builder, size(0), groups, length) as first:
+                run = builder.udiv(first, length)
+                last = least(builder, builder.add(first, length), groups)
+                with plain_loop(builder, size(0), stop, size(abreast * _LANES)) as lane:
+                    sweep(run, first, last, lane)
+            kind = context.get_value_type(floats)
+            results = [builder.sitofp(builder.load(total), kind) for total in totals]
+            return context.make_tuple(builder, returns, results)
 
-    return returns(codes, offsets, chosen, types.intp, panel, count), lower
+        return returns(codes, offsets, chosen, types.intp, panel, count), lower
+
+    return products
+
+
+products = _products_of(PANEL)
+# With the parts exchanged: six centres, and a tile of rows as a narrow panel.
+tile_products = _products_of(Vector(types.float32).count)
 
 
 @intrinsic
@@ -216,28 +233,19 @@ def load_panel(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def store_bytes(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write a vector of whole numbers from -127 to 127 into an int8 array."""
+def store_last_bytes(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write the least significant byte of each float32 lane into an int8 array."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         target = ir.VectorType(ir.IntType(8), vector.count)
-        whole = builder.fptosi(values[2], ir.VectorType(INT32, vector.count))
+        whole = builder.bitcast(values[2], ir.VectorType(INT32, vector.count))
         pointer = address(context, builder, signature.args, values, target)
         builder.store(builder.trunc(whole, target), pointer, align=1)
 
     return types.none(array, index, vector), lower
 
 
-def _lesser(builder: Any, first: Any, second: Any) -> Any:
-    return call_llvm(builder, "minnum", first.type, [first, second], fastmath=("nnan", "nsz"))
-
-
-@intrinsic
-def lesser(_: Any, a: Any, b: Any) -> Any:
-    """`simd.minimum` for lanes that are never NaN. It does not turn into a slow masked store."""
-    return lanewise(_lesser, a, b)
-
-
 @intrinsic
 def smallest(_: Any, vector: Any) -> Any:
-    return folded(vector, _lesser)
+    """The least of lanes that are never NaN."""
+    return folded(vector, emit_lesser)

@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
 from metaseed.engine.jit.vector import (
+    CPU_FEATURES,
     INT32,
     VECTOR_BYTES,
     Vector,
@@ -22,6 +23,8 @@ from metaseed.engine.jit.vector import (
     shuffle,
     spread,
 )
+
+_EIGHT_INTEGERS = ir.VectorType(INT32, 8)
 
 
 def lane_count(dtype: DTypeLike) -> int:
@@ -102,15 +105,18 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
     return vector(array, indices), lower
 
 
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the cache line of `array[index]`; it may lie out of bounds."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = address(context, builder, signature.args, values, ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])
+        emit_prefetch(builder, address(context, builder, signature.args, values, ir.IntType(8)))
 
     return types.none(array, index), lower
 
@@ -147,6 +153,16 @@ def sqrt(_: Any, a: Any) -> Any:
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane, and `b` where either is NaN."""
     return lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), a, b)
+
+
+def emit_lesser(builder: Any, first: Any, second: Any) -> Any:
+    return call_llvm(builder, "minnum", first.type, [first, second], fastmath=("nnan", "nsz"))
+
+
+@intrinsic
+def lesser(_: Any, a: Any, b: Any) -> Any:
+    """`minimum` for lanes that are never NaN. It does not turn into a slow masked store."""
+    return lanewise(emit_lesser, a, b)
 
 
 @intrinsic
@@ -200,52 +216,42 @@ def lowest_bit(_: Any, value: Any) -> Any:
     return value(value), lambda _c, builder, _s, v: builder.cttz(v[0], cgutils.true_bit)
 
 
+def _true_lanes(builder: Any, byte: Any) -> Any:
+    """The positions of a byte's set bits, as the first of eight int32 lanes."""
+    name, eight = "true_lanes", ir.VectorType(ir.IntType(8), 8)
+    if name not in builder.module.globals:
+        orders = (sorted(range(8), key=lambda bit: ~value >> bit & 1) for value in range(256))
+        table = cgutils.make_bytearray(b"".join(map(bytes, orders)))
+        cgutils.global_constant(builder.module, name, table)
+    entries = builder.bitcast(builder.module.globals[name], eight.as_pointer())
+    return builder.zext(builder.load(builder.gep(entries, [byte]), align=1), _EIGHT_INTEGERS)
+
+
 @intrinsic
 def append_lanes(_: Any, array: Any, count: Any, first: Any, mask: Any) -> Any:
-    """Write `first + i` for each true lane i from `array[count]` on; return the new count."""
-    vector = Vector(array.dtype, mask.count)
+    """Write `first + i` for each true lane i from `array[count]` on; return the new count.
+
+    The int32 array needs room for all lanes: what follows the new count is overwritten.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        base = spread(context, builder, values[2], first, vector)
-        numbers = builder.add(base, base.type(list(range(mask.count))))
-        pointer = address(context, builder, signature.args, values, base.type.element)
-        call_llvm(builder, "masked.compressstore", ir.VoidType(), [numbers, pointer, values[3]])
-        return builder.add(values[1], builder.ctpop(_mask_bits(builder, values[3])))
+        pointer = address(context, builder, signature.args, values, INT32)
+        flags = _mask_bits(builder, values[3])
+        if "avx512f" in CPU_FEATURES:
+            base = spread(context, builder, values[2], first, Vector(types.int32, mask.count))
+            numbers = builder.add(base, base.type(list(range(mask.count))))
+            call_llvm(builder, "masked.compressstore", ir.VoidType(), [numbers, pointer, values[3]])
+        else:  # LLVM would branch on each lane
+            width = min(8, mask.count)
+            base = spread(context, builder, values[2], first, Vector(types.int32, 8))
+            for lane in range(0, mask.count, 8):
+                byte = builder.and_(builder.lshr(flags, flags.type(lane)), flags.type(255))
+                numbers = builder.add(
+                    builder.add(base, base.type([lane] * 8)), _true_lanes(builder, byte)
+                )
+                numbers = shuffle(builder, numbers, numbers, list(range(width)))
+                builder.store(numbers, builder.bitcast(pointer, numbers.type.as_pointer()), align=1)
+                pointer = builder.gep(pointer, [builder.ctpop(byte)])
+        return builder.add(values[1], builder.ctpop(flags))
 
     return types.int64(array, types.int64, first, mask), lower
-
-
-@intrinsic
-def four_columns(_: Any, rows: Any, chosen: Any, start: Any, column: Any, like: Any) -> Any:
-    """Columns `column` to `column + 3` of `lanes(like)` rows, `chosen[start:]`, as vectors."""
-    vector = Vector(rows.dtype, Vector(like.dtype).count)
-    returns = types.UniTuple(vector, 4)
-
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        index_type = context.get_value_type(chosen.dtype)
-        first = address(context, builder, (chosen, types.intp), values[1:3], index_type)
-        array = context.make_array(rows)(context, builder, values[0])
-        quad = ir.VectorType(context.get_value_type(rows.dtype), 4)
-
-        def joined(positions: range) -> Any:
-            if len(positions) > 1:
-                half = len(positions) // 2
-                halves = joined(positions[:half]), joined(positions[half:])
-                return shuffle(builder, *halves, list(range(8 * half)))
-            row = builder.load(builder.gep(first, [INT32(positions[0])]))
-            index = [context.cast(builder, row, chosen.dtype, types.intp), values[3]]
-            pointer = cgutils.get_item_pointer(context, builder, rows, array, index)
-            return builder.load(builder.bitcast(pointer, quad.as_pointer()), align=1)
-
-        def mixed(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
-            size = vector.count
-            order = [base + p % 4 + p // 4 * size for base in range(0, size, 4) for p in pattern]
-            return shuffle(builder, a, b, order)
-
-        # Every group of four lanes holds a 4 x 4 block, and all blocks are transposed at once.
-        a, b, c, d = (joined(range(offset, vector.count, 4)) for offset in range(4))
-        pairs = [(mixed(a, b, p), mixed(c, d, p)) for p in ((0, 4, 1, 5), (2, 6, 3, 7))]
-        columns = [mixed(*pair, p) for pair in pairs for p in ((0, 1, 4, 5), (2, 3, 6, 7))]
-        return context.make_tuple(builder, returns, columns)
-
-    return returns(rows, chosen, types.intp, types.intp, like), lower

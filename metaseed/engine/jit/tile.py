@@ -13,7 +13,6 @@ from numpy import ndarray
 from metaseed.engine.jit.compiling import inline
 from metaseed.engine.jit.simd import (
     fma,
-    four_columns,
     full,
     full_integer,
     lanes,
@@ -21,17 +20,16 @@ from metaseed.engine.jit.simd import (
     maximum,
     minimum,
     prefetch,
-    store,
     where,
 )
+from metaseed.engine.jit.tile_loops import transpose
 from metaseed.engine.jit.vector import VECTOR_BYTES
 
 Lanes = Any  # a simd.Vector
-Ahead = tuple[ndarray, int, int]  # rows, the first that is needed soon, and how many values
 
 
 @inline
-def _per_line(array: ndarray) -> int:
+def per_line(array: ndarray) -> int:
     """How many items of `array` fill a cache line."""
     return 64 * lanes(array) // VECTOR_BYTES
 
@@ -39,67 +37,45 @@ def _per_line(array: ndarray) -> int:
 @inline
 def prefetch_row(rows: ndarray, row: int) -> None:
     """Start loading a row, so that memory's delay passes during arithmetic."""
-    last = min(rows.shape[1], 128 * _per_line(rows)) - 1
-    for line in range(last // _per_line(rows) + 1):
-        prefetch(rows, (row, line * _per_line(rows)))
+    last = min(rows.shape[1], 128 * per_line(rows)) - 1
+    for line in range(last // per_line(rows) + 1):
+        prefetch(rows, (row, line * per_line(rows)))
     prefetch(rows, (row, last))
 
 
 @inline
 def pack(
     rows: ndarray, chosen: ndarray, start: int, origin: ndarray, scale: float, tile: ndarray
-) -> None:
-    """Fill `tile` with `(row - origin) * scale` for the rows `chosen[start:]`, which ascend."""
+) -> Lanes:
+    """Fill a float32 tile with `(row - origin) * scale`, and return its rows' squared lengths.
+
+    The rows are `chosen[start:]`, which ascend.
+    """
     d = rows.shape[1]
-    if (rows.shape[0] - chosen[start + lanes(tile) - 1]) * d < 4:  # nothing to read past the end
+    if (rows.shape[0] - chosen[start + lanes(tile) - 1]) * d >= 4:  # or it would read past the end
+        return transpose(rows, chosen, start, origin, scale, tile)
+    squares = full(tile, 0.0)
+    for j in range(min(d, 3)):
         for lane in range(lanes(tile)):
-            for j in range(d):
-                tile[j, lane] = (rows[chosen[start + lane], j] - origin[j]) * scale
-        return
-    for group in range((d + 3) // 4):
-        j = 4 * group if d < 4 or 4 * group + 4 <= d else d - 4
-        first, second, third, fourth = four_columns(rows, chosen, start, j, tile)
-        store(tile, (j, 0), (first - origin[j]) * scale)
-        if d > 1:
-            store(tile, (j + 1, 0), (second - origin[j + 1]) * scale)
-        if d > 2:
-            store(tile, (j + 2, 0), (third - origin[j + 2]) * scale)
-        if d > 3:
-            store(tile, (j + 3, 0), (fourth - origin[j + 3]) * scale)
+            tile[j, lane] = (rows[np.uint64(chosen[start + lane]), j] - origin[j]) * scale
+        squares = fma(load(tile, (j, 0)), load(tile, (j, 0)), squares)
+    return squares
 
 
 @inline
 def four_distances(
-    tile: ndarray, centers: ndarray, listed: ndarray, start: int, ahead: Ahead | None = None
+    tile: ndarray, centers: ndarray, listed: ndarray, start: int
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Squared distances from the tile's rows to the centres `listed[start : start + 4]`.
-
-    Each feature also asks for two cache lines of `ahead`: in a burst, they would stall the core.
-    """
+    """Squared distances from the tile's rows to the centres `listed[start : start + 4]`."""
     c0, c1 = np.uint64(listed[start]), np.uint64(listed[start + 1])
     c2, c3 = np.uint64(listed[start + 2]), np.uint64(listed[start + 3])
     s0 = s1 = s2 = s3 = full(tile, 0.0)
     for j in range(tile.shape[0]):
-        if ahead is not None:
-            rows, row, count = ahead
-            item = (start // 4 * tile.shape[0] + j) * 2 * _per_line(rows)
-            if item < count:
-                prefetch(rows, (row, item))
-                prefetch(rows, (row, item + _per_line(rows)))
         x = load(tile, (j, 0))
         e0, e1 = x - centers[c0, j], x - centers[c1, j]
         e2, e3 = x - centers[c2, j], x - centers[c3, j]
         s0, s1, s2, s3 = fma(e0, e0, s0), fma(e1, e1, s1), fma(e2, e2, s2), fma(e3, e3, s3)
     return s0, s1, s2, s3
-
-
-@inline
-def squared_lengths(tile: ndarray) -> Lanes:
-    result = full(tile, 0.0)
-    for j in range(tile.shape[0]):
-        x = load(tile, (j, 0))
-        result = fma(x, x, result)
-    return result
 
 
 @inline
@@ -116,7 +92,7 @@ def keep_two(
 
 @inline
 def nearest_two(
-    tile: ndarray, centers: ndarray, listed: ndarray, count: int, ahead: Ahead | None = None
+    tile: ndarray, centers: ndarray, listed: ndarray, count: int
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Lowest and second lowest squared distance, and label, among `listed[:count]`.
 
@@ -125,7 +101,7 @@ def nearest_two(
     best = second = full(tile, np.inf)
     label = full_integer(tile, 0)
     for i in range(0, count, 4):
-        s0, s1, s2, s3 = four_distances(tile, centers, listed, i, ahead)
+        s0, s1, s2, s3 = four_distances(tile, centers, listed, i)
         best, second, label = keep_two(s0, listed[i], best, second, label)
         best, second, label = keep_two(s1, listed[i + 1], best, second, label)
         best, second, label = keep_two(s2, listed[i + 2], best, second, label)

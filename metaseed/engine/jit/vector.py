@@ -40,6 +40,10 @@ def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
 
 
+def least(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", first, second), first, second)
+
+
 def spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     """`value` as a `vector`: itself, or a scalar cast and repeated."""
     if isinstance(given, Vector):

@@ -15,12 +15,15 @@ from metaseed.engine.jit.int8 import (
     SHORT_SUMS,
     pair_sums,
     short_totals,
-    store_bytes,
+    store_last_bytes,
 )
 from metaseed.engine.jit.simd import aligned_zeros, fma, full, lanes, largest, load, maximum, total
 
 _ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
-_SMALLEST_STEP = 1e-12  # a row of zeros needs one too
+_ROOM, _FAINT = np.float32(1.001), np.float32(1e-6)  # factors that cover float32's own rounding
+_PER_REACH = _ROOM / np.float32(PAIR_LIMIT)
+_PER_LENGTH = _ROOM / np.float32(RUN_LIMIT if SHORT_SUMS else np.inf)
+_SMALLEST_STEP = np.float32(1e-12)  # a row of zeros needs one too
 _LARGEST_STEP = 1e12  # beyond this, squared distances come near float32's limit
 
 
@@ -56,14 +59,15 @@ class Codes(NamedTuple):
     offsets: ndarray  # (n, runs) int32: takes back the 128 that a panel adds to a centre's bytes
 
     @classmethod
-    def empty(cls, n: int, d: int) -> "Codes":
+    def empty(cls, n: int, d: int, offsets: bool = True) -> "Codes":
+        """Codes that only ever go into panels need no offsets."""
         values = aligned_zeros((n, d + -d % RUN), np.int8)
         steps, errors, squares = np.empty((3, n), np.float32)
-        return cls(values, steps, errors, squares, np.empty((n, _runs(d)), np.int32))
+        return cls(values, steps, errors, squares, np.empty((n, offsets * _runs(d)), np.int32))
 
     @staticmethod
-    def bytes_per_row(d: int) -> int:
-        return d + -d % RUN + 12 + 4 * _runs(d)
+    def bytes_per_row(d: int, offsets: bool = True) -> int:
+        return d + -d % RUN + 12 + 4 * offsets * _runs(d)
 
     def part(self, span: slice) -> "Codes":
         return Codes(*(array[span] for array in self))
@@ -71,8 +75,8 @@ class Codes(NamedTuple):
     def fill(self, rows: ndarray, grid: Grid) -> bool:
         """Encode the rows; return False if one is not finite, or is too far out for the grid."""
         buffer = aligned_zeros((self.values.shape[1],), np.float32)
-        scale = np.result_type(rows, grid.origin).type(grid.scale)
-        return bool(_encode(rows, grid.origin, scale, buffer, self))
+        origin = grid.origin.astype(np.result_type(rows, grid.origin))
+        return bool(_encode(rows, origin, grid.scale, buffer, self))
 
 
 @inline
@@ -89,40 +93,53 @@ def _step(row: ndarray) -> tuple[np.float32, np.float32]:
             squares = fma(x, x, squares)
         one, other = short_totals(squares)
         square, longest = square + one + other, max(longest, one, other)
-    step = max(largest(reach) / PAIR_LIMIT, math.sqrt(longest) / RUN_LIMIT * SHORT_SUMS)
-    return np.float32(max(step * 1.00001, _SMALLEST_STEP)), square
+    step = max(largest(reach) * _PER_REACH, np.sqrt(longest) * _PER_LENGTH)
+    return max(step, _SMALLEST_STEP), square
 
 
 @inline
 def encode_row(row: ndarray, codes: Codes, i: int) -> bool:
-    """Round a float32 row that is on the grid, and padded with zeros."""
+    """Round a float32 row that is on the grid, and padded with zeros.
+
+    A row that is not finite, or lies too far out, gets no step and an infinite length.
+    """
     step, square = _step(row)
     inverse, offset = np.float32(1) / step, 0
     lost = zero = full(row, 0.0)
     for run in range(row.shape[0] // RUN):
-        sums = zero
+        negated = zero
         for j in range(0, RUN, lanes(row)):
-            x = load(row, run * RUN + j) * inverse
-            whole = (x + _ROUNDER) - _ROUNDER  # vector operators are never reassociated
-            store_bytes(codes.values, (i, run * RUN + j), whole)
-            lost, sums = fma(x - whole, x - whole, lost), sums + whole
-        one, other = short_totals(sums)
-        if SHORT_SUMS:
-            codes.offsets[i, run] = (-128 * np.int32(one) & 0xFFFF) | -128 * np.int32(other) << 16
-        else:
-            offset -= 128 * int(one + other)
-            codes.offsets[i, 0] = offset
-    codes.steps[i], codes.squares[i] = step, square
+            x = load(row, run * RUN + j)
+            shifted = fma(x, inverse, _ROUNDER)
+            store_last_bytes(codes.values, (i, run * RUN + j), shifted)
+            minus_whole = _ROUNDER - shifted  # vector operators are never reassociated
+            rest = fma(x, inverse, minus_whole)
+            lost, negated = fma(rest, rest, lost), negated + minus_whole
+        if codes.offsets.shape[1]:
+            one, other = short_totals(negated)
+            if SHORT_SUMS:
+                codes.offsets[i, run] = 128 * np.int32(one) & 0xFFFF | 128 * np.int32(other) << 16
+            else:
+                codes.offsets[i, 0] = offset = offset + 128 * int(one + other)
     # The second term covers float32's own rounding, on the way to the grid and above.
-    codes.errors[i] = step * (math.sqrt(total(lost)) * 1.001 + 1e-6) + math.sqrt(square) * 1e-6
-    return bool((step < _LARGEST_STEP) & (square < np.inf))
+    error = step * (np.sqrt(total(lost)) * _ROOM + _FAINT) + np.sqrt(square) * _FAINT
+    fits = bool((step < _LARGEST_STEP) & (square < np.inf))
+    codes.steps[i], codes.errors[i] = (step, error) if fits else (np.float32(0), np.float32(0))
+    codes.squares[i] = square if fits else np.inf
+    return fits
+
+
+@inline
+def to_grid(rows: ndarray, i: int, origin: ndarray, scale: float, buffer: ndarray) -> None:
+    factor = origin.dtype.type(scale)
+    for j in range(rows.shape[1]):
+        buffer[j] = (rows[i, j] - origin[j]) * factor
 
 
 @kernel
 def _encode(rows: ndarray, origin: ndarray, scale: float, buffer: ndarray, codes: Codes) -> bool:
     for i in range(rows.shape[0]):
-        for j in range(rows.shape[1]):
-            buffer[j] = (rows[i, j] - origin[j]) * scale
+        to_grid(rows, i, origin, scale, buffer)
         if not encode_row(buffer, codes, i):
             return False
     return True

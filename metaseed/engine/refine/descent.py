@@ -88,7 +88,7 @@ class State(NamedTuple):
         views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
         floats = [np.zeros(2), np.zeros((3, slots)), np.zeros(padded, real)]
         return cls._make(
-            [*views, memory, *floats, np.zeros(slots + 4, np.int32), np.zeros(1, np.int8)]
+            [*views, memory, *floats, np.zeros(padded + 4, np.int32), np.zeros(1, np.int8)]
         )
 
     def reset(self, centers: ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Passes over wide rows on the 8-bit screen."""
+"""Passes on the 8-bit screen, and the choice between it and the dense kernel."""
 
 from functools import partial
 
@@ -6,62 +6,81 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import memory
-from metaseed.engine.jit.int8 import (
-    HAS_DOT_INSTRUCTION,
-    PANEL,
-    ROWS,
-    SHORT_SUMS,
-)
-from metaseed.engine.jit.simd import (
-    aligned_zeros,
-)
+from metaseed.engine.jit.int8 import PRODUCTS_PER_FLOAT, RUN
 from metaseed.engine.kernels import screen
-from metaseed.engine.kernels.codes import Codes, Grid, Panels
+from metaseed.engine.kernels.codes import Codes, Grid
+from metaseed.engine.kernels.marks import GROUP, WIDTH, Bounds, Centers, Chunk
 from metaseed.engine.rows.blocks import Blocks
 from metaseed.engine.rows.tracking import (
-    Assigner,
-    DenseTracker,
-    Recount,
+    DensePass,
+    MarginTracker,
+    Spares,
     Tracker,
-    assign_once,
-    drifts,
+    dense_work,
+    middle,
 )
 
 WIDEST = 16_384  # features; the integer sums and the allowances for rounding hold up to here
-_PIECE = 1 << 19  # bytes of codes made at a time, where they are not kept
-_SCORES = 1 << 18  # bounds held at a time
+_SAMPLE = 400  # points whose mean is near enough that of all
+
+# Estimates, in nanoseconds of one core as in `dense_work`.
+_PRODUCT = 1 / (PRODUCTS_PER_FLOAT * 3 * WIDTH)
+_SETUP = 1e5  # of a pass, beyond the dense kernel's
+_SETUP_PER_VALUE = 2  # of the centres
+_FETCH = 0.2  # of a value of the rows themselves, from memory
+_MEASURED = 1.5  # centres for each row, on data without clear groups
 
 
-def saves_time(rows: Blocks, k: int, repeated: bool) -> bool:
-    """Whether the screen is quicker than the dense kernel, by enough to be worth compiling."""
+def _bounding_work(k: int, d: int, kept: bool) -> float:
+    """Of one row, without the centres that have to be measured."""
+    reading = 0.03 * d if kept else 20 + 0.2 * d
+    return 20 + reading + (k + -k % GROUP) * (d * _PRODUCT + 4.5 / WIDTH)
+
+
+def _measuring_work(d: int) -> float:
+    return 20 + 0.1 * d
+
+
+def _screen_work(k: int, d: int, kept: bool) -> float:
+    return _bounding_work(k, d, kept) + _MEASURED * _measuring_work(d) + _FETCH * d
+
+
+def saves_time(rows: Blocks, k: int, kept: bool) -> bool:
+    """Whether the screen should be quicker than the dense kernel, with or without `kept` codes."""
     n, d = rows.n_rows, rows.n_features
-    if not ((HAS_DOT_INSTRUCTION or SHORT_SUMS) and 24 <= d <= WIDEST and k > 1 and n >= 256):
-        return False
-    # Codes that are kept also save reading the rows, which pays at a small k if they are long.
-    pays = d * (k + 2) >= 8000 if repeated else k >= PANEL and d * k >= 16_000
-    return bool(pays and n * d * (k + 30) >= 5e7)
+    saved = n * (dense_work(k, d) - _screen_work(k, d, kept))
+    return bool(d <= WIDEST and saved > _SETUP + _SETUP_PER_VALUE * k * d)
+
+
+def pass_work(rows: Blocks, k: int) -> float:
+    """Of one row in a full pass of `tracker_for`."""
+    d, kept = rows.n_features, _kept_bytes(rows) > 0
+    return _screen_work(k, d, kept) if saves_time(rows, k, kept) else dense_work(k, d)
 
 
 def tracker_for(rows: Blocks, centers: ndarray) -> Tracker:
     """The tracker that is expected to be quickest."""
-    if saves_time(rows, len(centers), repeated=True):
-        return ScreenTracker(rows, centers)
-    return DenseTracker(rows, centers)
+    keep = _kept_bytes(rows) > 0
+    if saves_time(rows, len(centers), keep):
+        return MarginTracker(ScreenPass(rows, centers, keep))
+    return MarginTracker(DensePass(rows, centers))
 
 
 def tracker_bytes(rows: Blocks, k: int) -> int:
     """The memory that `tracker_for` takes in proportion to the rows, labels included."""
-    if not saves_time(rows, k, repeated=True):
-        return 4 * rows.n_rows
-    return 12 * rows.n_rows + code_bytes(rows) * memory.may_keep(rows.X, code_bytes(rows))
+    return 4 * rows.n_rows + saves_time(rows, k, kept=True) * _kept_bytes(rows)
 
 
 def assign_nearest(rows: Blocks, centers: ndarray, labels: ndarray) -> None:
     """Write each row's nearest centre into `labels`, with nothing kept for another pass."""
-    if saves_time(rows, len(centers), repeated=False):
-        ScreenAssigner(rows, centers, repeated=False)(centers, labels)
-    else:
-        assign_once(rows, centers, labels)
+    screened = saves_time(rows, len(centers), kept=False)
+    (ScreenPass if screened else DensePass)(rows, centers).label(labels)
+
+
+def _kept_bytes(rows: Blocks) -> int:
+    """Of the rows' codes; none where memory does not allow keeping them."""
+    size = rows.n_rows * Codes.bytes_per_row(rows.n_features, offsets=False)
+    return int(size * memory.may_keep(rows.X, size))
 
 
 def code_bytes(rows: Blocks) -> int:
@@ -80,85 +99,70 @@ def encoded(rows: Blocks, keep: bool) -> tuple[Grid, Codes | None]:
     return grid, codes if fits else None
 
 
-class ScreenAssigner:
-    """An `Assigner`. It hands over to the dense kernel for good where too many centres pass."""
+def _typical_mean(points: ndarray, dtype: np.dtype) -> ndarray:
+    """The mean of the points that are not far out."""
+    with np.errstate(all="ignore"):  # the kernels turn down rows that are not finite
+        median = middle(points[:: 1 + len(points) // 16], dtype)
+        offsets = points - median
+        sizes = abs(offsets).sum(axis=1)
+        usual = sizes <= 2 * middle(sizes, sizes.dtype)
+        mean = median + offsets[usual].sum(axis=0) / np.count_nonzero(usual)
+    return np.where(np.isfinite(mean), mean, 0).astype(dtype)
 
-    def __init__(self, rows: Blocks, centers: ndarray, repeated: bool) -> None:
-        self.rows, self._repeated = rows, repeated
-        self.successor: Assigner | None = None
-        self._grid, self._codes = encoded(rows, keep=repeated)
-        self._margins = np.zeros(rows.n_rows if repeated else 0, np.float32)
-        self._last = centers.copy()
-        self._coded = Codes.empty(*centers.shape)
-        self._panels = Panels.empty(*centers.shape)
 
-    def __call__(self, centers: ndarray, labels: ndarray) -> None:
-        if self.successor is None and not self._screen(centers, labels):
-            self._codes, self._margins = None, np.empty(0)
-            self.successor = (
-                DenseTracker(self.rows, centers).assign
-                if self._repeated
-                else partial(assign_once, self.rows)
+def _scratch(k: int, d: int) -> tuple[Chunk, screen.Scratch, Codes]:
+    return Chunk.empty(), screen.Scratch.empty(k, d), Codes.empty(WIDTH, d, offsets=False)
+
+
+class ScreenPass(DensePass):
+    """The screen. It hands over to the dense kernel for good where too many centres pass it."""
+
+    def __init__(self, rows: Blocks, centers: ndarray, keep: bool = False) -> None:
+        (k, d), self._keep = centers.shape, keep
+        super().__init__(rows, centers)
+        self.coded = screen.CodedCenters.empty(k, d).filled(self.centers)
+        self._codes = Codes.empty(rows.n_rows, d, offsets=False) if keep else None
+        saved = max(self.work - _bounding_work(k, d, keep), _MEASURED * _measuring_work(d))
+        self._costs = screen.Costs(saved, _measuring_work(d))
+        self._screen_scratch = Spares(partial(_scratch, k, d))
+        self.work = _screen_work(k, d, keep)
+
+    def _laid_out(self, centers: ndarray) -> Centers:
+        """Around the mean, where centres are shortest and the bounds tightest."""
+        rows, sample = self.rows, centers[:: 1 + len(centers) // _SAMPLE]
+        if self._keep:  # the centres will move, but the codes stay
+            weighty = range(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
+            sample = rows.block(np.asarray(weighty[:: max(8, len(weighty) // _SAMPLE)]))
+        return Centers.of(centers, _typical_mean(sample, rows.dtype), -rows.n_features % RUN)
+
+    def move_to(self, centers: ndarray) -> None:
+        super().move_to(centers)
+        self.coded = self.coded and self.coded.filled(self.centers)
+        if not self.coded:
+            self._codes, self.work = None, dense_work(*centers.shape)
+
+    def assign(self, span: slice, bounds: Bounds, marks: ndarray, table: ndarray) -> None:
+        rows, coded, done = self.rows, self.coded, 0
+        if coded:
+            chunk, scratch, tile_codes = spare = self._screen_scratch.take()
+            done, paid = screen.assign(
+                rows.block(span),
+                rows.block_weights(span),
+                self.centers,
+                bounds,
+                marks[span],
+                table,
+                chunk,
+                self._codes.part(span) if self._codes else tile_codes,
+                self._codes is not None,
+                coded,
+                self._costs,
+                scratch,
             )
-        if self.successor is not None:
-            self.successor(centers, labels)
-
-    def _screen(self, centers: ndarray, labels: ndarray) -> bool:
-        rows, (k, d) = self.rows, centers.shape
-        prepared = self._prepared(centers)
-        if prepared is None:
-            return False
-        size = max(PANEL, _PIECE // d) if self._codes is None else 1 << 15
-        height = ROWS * min(max(_SCORES // (ROWS * k), 2), 8)
-        given_up = False
-
-        def screen_span(span: slice) -> None:
-            nonlocal given_up
-            most = min(size, span.stop - span.start)
-            scratch = screen.Scratch(
-                aligned_zeros((height, len(self._panels.base) + 16), np.float32),
-                aligned_zeros((height, PANEL), np.float32),
-                np.empty(height + ROWS, np.int32),
-                np.zeros(height + ROWS, np.float32),
-                np.empty(height, np.int32),
-                np.empty(height),
-                np.empty(height),
-            )
-            spare = Codes.empty(most, d) if self._codes is None else self._codes
-            for start in range(span.start, span.stop, size):
-                piece = slice(start, min(start + size, span.stop))
-                block = rows.block(piece)
-                codes = spare.part(piece if spare is self._codes else slice(len(block)))
-                if given_up or not (
-                    (spare is self._codes or codes.fill(block, self._grid))
-                    and screen.assign(
-                        block, codes, prepared, self._margins[piece], labels[piece], scratch
-                    )
-                ):
-                    given_up = True
-
-        rows.map(screen_span, 30 + (k + PANEL) * d / 300)
-        return not given_up
-
-    def _prepared(self, centers: ndarray) -> screen.Centers | None:
-        exact, coded, grid = np.array(centers, order="C"), self._coded, self._grid
-        exact.flags.writeable = False  # as blocks of rows are, so that both share a kernel
-        # Past these scales float64 squares overflow or vanish, which the dense kernel reports.
-        if not 1e-140 < grid.scale < 1e140 or not coded.fill(exact, grid):
-            return None
-        drift, self._last = drifts(self._last, exact, grid.scale), exact
-        panels = self._panels.fill(coded)
-        doubt = (exact.shape[1] / PANEL + 32) * 2.0**-23
-        panels.base[:] *= 1 - doubt
-        longest = float((np.sqrt(coded.squares) / coded.steps).max()) * 1.001
-        coarsest = float((coded.errors / coded.steps).max())
-        return screen.Centers(exact, panels, longest, coarsest, doubt, grid.scale, drift)
-
-
-class ScreenTracker(Recount):
-    def __init__(self, rows: Blocks, centers: ndarray) -> None:
-        self._screen = ScreenAssigner(rows, centers, repeated=True)
-        super().__init__(rows, self._screen)
-
-    def unsure(self) -> ndarray | None:
-        return None if self._screen.successor else np.flatnonzero(self._screen._margins <= 0)
+            self._screen_scratch.append(spare)
+            if done < 0:
+                rows.refuse_values()
+            if not paid:
+                self.coded = None
+        if span.start + done < span.stop:
+            super().assign(slice(span.start + done, span.stop), bounds, marks, table)

@@ -1,12 +1,16 @@
 """Keeping each row with its nearest centre, and each cluster's sums, while the centres move."""
 
+from collections import deque
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine.jit.simd import aligned_zeros
 from metaseed.engine.kernels import dense
+from metaseed.engine.kernels.marks import WIDTH, Bounds, Centers, Chunk
 from metaseed.engine.rows.blocks import Blocks, Totals
 
 # Writes each row's nearest centre into the labels, which are those of its last call.
@@ -48,13 +52,65 @@ class Recount:
         return None
 
 
-class DenseTracker:
-    """A tracker on the dense kernel, in one pass and four bytes a row: see `dense.Bounds`."""
+class Spares(deque[Any]):
+    """Scratch that threads take and put back: making it anew costs as much as a small block."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        super().__init__()
+        self._make = make
+
+    def take(self) -> Any:
+        try:
+            return self.pop()
+        except IndexError:
+            return self._make()
+
+
+def _dense_scratch(d: int) -> tuple[Chunk, ndarray]:
+    return Chunk.empty(), aligned_zeros((d, WIDTH), np.float32)
+
+
+def dense_work(k: int, d: int) -> float:
+    """Rough nanoseconds of one core for one row."""
+    return 4 + 0.17 * d + k * (d + 3) / (3 * WIDTH)
+
+
+class DensePass:
+    """The dense kernel, with the centres laid out for it."""
 
     def __init__(self, rows: Blocks, centers: ndarray) -> None:
-        self._rows, self._centers = rows, dense.Centers.of(centers, rows.dtype)
-        self._marks = np.empty(rows.n_rows, np.int32)
-        self._label_bits, self._used = (1 << (len(centers) - 1).bit_length()) - 1, False
+        self.rows = rows
+        self.centers = self._laid_out(centers)
+        self.work = dense_work(*centers.shape)  # of one row
+        self._scratch = Spares(partial(_dense_scratch, rows.n_features))
+
+    def _laid_out(self, centers: ndarray) -> Centers:
+        return Centers.of(centers, middle(centers[:: 1 + len(centers) // 32], self.rows.dtype))
+
+    def move_to(self, centers: ndarray) -> None:
+        self.centers = self.centers.moved_to(centers)
+
+    def assign(self, span: slice, bounds: Bounds, marks: ndarray, table: ndarray) -> None:
+        """See `dense.assign`."""
+        rows, scratch = self.rows, self._scratch.take()
+        block, weights = rows.block(span), rows.block_weights(span)
+        if not dense.assign(block, weights, self.centers, bounds, marks[span], table, *scratch):
+            rows.refuse_values()
+        self._scratch.append(scratch)
+
+    def label(self, labels: ndarray) -> None:
+        """Write each row's nearest centre, and keep nothing for another pass."""
+        plain = Bounds(_NO_DRIFT, -1)
+        self.rows.map(lambda span: self.assign(span, plain, labels, _NO_TABLE), self.work)
+
+
+class MarginTracker:
+    """A tracker in one pass and four bytes a row, which skips rows: see `marks.Bounds`."""
+
+    def __init__(self, kernel: DensePass) -> None:
+        self._rows, self._kernel, k = kernel.rows, kernel, len(kernel.centers.exact)
+        self._marks = np.empty(self._rows.n_rows, np.int32)
+        self._label_bits, self._used = (1 << (k - 1).bit_length()) - 1, False
 
     @property
     def labels(self) -> ndarray:
@@ -63,16 +119,16 @@ class DenseTracker:
         return self._marks
 
     def follow(self, centers: ndarray) -> ndarray:
-        rows, drift = self._rows, _NO_DRIFT
+        rows, kernel, drift = self._rows, self._kernel, _NO_DRIFT
         if self._used:
-            drift = drifts(self._centers.exact, centers, self._centers.scale)
-            self._centers.moved_to(centers)
-        bounds, self._used = dense.Bounds(drift, self._label_bits), True
+            drift = drifts(kernel.centers.exact, centers, kernel.centers.scale)
+        kernel.move_to(centers)
+        bounds, self._used = Bounds(drift, self._label_bits), True
 
         def assign_span(span: slice, table: ndarray) -> None:
-            _assign(rows, span, self._centers, bounds, self._marks, table)
+            kernel.assign(span, bounds, self._marks, table)
 
-        return rows.add_up(assign_span, len(centers), rows.n_rows * rows.pass_work(len(centers)))
+        return rows.add_up(assign_span, len(centers), rows.n_rows * kernel.work)
 
     def measure(self, centers: ndarray) -> Totals:
         return self._rows.measure(centers, self._marks, label_bits=self._label_bits)
@@ -83,32 +139,10 @@ class DenseTracker:
 
         return np.concatenate(self._rows.map(without_margin, 0.3))
 
-    def assign(self, centers: ndarray, labels: ndarray) -> None:
-        """This tracker as an `Assigner`."""
-        self.follow(centers)
-        np.bitwise_and(self._marks, self._label_bits, out=labels)
 
-
-def assign_once(rows: Blocks, centers: ndarray, labels: ndarray) -> None:
-    """Nearest centres on the dense kernel, with nothing kept for another pass."""
-    laid_out, plain = dense.Centers.of(centers, rows.dtype), dense.Bounds(_NO_DRIFT, -1)
-    work = rows.pass_work(len(centers))
-    rows.map(lambda span: _assign(rows, span, laid_out, plain, labels, _NO_TABLE), work)
-
-
-def _assign(
-    rows: Blocks,
-    span: slice,
-    centers: dense.Centers,
-    bounds: dense.Bounds,
-    marks: ndarray,
-    table: ndarray,
-) -> None:
-    block, weights = rows.block(span), rows.block_weights(span)
-    if not dense.assign(
-        block, weights, centers, bounds, marks[span], table, dense.Scratch.of(block)
-    ):
-        rows.refuse_values()
+def middle(points: ndarray, dtype: np.dtype) -> ndarray:
+    """The median in each feature."""
+    return np.sort(points, axis=0)[len(points) // 2].astype(dtype)
 
 
 def squared_shifts(old: ndarray, new: ndarray) -> ndarray:

@@ -1,0 +1,195 @@
+"""The loops over a tile's features that set the kernels' speed, written in LLVM's IR.
+
+Written in numba, they reload their pointers in every turn, and are unrolled to no gain.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from metaseed.engine.jit.simd import emit_prefetch
+from metaseed.engine.jit.vector import Vector, call_llvm, least, plain_loop, shuffle, spread
+
+_SIZE = cgutils.intp_t
+
+
+def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    return context.make_array(kind)(context, builder, array).data
+
+
+def _extent(context: Any, builder: Any, kind: Any, array: Any, axis: int) -> Any:
+    return builder.extract_value(context.make_array(kind)(context, builder, array).shape, axis)
+
+
+def _numbers(
+    context: Any, builder: Any, kind: Any, array: Any, first: Any, count: int
+) -> list[Any]:
+    """`count` items of an integer array, as indices."""
+    items = builder.gep(_data(context, builder, kind, array), [first])
+    loaded = (builder.load(builder.gep(items, [_SIZE(i)])) for i in range(count))
+    return [context.cast(builder, item, kind.dtype, types.intp) for item in loaded]
+
+
+def _vector_at(builder: Any, items: Any, index: Any, count: int) -> Any:
+    kind = ir.VectorType(items.type.pointee, count)
+    return builder.bitcast(builder.gep(items, [index]), kind.as_pointer())
+
+
+def _four_columns(builder: Any, rows: list[Any], column: Any) -> list[Any]:
+    """Four columns of some rows, as vectors."""
+
+    def joined(some: list[Any]) -> Any:
+        if len(some) == 1:
+            return builder.load(_vector_at(builder, some[0], column, 4), align=1)
+        half = len(some) // 2
+        return shuffle(builder, joined(some[:half]), joined(some[half:]), list(range(8 * half)))
+
+    def mixed(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
+        size = len(rows)
+        order = [base + p % 4 + p // 4 * size for base in range(0, size, 4) for p in pattern]
+        return shuffle(builder, a, b, order)
+
+    # Every group of four lanes holds a 4 x 4 block, and all blocks are transposed at once.
+    a, b, c, d = (joined(rows[offset::4]) for offset in range(4))
+    pairs = [(mixed(a, b, p), mixed(c, d, p)) for p in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mixed(*pair, p) for pair in pairs for p in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
+@intrinsic
+def transpose(
+    _: Any, rows: Any, chosen: Any, start: Any, origin: Any, scale: Any, tile: Any
+) -> Any:
+    """`tile.pack` for a float32 tile. It reads four values from each row, however short."""
+    vector = Vector(types.float32)
+    count = vector.count // 2  # one register of rows at a time, so that their pointers fit too
+    given, half = Vector(rows.dtype, count), ir.VectorType(ir.FloatType(), count)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        d, data = (
+            _extent(context, builder, rows, values[0], 1),
+            _data(context, builder, rows, values[0]),
+        )
+        shifts, out = (
+            _data(context, builder, origin, values[3]),
+            _data(context, builder, tile, values[5]),
+        )
+        factor = spread(context, builder, values[4], scale, given)
+        squares = cgutils.alloca_once(builder, context.get_value_type(vector))
+        sums = [cgutils.alloca_once(builder, half) for _ in range(4)]
+        last = builder.sub(d, least(builder, d, _SIZE(4)))
+
+        def write(column: Any, j: Any, lane: Any, total: Any) -> None:
+            shift = builder.load(builder.gep(shifts, [j]))
+            x = builder.fsub(column, spread(context, builder, shift, origin.dtype, given))
+            x = builder.fptrunc(builder.fmul(x, factor), half)
+            place = builder.add(builder.mul(j, _SIZE(vector.count)), lane)
+            builder.store(x, _vector_at(builder, out, place, count), align=1)
+            builder.store(call_llvm(builder, "fmuladd", half, [x, x, builder.load(total)]), total)
+
+        with plain_loop(builder, _SIZE(0), _SIZE(vector.count), _SIZE(count)) as lane:
+            numbers = _numbers(
+                context, builder, chosen, values[1], builder.add(values[2], lane), count
+            )
+            some = [builder.gep(data, [builder.mul(row, d)]) for row in numbers]
+            for total in sums:
+                builder.store(half(None), total)
+            with plain_loop(builder, _SIZE(0), d, _SIZE(4)) as fresh:
+                # The last four columns may overlap those before, or lie past a short row's end.
+                first = least(builder, fresh, last)
+                for i, column in enumerate(_four_columns(builder, some, first)):
+                    j = builder.add(first, _SIZE(i))
+                    place, left = builder.sub(j, fresh), builder.sub(d, fresh)
+                    with builder.if_then(builder.icmp_unsigned("<", place, left), likely=True):
+                        write(column, j, lane, sums[i])
+            a, b, c, e = map(builder.load, sums)
+            items = builder.bitcast(squares, ir.FloatType().as_pointer())
+            total = builder.fadd(builder.fadd(a, b), builder.fadd(c, e))
+            builder.store(total, _vector_at(builder, items, lane, count))
+        return builder.load(squares)
+
+    return vector(rows, chosen, types.intp, origin, scale, tile), lower
+
+
+@intrinsic
+def transpose_codes(_: Any, codes: Any, chosen: Any, start: Any, tile: Any) -> Any:
+    """Lay out the 8-bit rows `chosen[start:]` as a panel of `int8.tile_products`.
+
+    The int32 tile needs room for the next multiple of four groups.
+    """
+    width = Vector(types.int32).count
+    count = width // 2
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> None:
+        length = _extent(context, builder, codes, values[0], 1)
+        groups, out = (
+            _extent(context, builder, tile, values[3], 0),
+            _data(context, builder, tile, values[3]),
+        )
+        with plain_loop(builder, _SIZE(0), _SIZE(width), _SIZE(count)) as lane:
+            first = builder.add(values[2], lane)
+            numbers = _numbers(context, builder, chosen, values[1], first, count)
+            data = _data(context, builder, codes, values[0])
+            some = [builder.gep(data, [builder.mul(row, length)]) for row in numbers]
+            some = [builder.bitcast(row, out.type) for row in some]
+            with plain_loop(builder, _SIZE(0), groups, _SIZE(4)) as group:
+                for i, words in enumerate(_four_columns(builder, some, group)):
+                    place = builder.add(
+                        builder.mul(builder.add(group, _SIZE(i)), _SIZE(width)), lane
+                    )
+                    unsigned = builder.xor(words, words.type([0x80808080] * count))
+                    builder.store(unsigned, _vector_at(builder, out, place, count), align=1)
+
+    return types.none(codes, chosen, types.intp, tile), lower
+
+
+def _scores_of(count: int) -> Any:
+    @intrinsic
+    def scores(
+        _: Any, tile: Any, centers: Any, halves: Any, first: Any, ahead: Any, stride: Any
+    ) -> Any:
+        """`halves[c] - centers[c] @ tile` for `count` centres c; past the end, the last again.
+
+        Each feature also asks for memory at the address `ahead`, which moves on by `stride`.
+        In a burst, such requests would stall the core.
+        """
+        vector = Vector(tile.dtype)
+        returns = types.UniTuple(vector, count)
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            features, table, starts = (
+                _data(context, builder, *pair)
+                for pair in zip(signature.args[:3], values[:3], strict=True)
+            )
+            k, length = (_extent(context, builder, centers, values[1], axis) for axis in (0, 1))
+            numbers = [builder.add(values[3], _SIZE(c)) for c in range(count)]
+            last = builder.sub(k, _SIZE(1))
+            rows = [
+                builder.gep(table, [builder.mul(least(builder, c, last), length)]) for c in numbers
+            ]
+
+            def repeated(items: Any, index: Any) -> Any:
+                value = builder.load(builder.gep(items, [index]))
+                return spread(context, builder, value, tile.dtype, vector)
+
+            sums = [cgutils.alloca_once_value(builder, repeated(starts, c)) for c in numbers]
+            d = _extent(context, builder, tile, values[0], 0)
+            with plain_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
+                wanted = builder.add(values[4], builder.mul(j, values[5]))
+                emit_prefetch(builder, builder.inttoptr(wanted, ir.IntType(8).as_pointer()))
+                place = builder.mul(j, _SIZE(vector.count))
+                x = builder.load(_vector_at(builder, features, place, vector.count), align=1)
+                for row, total in zip(rows, sums, strict=True):
+                    terms = [builder.fneg(x), repeated(row, j), builder.load(total)]
+                    builder.store(call_llvm(builder, "fmuladd", x.type, terms), total)
+            return context.make_tuple(builder, returns, [builder.load(total) for total in sums])
+
+        return returns(tile, centers, halves, types.intp, types.intp, types.intp), lower
+
+    return scores
+
+
+# Six centres fill the 16 registers of AVX2. With fours beside them, no even k wastes any work.
+six_scores, four_scores = _scores_of(6), _scores_of(4)
