@@ -8,6 +8,7 @@ from typing import Any
 from metaseed.cli.terminal import show, show_table, tell
 
 _PAPERS = ("gfpa", "density-weight", "local-space")
+_HOLDS = {True: "yes", False: "no", None: "depends"}
 _GLASS_FEATURES = 9
 _MOST_GLASS_ROWS = 5_000
 
@@ -49,7 +50,7 @@ def command(given: Namespace) -> None:
 
     for notice in findings.notices:
         tell(notice)
-    verdicts = [["yes" if c.holds else "no", c.text, c.evidence] for c in findings.claims]
+    verdicts = [[_HOLDS[c.holds], c.text, c.evidence] for c in findings.claims]
     show_table(["holds", "claim", "measured"], verdicts)
     show()
     show(f"Wrote {out / 'report.html'}, and beside it the tables as CSV and the plots as PNG.")

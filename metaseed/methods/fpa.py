@@ -9,7 +9,7 @@ from metaseed.methods.swarm import SwarmKMeans
 from metaseed.optimize import Optimizer
 from metaseed_plugins import FPA
 
-# The paper prints p. The step's scale and sign, and clipping to the box, are Yang's program's.
+# The paper prints only p. The step's scale γ and sign, and clipping, are read from Yang's program.
 PRINTED: dict[str, Any] = {"p": 0.8, "gamma": 0.01, "toward_best": False, "redraw": 0}
 
 

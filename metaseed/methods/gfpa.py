@@ -15,7 +15,7 @@ from metaseed.methods.base import COUNT, Partition
 from metaseed.methods.detector import detect_outliers
 from metaseed.methods.fpa import PRINTED
 from metaseed.methods.swarm import Generations, SwarmKMeans
-from metaseed.optimize import Optimizer
+from metaseed.optimize import Optimizer, resolve_optimizer
 from metaseed_plugins import GFPA
 
 PRINTED_NOISE: dict[str, Any] = {"noise": 0.1, "relative": False, "patience": 5}
@@ -31,6 +31,8 @@ class GFPAKMeans(SwarmKMeans):
     Parameters
     ----------
     n_clusters : int
+    optimizer : str, Optimizer or pymoo algorithm, optional
+        Searches in place of the paper's GFPA, for pop_size × (n_generations + 1) evaluations.
     pop_size, n_generations : int
         Flowers, and the moves that each makes.
     n_neighbors, density_threshold, guard
@@ -49,6 +51,7 @@ class GFPAKMeans(SwarmKMeans):
         The means of the inliers.
     """
 
+    optimizer: Any = None
     _state: ClassVar[dict[str, str]] = {
         "cluster_centers_": "kd",
         "squared_reach_": "k",
@@ -56,6 +59,7 @@ class GFPAKMeans(SwarmKMeans):
     }
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SwarmKMeans._parameter_constraints,
+        "optimizer": "no_validation",
         "n_neighbors": [COUNT, None],
         "density_threshold": [COUNT, None],
         "guard": ["boolean"],
@@ -65,6 +69,7 @@ class GFPAKMeans(SwarmKMeans):
         self,
         n_clusters: int = 8,
         *,
+        optimizer: Any = None,
         pop_size: int = 20,
         n_generations: int = 100,
         n_neighbors: int | None = None,
@@ -82,6 +87,7 @@ class GFPAKMeans(SwarmKMeans):
             random_state=random_state,
             n_jobs=n_jobs,
         )
+        self.optimizer = optimizer
         self.n_neighbors = n_neighbors
         self.density_threshold = density_threshold
         self.guard = guard
@@ -121,6 +127,8 @@ class GFPAKMeans(SwarmKMeans):
             )
 
     def _optimizer(self) -> Optimizer:
+        if self.optimizer is not None:
+            return resolve_optimizer(self.optimizer)
         return GFPA(pop_size=self.pop_size, **PRINTED, **PRINTED_NOISE)
 
     def _problem(self, rows: Rows) -> Generations:
@@ -129,7 +137,11 @@ class GFPAKMeans(SwarmKMeans):
         return problem
 
     def _budget(self) -> int:
-        return super()._budget() + self.n_generations  # a shaken flower costs one evaluation
+        shaken = self.n_generations if self.optimizer is None else 0  # one evaluation each
+        return super()._budget() + shaken
+
+    def _is_over(self, problem: Generations) -> bool:
+        return self.optimizer is None and super()._is_over(problem)
 
     def _fitted_labels(self, rows: Rows, labels: ndarray) -> ndarray:
         return self._rejoined(rows, rows.nearest(self.cluster_centers_), self.outliers_)

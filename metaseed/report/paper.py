@@ -21,10 +21,7 @@ def write_findings(findings: Any, page: Path, folder: Path, inputs: Iterable[Pat
         "paper.html",
         title=findings.title,
         findings=findings,
-        claims=[
-            (claim.text, "holds" if claim.holds else "does not hold", claim.evidence)
-            for claim in findings.claims
-        ],
+        claims=[(claim.text, claim.verdict, claim.evidence) for claim in findings.claims],
         tables=[(table, dict(enumerate(table.header))) for table in findings.tables],
         images=images,
     )

@@ -140,6 +140,19 @@ def test_fitness_is_the_plain_sse(n_rows):
     np.testing.assert_allclose(Generations(Rows(X), 3).evaluate(candidates)[1], expected)
 
 
+@pytest.mark.parametrize("optimizer", ["abc", "memetic", "de"])
+def test_any_optimizer_takes_the_place_of_gfpa(optimizer, monkeypatch):
+    scored, evaluate = [], Generations.evaluate
+    monkeypatch.setattr(
+        Generations, "evaluate", lambda self, x: scored.append(len(x)) or evaluate(self, x)
+    )
+    X = np.vstack([load_iris().data, [[20, 1, 20, 1]]])
+    model = GFPAKMeans(3, optimizer=optimizer, n_generations=9, random_state=0).fit(X)
+    assert sum(scored) == 200
+    assert np.flatnonzero(model.outliers_).tolist() == [150]
+    assert cdist(X[:150], model.cluster_centers_, "sqeuclidean").min(axis=1).sum() < 78.86
+
+
 def test_mean_deviation_centers():
     X = np.array([[8.0, 0], [12, 2]])
     assert mean_deviation_centers(X, 4).tolist() == [[9, 0.5], [10, 1], [11, 1.5], [12, 2]]

@@ -64,10 +64,13 @@ def test_dlckdt_merges_by_the_closest_pair(k):
     assert rand_score(connected_components(linked)[1], DLCKDT(k).fit_predict(X)) == 1
 
 
-def test_spectral_agrees_with_a_dense_eigendecomposition():
+@pytest.mark.parametrize(("kind", "power"), [("gaussian", 2), ("exponential", 1)])
+def test_spectral_agrees_with_a_dense_eigendecomposition(kind, power):
     X = noisy_iris(0.2, 1, np.random.default_rng(0))[0]
-    similarity = 2 ** -((cdist(X, X) / pdist(X).mean()) ** 2) - np.eye(len(X))
+    similarity = 2 ** -((cdist(X, X) / pdist(X).mean()) ** power) - np.eye(len(X))
     degrees = similarity.sum(axis=1)
     vectors = np.linalg.eigh(similarity / np.sqrt(np.outer(degrees, degrees)))[1][:, -4:]
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    assert is_fixed_point(vectors, SpectralKMeans(4, random_state=0).fit_predict(X))
+    assert is_fixed_point(
+        vectors, SpectralKMeans(4, similarity=kind, random_state=0).fit_predict(X)
+    )

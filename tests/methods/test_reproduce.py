@@ -5,6 +5,7 @@ import pytest
 
 from metaseed.cli import main
 from metaseed.methods.experiments import datasets, density_weight
+from metaseed.methods.experiments.findings import Claim
 
 
 def read(path):
@@ -42,6 +43,36 @@ def test_gfpa_puts_published_beside_measured(gfpa_folder):
     assert (published, round(measured, 1)) == (80.2, 70.2)
     assert list(read(gfpa_folder / "functions.csv"))[1:] == ["booth", "mccormick", "hump", "price1"]
     assert (gfpa_folder / "gaussians-3d.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_papers_gaussians_have_no_outliers_and_come_first(gfpa_folder):
+    page = (gfpa_folder / "report.html").read_text("utf-8")
+    assert page.index("in 3-D, as in the paper") < page.index("in 2-D, with 15 outliers")
+    assert float(read(gfpa_folder / "gaussians.csv")["2"][-1]) > 90
+    assert {"GFPA wins, γ = 0.01", "GFPA wins, γ = 1"} < set(
+        read(gfpa_folder / "functions.csv")["function"]
+    )
+
+
+def test_a_verdict_depends_on_the_reading_only_where_they_disagree():
+    yes, no = Claim("It wins", True, "by 3."), Claim("It wins", False, "by 0.")
+    assert Claim.under({"A": yes, "B": yes}) == ("It wins", True, "A: by 3. B: by 3.")
+    split = Claim.under({"A": yes, "B": no})
+    assert split.verdict == "depends on the reading"
+    assert split.evidence == "A (holds): by 3. B (does not hold): by 0."
+
+
+def test_the_indices_are_also_judged_at_equal_k():
+    def figures(method):
+        crisp = {"density weight": 0.2, "density weight, given k": 0.9, "DCK-means": 0.95}
+        return dict.fromkeys(density_weight._COLUMNS, crisp.get(method, 0.5))
+
+    results = {"glass": {method: figures(method) for method in density_weight._ORDER}}
+    verdicts = [
+        {claim.text: claim.holds for claim in density_weight._claims(results, given)}
+        for given in density_weight._READINGS.values()
+    ]
+    assert [v["It has the highest partition coefficient"] for v in verdicts] == [False, True]
 
 
 def test_the_page_gives_verdicts(gfpa_folder, open_page):
@@ -90,3 +121,4 @@ def test_local_space_beats_kmeans_in_wide_noise(tmp_path):
     table = read(tmp_path / "iris-extent.csv")
     scores = dict(zip(table["extent"], map(float, table["10"]), strict=True))
     assert scores["local space"] > 0.8 > scores["K-means"]
+    assert scores["spectral, same similarity"] > 0.75 > scores["spectral, Gaussian"]

@@ -13,7 +13,7 @@ from metaseed.cluster.metrics import partition_coefficient, partition_entropy, x
 from metaseed.methods.dck import DCKMeans
 from metaseed.methods.density_weight import DensityWeightKMeans
 from metaseed.methods.experiments.datasets import NOISE, Labelled, three_gaussians, waveform
-from metaseed.methods.experiments.findings import Cell, Claim, Findings, Panel, Plot, Table
+from metaseed.methods.experiments.findings import Cell, Claim, Findings, Panel, Plot, Table, joined
 from metaseed.methods.experiments.trials import (
     OURS,
     PLAIN,
@@ -33,12 +33,15 @@ _RANDOM: dict[str, Maker] = {PLAIN: plain_kmeans, "WK-means": WKMeans, OURS: KMe
 _DETERMINED: dict[str, Maker] = {
     "ZK-means": ZKMeans,
     "DCK-means": lambda n_clusters, random_state: DCKMeans(random_state=random_state),
+    "DCK-means, given k": DCKMeans,
     _METHOD: lambda n_clusters, random_state: DensityWeightKMeans(random_state=random_state),
     _GIVEN_K: DensityWeightKMeans,
 }
 _ORDER = [PLAIN, "WK-means", *_DETERMINED, OURS]
 # Section 3.4.1: the method's lead in mean accuracy. The tables themselves are lost from our copy.
 _PUBLISHED_LEADS = {PLAIN: 24.87, "WK-means": 12.90, "ZK-means": 7.0, "DCK-means": 1.43}
+# The indices favour some k over others, so each claim is also judged with every method given k.
+_READINGS = {"With the k it finds": "", "At equal k": ", given k"}
 _COLUMNS = ["k", "accuracy %", "PC", "PE", "Xie–Beni", "passes", "seconds"]
 
 # Figures by data set, method and column.
@@ -55,6 +58,10 @@ def reproduce(bench: Bench, glass: Labelled | None = None) -> Findings:
         )
     else:
         data["glass"] = glass
+    findings.notices.append(
+        "Every verdict rests on our reading of the lost eq. 3, the symmetric weight, which was "
+        "preferred because it finds three clusters on iris."
+    )
     data["waveform"] = waveform(5000, np.random.default_rng(bench.seed))
 
     results: _Results = {}
@@ -74,7 +81,8 @@ def reproduce(bench: Bench, glass: Labelled | None = None) -> Findings:
         findings.tables.append(Table(name, name.capitalize(), note, ["method", *_COLUMNS], rows))
 
     _leads(findings, results)
-    findings.claims += [*_claims(results, classes), _noise_claim(bench)]
+    findings.claims += joined({text: _claims(results, given) for text, given in _READINGS.items()})
+    findings.claims += [_count_claim(results, classes), _noise_claim(bench)]
     panels = [
         Panel(column, "bars", {m: (list(data), _column(results, m, column)) for m in _ORDER})
         for column in ("accuracy %", "k", "passes", "seconds")
@@ -105,10 +113,6 @@ def _leads(findings: Findings, results: _Results) -> None:
         published = _PUBLISHED_LEADS.get(method)
         lead, lead_given_k = (accuracy[own] - accuracy[method] for own in (_METHOD, _GIVEN_K))
         rows.append([method, accuracy[method], published, lead, lead_given_k])
-        if published:
-            text = f"Its mean accuracy is {published:g} points above that of {method}"
-            evidence = f"{lead:+.1f} points, or {lead_given_k:+.1f} when it is given k."
-            findings.claims.append(Claim(text, lead >= published - 0.5, evidence))
     header = ["method", "mean accuracy %", "published lead", "measured lead", "lead, given k"]
     note = f"The lead of density weight over each method, in points, on {', '.join(results)}."
     findings.tables.insert(0, Table("leads", "Published beside measured", note, header, rows))
@@ -123,10 +127,20 @@ def _noise_claim(bench: Bench) -> Claim:
     return Claim("A stray row is never chosen as a seed", strays == 0, evidence)
 
 
-def _claims(results: _Results, classes: dict[str, int]) -> list[Claim]:
+def _count_claim(results: _Results, classes: dict[str, int]) -> Claim:
     found = {name: round(results[name][_METHOD]["k"]) for name in results}
     counts = ", ".join(f"{found[name]} for {classes[name]} on {name}" for name in results)
-    claims = [Claim("It finds the number of clusters", found == classes, f"It finds {counts}.")]
+    return Claim("It finds the number of clusters", found == classes, f"It finds {counts}.")
+
+
+def _claims(results: _Results, given: str) -> list[Claim]:
+    """`given` ends the names of the methods that could find k but are given it."""
+    own, claims = _METHOD + given, []
+    rivals = {name: name + given if name + given in _ORDER else name for name in _PUBLISHED_LEADS}
+    for name, published in _PUBLISHED_LEADS.items():
+        ours, theirs = (mean(_column(results, m, "accuracy %")) for m in (own, rivals[name]))
+        text = f"Its mean accuracy is {published:g} points above that of {name}"
+        claims.append(Claim(text, ours - theirs >= published - 0.5, f"{ours - theirs:+.1f}."))
     for text, column, sign in (
         ("It has the highest partition coefficient", "PC", -1),
         ("It has the lowest partition entropy", "PE", 1),
@@ -138,10 +152,10 @@ def _claims(results: _Results, classes: dict[str, int]) -> list[Claim]:
             name
             for name, figures in results.items()
             if all(
-                sign * figures[_METHOD][column] <= sign * figures[rival][column]
-                for rival in _PUBLISHED_LEADS
+                sign * figures[own][column] <= sign * figures[rival][column]
+                for rival in rivals.values()
             )
         ]
-        evidence = f"True on {', '.join(won) or 'no data set'}."
+        evidence = f"true on {', '.join(won) or 'no data set'}."
         claims.append(Claim(text, len(won) == len(results), evidence))
     return claims

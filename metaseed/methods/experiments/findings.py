@@ -36,11 +36,34 @@ class Plot(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """A claim of the paper, judged by the figures of this run."""
+    """A claim of the paper, judged by the figures of this run. None: the readings disagree."""
 
     text: str
-    holds: bool
+    holds: bool | None
     evidence: str
+
+    @classmethod
+    def under(cls, readings: Mapping[str, "Claim"]) -> "Claim":
+        """Join the verdicts on one claim under each reading of what the paper leaves open."""
+        first, *others = readings.values()
+        agreed = all(claim.holds == first.holds for claim in others)
+        evidence = " ".join(
+            f"{reading}{'' if agreed else f' ({claim.verdict})'}: {claim.evidence}"
+            for reading, claim in readings.items()
+        )
+        return cls(first.text, first.holds if agreed else None, evidence)
+
+    @property
+    def verdict(self) -> str:
+        return {True: "holds", False: "does not hold", None: "depends on the reading"}[self.holds]
+
+
+def joined(readings: Mapping[str, Sequence[Claim]]) -> list[Claim]:
+    """`Claim.under` for each of several claims, which every reading lists in the same order."""
+    return [
+        Claim.under(dict(zip(readings, claims, strict=True)))
+        for claims in zip(*readings.values(), strict=True)
+    ]
 
 
 @dataclass

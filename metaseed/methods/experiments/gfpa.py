@@ -1,7 +1,8 @@
-"""The GFPA-Kmeans paper: four functions, three Gaussians with outliers, iris and wine."""
+"""The GFPA-Kmeans paper: four functions, three Gaussians, iris and wine."""
 
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_iris, load_wine
@@ -12,7 +13,7 @@ from metaseed.cluster.metrics import class_accuracies
 from metaseed.cluster.robust import RobustKMeans
 from metaseed.methods.detector import detect_outliers
 from metaseed.methods.experiments.datasets import NOISE, three_gaussians
-from metaseed.methods.experiments.findings import Cell, Claim, Findings, Panel, Plot, Table
+from metaseed.methods.experiments.findings import Cell, Claim, Findings, Panel, Plot, Table, joined
 from metaseed.methods.experiments.trials import (
     OURS,
     PLAIN,
@@ -30,17 +31,24 @@ from metaseed.methods.fpa import PRINTED, FPAKMeans
 from metaseed.methods.gfpa import PRINTED_NOISE, GFPAKMeans
 from metaseed.methods.iabc import IABCKMeans
 from metaseed.methods.pso import PSOKMeans
-from metaseed.optimize import minimize
+from metaseed.optimize import Optimizer, Problem, minimize
 from metaseed_plugins import FPA, GFPA
 from metaseed_test_functions import booth, hump, mccormick, price1
 
-_METHOD = "GFPA-Kmeans"
+_METHOD, _UNSCALED = "GFPA-Kmeans", "GFPA-Kmeans, γ = 1"
+# The paper's eq. 1 has no scale, which is γ = 1. Yang's program, which it builds on, has 0.01.
+_GAMMAS: dict[str, Any] = {"γ = 0.01": 0.01, "γ = 1": 1.0}
+_READINGS = dict(zip(_GAMMAS, (_METHOD, _UNSCALED), strict=True))
+_PLANTED = 15  # outliers, of which the paper plants none
 _MAKERS: dict[str, Maker] = {
     PLAIN: plain_kmeans,
     "FPA-Kmeans": FPAKMeans,
     "PSO-Kmeans": PSOKMeans,
     "IABC-Kmeans": IABCKMeans,
     _METHOD: GFPAKMeans,
+    _UNSCALED: partial(
+        GFPAKMeans, optimizer=GFPA(**PRINTED | {"gamma": _GAMMAS["γ = 1"]}, **PRINTED_NOISE)
+    ),
     OURS: KMeans,
     ROBUST: RobustKMeans,
 }
@@ -83,84 +91,108 @@ def reproduce(bench: Bench) -> Findings:
         "The paper gives no parameters for its three Gaussians. Ours are a stand-in, so their "
         "published and measured figures concern different data."
     )
+    findings.notices.append(
+        "The paper gives no scale γ for the Lévy step. Its eq. 1 reads as γ = 1, and Yang's "
+        "program has 0.01, so verdicts are given under both. Rows that name no γ have 0.01."
+    )
     _functions(findings, bench)
-    _gaussians(findings, bench)
+    for n_outliers in 0, _PLANTED:
+        _gaussians(findings, bench, n_outliers)
     _detector(findings, bench)
     _iris_and_wine(findings, bench)
     return findings
 
 
 def _functions(findings: Findings, bench: Bench) -> None:
-    optimizers = {
-        "FPA": FPA(**PRINTED),
-        "GFPA": GFPA(**PRINTED, **PRINTED_NOISE),
-        "metaseed GFPA": GFPA(),
-    }
+    optimizers: dict[str, Optimizer] = {"metaseed GFPA": GFPA()}
+    for reading, gamma in _GAMMAS.items():
+        settings = PRINTED | {"gamma": gamma}
+        optimizers[f"FPA, {reading}"] = FPA(**settings)
+        optimizers[f"GFPA, {reading}"] = GFPA(**settings, **PRINTED_NOISE)
     rows: list[list[Cell]] = []
-    panels, wins, seeds = [], [], bench.seeds(50)
-    evaluations = np.arange(20, _EVALUATIONS + 1, 20)
+    wins: dict[str, list[int]] = {reading: [] for reading in _GAMMAS}
+    panels, seeds = [], bench.seeds(50)
     for done, (problem, published) in enumerate(_PUBLISHED_DISTANCES.items()):
         bench.progress("Test functions", done / 4)
-        errors, curves = [], {}
+        errors, curves = {}, {}
         for name, optimizer in optimizers.items():
-            results = [
-                minimize(problem, optimizer, max_evals=_EVALUATIONS, random_state=seed)
-                for seed in seeds
-            ]
-            errors.append([np.linalg.norm(problem.minimizers - r.x, axis=1).min() for r in results])
-            best = [
-                r.history.best[r.history.n_evals.searchsorted(evaluations, "right") - 1]
-                for r in results
-            ]
-            excess = np.median(best, axis=0) - problem.minimum
-            curves[name] = (evaluations, np.log10(np.maximum(excess, 1e-15)))
-        fpa, gfpa, ours = np.median(errors, axis=1).tolist()
-        wins.append(int(np.less(errors[1], errors[0]).sum()))
-        rows.append([problem.name, published[0], fpa, published[1], gfpa, wins[-1], ours])
+            errors[name], curves[name] = _search(problem, optimizer, seeds)
+        rows.append([problem.name, *published])
+        for reading in _GAMMAS:
+            fpa, gfpa = errors[f"FPA, {reading}"], errors[f"GFPA, {reading}"]
+            wins[reading].append(int((gfpa < fpa).sum()))
+            rows[-1] += [float(np.median(fpa)), float(np.median(gfpa)), wins[reading][-1]]
+        rows[-1].append(float(np.median(errors["metaseed GFPA"])))
         panels.append(Panel(problem.name, "lines", curves, "evaluations", "log₁₀ of the excess"))
-    header = ["function", "FPA published", "FPA measured", "GFPA published", "GFPA measured"]
-    header += ["GFPA wins", "metaseed GFPA"]
+    measured = [f"{name}, {at}" for at in _GAMMAS for name in ("FPA", "GFPA", "GFPA wins")]
+    header = ["function", "FPA published", "GFPA published", *measured, "metaseed GFPA"]
     note = (
         f"Medians of {len(seeds)} runs of {_EVALUATIONS:,} evaluations. The paper shows one run "
         "for each minimiser; their mean is given. metaseed GFPA has the plugin's default settings."
     )
     findings.tables.append(Table("functions", "Distance to a minimiser", note, header, rows))
     findings.plots.append(Plot("functions", "Median value above the minimum", panels))
-    # A win by chance is as likely as not: ask for two standard errors more.
-    holds = min(wins) > len(seeds) / 2 + len(seeds) ** 0.5
-    evidence = f"GFPA ends nearer in {', '.join(map(str, wins))} of {len(seeds)} runs."
-    findings.claims.append(Claim("GFPA beats FPA on each of the four functions", holds, evidence))
+    verdicts = {
+        reading: Claim(
+            "GFPA beats FPA on each of the four functions",
+            # A win by chance is as likely as not: ask for two standard errors more.
+            min(counts) > len(seeds) / 2 + len(seeds) ** 0.5,
+            f"GFPA ends nearer in {', '.join(map(str, counts))} of {len(seeds)} runs.",
+        )
+        for reading, counts in wins.items()
+    }
+    findings.claims.append(Claim.under(verdicts))
 
 
-def _gaussians(findings: Findings, bench: Bench) -> None:
-    makers = {name: _MAKERS[name] for name in (PLAIN, "FPA-Kmeans", _METHOD, OURS, ROBUST)}
+def _search(
+    problem: Problem, optimizer: Optimizer, seeds: list[int]
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Each run's distance to a minimiser, and the curve of the median excess over the minimum."""
+    at = np.arange(20, _EVALUATIONS + 1, 20)
+    ends = [minimize(problem, optimizer, max_evals=_EVALUATIONS, random_state=s) for s in seeds]
+    errors = [np.linalg.norm(problem.minimizers - end.x, axis=1).min() for end in ends]
+    best = [end.history.best[end.history.n_evals.searchsorted(at, "right") - 1] for end in ends]
+    excess = np.median(best, axis=0) - problem.minimum
+    return np.array(errors), (at, np.log10(np.maximum(excess, 1e-15)))
+
+
+def _gaussians(findings: Findings, bench: Bench, n_outliers: int) -> None:
+    names = PLAIN, "FPA-Kmeans", *_READINGS.values(), OURS, ROBUST
+    makers = {name: _MAKERS[name] for name in names}
+    file = "gaussians-outliers" if n_outliers else "gaussians"
+    case = f"with {n_outliers} outliers that we plant" if n_outliers else "as in the paper"
     rows: list[list[Cell]] = []
     for n_features, published in _PUBLISHED_CLASSES.items():
-        samples = bench.draw(partial(three_gaussians, n_features, 15), 100)
+        samples = bench.draw(partial(three_gaussians, n_features, n_outliers), 100)
         trials = bench.fit(f"Gaussians, {n_features}-D", makers, 3, samples)
-        scores = {name: np.mean(list(map(_by_class, trials[name])), axis=0) for name in makers}
-        for name, classes in scores.items():
-            rows.append([n_features, name, published.get(name), *classes.tolist(), mean(classes)])
+        scores = {name: np.array(list(map(_by_class, trials[name]))) for name in makers}
+        for name, by_run in scores.items():
+            theirs = None if n_outliers else published.get(name)
+            rows.append([n_features, name, theirs, *by_run.mean(axis=0).tolist(), mean(by_run)])
         panels = []
         for name in PLAIN, _METHOD:
             model = trials[name][0].model
             flagged = getattr(model, "outliers_", None)
             panels.append(scatter(name, samples[0][0], model.labels_, flagged))
-        title = f"Our stand-in in {n_features} dimensions: the first run, on two features"
-        findings.plots.append(Plot(f"gaussians-{n_features}d", title, panels))
-        findings.claims.append(
-            Claim(
-                f"{_METHOD} beats K-means on Gaussians with outliers in {n_features}-D (stand-in)",
-                bool((scores[_METHOD] > scores[PLAIN]).all()),
-                f"{mean(scores[_METHOD]):.1f}% against {mean(scores[PLAIN]):.1f}%.",
-            )
-        )
+        title = f"Three Gaussians in {n_features}-D, {case}: the first run, on two features"
+        findings.plots.append(Plot(f"{file}-{n_features}d", title, panels))
+        text = f"{_METHOD} beats K-means on three Gaussians in {n_features}-D, {case}"
+        leads = {at: _lead(text, scores[name], scores[PLAIN]) for at, name in _READINGS.items()}
+        findings.claims.append(Claim.under(leads))
     header = ["features", "method", "published, other data", "class 1", "class 2", "class 3", "all"]
+    outliers = "The outliers are uniform over ±30." if n_outliers else "There are no outliers."
     note = (
-        f"Accuracy (%) on the 300 inliers, mean of {len(samples)} samples. The means are 4 apart, "
-        "deviations 0.7 to 1, and 15 outliers are uniform over ±30."
+        f"Accuracy (%) on the 300 Gaussian rows of our stand-in, mean of {len(samples)} samples. "
+        f"The means are 4 apart, and deviations 0.7 to 1. {outliers}"
     )
-    findings.tables.append(Table("gaussians", "Three Gaussians (our stand-in)", note, header, rows))
+    findings.tables.append(Table(file, f"Three Gaussians, {case}", note, header, rows))
+
+
+def _lead(text: str, own: np.ndarray, rival: np.ndarray) -> Claim:
+    """A lead counts from two standard errors of the samples' differences."""
+    leads = (own - rival).mean(axis=1).tolist()
+    holds = mean(leads) > 2 * (standard_error(leads) or 0)
+    return Claim(text, holds, f"{mean(own):.2f}% against {mean(rival):.2f}%.")
 
 
 def _by_class(trial: Trial) -> np.ndarray:
@@ -170,7 +202,7 @@ def _by_class(trial: Trial) -> np.ndarray:
 
 def _detector(findings: Findings, bench: Bench) -> None:
     rows: list[list[Cell]] = []
-    for n_features, n_outliers in product((2, 10), (0, 15)):
+    for n_features, n_outliers in product((2, 10), (0, _PLANTED)):
         samples = bench.draw(partial(three_gaussians, n_features, n_outliers), 100)
         rows.append([n_features, n_outliers])
         for guard in False, True:
@@ -205,7 +237,10 @@ def _iris_and_wine(findings: Findings, bench: Bench) -> None:
             "measured": (names, list(accuracy.values())),
         }
         panels.append(Panel(data, "bars", bars, y_label="accuracy (%)"))
-        findings.claims += _claims(data, trials, accuracy, published[_METHOD][0])
+        claimed = published[_METHOD][0]
+        findings.claims += joined(
+            {at: _claims(data, trials, name, claimed) for at, name in _READINGS.items()}
+        )
     findings.plots.append(Plot("accuracy", "Accuracy, published beside measured", panels))
 
     makers = {name: _MAKERS[name] for name in (PLAIN, _METHOD, OURS, ROBUST)}
@@ -229,9 +264,10 @@ def _result(trials: list[Trial], published: tuple[float, float, int] | None) -> 
 
 
 def _claims(
-    data: str, trials: dict[str, list[Trial]], accuracy: dict[str, float], published: float
+    data: str, trials: dict[str, list[Trial]], method: str, published: float
 ) -> list[Claim]:
-    own, rival = accuracy[_METHOD], max(_RIVALS, key=accuracy.__getitem__)
+    accuracy = {name: mean([t.accuracy for t in trials[name]]) for name in (*_RIVALS, method)}
+    own, rival = accuracy[method], max(_RIVALS, key=accuracy.__getitem__)
     ms = {name: 1000 * median_seconds(trials[name]) for name in accuracy}
     quickest = min(_RIVALS, key=ms.__getitem__)
     best_run = max(trial.accuracy for name in accuracy for trial in trials[name])
@@ -253,7 +289,7 @@ def _claims(
         ),
         Claim(
             f"It is the fastest on {data}",
-            ms[_METHOD] < ms[quickest],
-            f"{ms[_METHOD]:.1f} ms against {ms[quickest]:.1f} ms for {quickest}.",
+            ms[method] < ms[quickest],
+            f"{ms[method]:.1f} ms against {ms[quickest]:.1f} ms for {quickest}.",
         ),
     ]

@@ -12,13 +12,15 @@ from metaseed.cluster.metrics import rand_score
 from metaseed.cluster.robust import RobustKMeans
 from metaseed.methods.dlckdt import DLCKDT
 from metaseed.methods.experiments.datasets import NOISE, Labelled, noisy_discs, noisy_iris
-from metaseed.methods.experiments.findings import Claim, Findings, Panel, Plot, Table
+from metaseed.methods.experiments.findings import Claim, Findings, Panel, Plot, Table, joined
 from metaseed.methods.experiments.trials import OURS, PLAIN, ROBUST, Bench, Maker, mean, scatter
 from metaseed.methods.local_space import LocalSpaceKMeans, spread_seeds
 from metaseed.methods.spectral import SpectralKMeans
 
 _METHOD = "local space"
-_RIVALS = (PLAIN, "spectral", "DLCKDT")
+_SAME, _GAUSSIAN = "spectral, same similarity", "spectral, Gaussian"
+# The paper gives every method one similarity, whose formula is lost; the textbook's is Gaussian.
+_READINGS = {"Spectral on the method's similarity": _SAME, "On a Gaussian": _GAUSSIAN}
 _EXTENTS = (1, 2, 5, 10)
 _SHARES = (20, 40, 70, 100)  # noise rows for each hundred of iris
 _DISC_NOISE = (50, 100, 200)
@@ -33,7 +35,8 @@ def _spread_init(X: ndarray, k: int, random_state: np.random.RandomState) -> nda
 
 _MAKERS: dict[str, Maker] = {
     PLAIN: partial(KMeans, optimizer=None, init=_spread_init, n_init=1),
-    "spectral": SpectralKMeans,
+    _SAME: partial(SpectralKMeans, similarity="exponential"),
+    _GAUSSIAN: SpectralKMeans,
     "DLCKDT": DLCKDT,
     _METHOD: LocalSpaceKMeans,
     OURS: KMeans,
@@ -48,7 +51,8 @@ def reproduce(bench: Bench) -> Findings:
     findings = Findings("Local-space K-means, reproduced")
     findings.notices.append(
         "No figure survives in our copy of the paper, so only its claims stand beside the "
-        "measurements. The noise's deviation and the discs' geometry are our stand-ins."
+        "measurements. The noise's deviation and the discs' geometry are our stand-ins, and the "
+        "method's similarity 2^(−d/d̄) is our reading."
     )
 
     @cache
@@ -74,7 +78,9 @@ def reproduce(bench: Bench) -> Findings:
         findings.tables.append(Table(name, title, note, [level, *_MAKERS], rows))
         lines = {m: (list(sweep), [scores[m] for scores in sweep.values()]) for m in _MAKERS}
         panels.append(Panel(title, "lines", lines, level, "Rand index"))
-        findings.claims.append(_best_throughout(title, sweep))
+        findings.claims += joined(
+            {text: [_best_throughout(title, sweep, rival)] for text, rival in _READINGS.items()}
+        )
     findings.plots += [Plot("rand", "Rand index under growing noise", panels), _discs(bench)]
     findings.claims += _trends(by_extent)
     return findings
@@ -95,28 +101,36 @@ def _labels(model: Any) -> ndarray:
 def _discs(bench: Bench) -> Plot:
     X, classes = bench.draw(partial(noisy_discs, 100), 1)[0]
     panels = []
-    for method, (trial,) in bench.fit("Discs", _MAKERS, 3, [(X, classes)]).items():
+    makers = {method: make for method, make in _MAKERS.items() if method != _GAUSSIAN}
+    for method, (trial,) in bench.fit("Discs", makers, 3, [(X, classes)]).items():
         labels = _labels(trial.model)
         panels.append(scatter(method, X, labels, labels == NOISE))
     return Plot("discs", "Two discs in 100 rows of noise: the first sample", panels)
 
 
-def _best_throughout(title: str, sweep: _Sweep) -> Claim:
-    leads = [scores[_METHOD] - max(scores[rival] for rival in _RIVALS) for scores in sweep.values()]
-    evidence = f"Its lead over the best baseline runs from {min(leads):+.3f} to {max(leads):+.3f}."
+def _best_throughout(title: str, sweep: _Sweep, spectral: str) -> Claim:
+    rivals = PLAIN, spectral, "DLCKDT"
+    leads = [scores[_METHOD] - max(scores[rival] for rival in rivals) for scores in sweep.values()]
+    evidence = f"its lead over the best baseline runs from {min(leads):+.3f} to {max(leads):+.3f}."
     return Claim(f"It has the best Rand index: {title.lower()}", min(leads) > 0, evidence)
 
 
 def _trends(by_extent: _Sweep) -> list[Claim]:
     narrow, wide = by_extent[_EXTENTS[0]], by_extent[_EXTENTS[-1]]
     change = {method: wide[method] - narrow[method] for method in _MAKERS}
-    verdicts = {
-        PLAIN: ("K-means gets worse", change[PLAIN] < 0),
-        _METHOD: ("The method loses less than half as much", change[_METHOD] > change[PLAIN] / 2),
-        "spectral": ("Spectral clustering gains a little", change["spectral"] > 0),
-        "DLCKDT": ("DLCKDT gains a little", change["DLCKDT"] > 0),
+
+    def claim(text: str, method: str, holds: bool) -> Claim:
+        evidence = f"{narrow[method]:.3f}, then {wide[method]:.3f}."
+        return Claim(f"{text} as the noise widens", holds, evidence)
+
+    spectral = {
+        reading: claim("Spectral clustering gains a little", method, change[method] > 0)
+        for reading, method in _READINGS.items()
     }
+    holds_up = change[_METHOD] > change[PLAIN] / 2
     return [
-        Claim(f"{text} as the noise widens", holds, f"From {narrow[m]:.3f} to {wide[m]:.3f}.")
-        for m, (text, holds) in verdicts.items()
+        claim("K-means gets worse", PLAIN, change[PLAIN] < 0),
+        claim("The method loses less than half as much", _METHOD, holds_up),
+        Claim.under(spectral),
+        claim("DLCKDT gains a little", "DLCKDT", change["DLCKDT"] > 0),
     ]
