@@ -23,8 +23,8 @@ def tune() -> None:
 
 def ran_out_of_memory(error: BaseException) -> bool:
     """Whether an error is one of the forms that a cap on memory takes: no room for a thread."""
-    signs = r"can't start new thread|(spawn|create) .*thread|temporarily unavailable|alloca"
-    return _memory_is_capped() and bool(re.search(signs, str(error)))
+    signs = r"can't start new thread|(spawn|create) .*thread|allocation failed|allocate memory"
+    return bool(re.search(signs, str(error)))
 
 
 def _memory_is_capped() -> bool:

@@ -10,7 +10,7 @@ from metaseed.tables import TableModel, cluster_table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-VERSION_1 = Path(__file__).with_name("model-v1.json")
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"model-v{n}.json") for n in (1, 2))
 ROWS = customers()
 
 
@@ -41,6 +41,39 @@ def test_a_version_1_file_still_predicts():
     new = TableModel.load(VERSION_1).predict(frame(rows))
     assert np.delete(new.labels, 1).tolist() == np.delete(GROUPS, 1).tolist()
     assert new.outliers[1] and new.outliers.sum() < 4
+
+
+def test_a_version_1_file_keeps_its_results_when_saved_as_version_2(tmp_path):
+    first = TableModel.load(VERSION_1)
+    first.save(tmp_path / "model.json")
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == 2
+    second, rows = TableModel.load(tmp_path / "model.json"), frame(customers(seed=1))
+    assert second.predict(rows).to_frame().equals(first.predict(rows).to_frame())
+    stored = json.loads(VERSION_1.read_text())
+    for column, entry in zip(second.preparation.columns, stored["columns"], strict=True):
+        assert vars(column).items() >= entry.items()
+
+
+def test_a_version_2_file_still_predicts():
+    rows = respelled(customers(seed=1), spend=lambda x: f"{x} pts")
+    new = frame(rows).with_columns(v=pl.concat_list(pl.col("visits", "returns").cast(float)))
+    assert TableModel.load(VERSION_2).predict(new).labels.tolist() == GROUPS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"center": ', f'"center": {10**30}, "scale": ', "'center' is missing or damaged"),
+        ('"center": ', '"weight": 2, "center": ', "'weight' is unknown.*update metaseed"),
+        ('"dtype": ', '"steps": [], "dtype": ', "'steps' is unknown.*update metaseed"),
+        ('"length": 2', '"length": 1', "'length'"),
+    ],
+    ids=["huge", "column key", "key", "length"],
+)
+def test_what_cannot_be_honoured_is_refused(tmp_path, old, new, message):
+    (tmp_path / "model.json").write_text(VERSION_2.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        TableModel.load(tmp_path / "model.json")
 
 
 def test_columns_are_matched_by_name(model):

@@ -106,9 +106,9 @@ class Values:
             return False
         if len(self.distinct) <= _MOST_CLASSES or self.high - self.low > 10 * self.n:
             return True
-        counts = np.bincount((self.numbers - self.low).astype(int)).astype(float)
+        counts = np.sqrt(np.bincount((self.numbers - self.low).astype(int)))
         counts -= counts.mean()
-        return bool(counts[1:] @ counts[:-1] <= 0.4 * counts @ counts)
+        return bool(counts[1:] @ counts[:-1] <= 0.4 * counts @ counts) or self.are_drawn_evenly()
 
     def are_keys(self) -> bool:
         """Whether they are natural and either nearly all different, or long and of one length."""

@@ -102,7 +102,7 @@ def affix_of(shape: str) -> Affix:
     head, tail = (" ".join(side.split()).rstrip(".") for side in sides)
     # The dash of 500.- or 500/- only says "no cents", and that of "1 - Poor" joins a label.
     is_negative = re.search(r"-\S*$|^\W*-|^[^\w(]*\(|^\S*\s*\($", before) or re.search(
-        r"^-\s*(?:\W*|[A-Z]{3})$|[^.,/]-$", after
+        rf"^-\s*(?:\W*|{UNIT})$|[^.,/]-$", after
     )
     is_bound = bool(re.search("[<>≤≥]", before) or "+" in after)
     return Affix(head, tail, -1 if is_negative else 1, is_bound, not after.startswith(" "))

@@ -109,7 +109,7 @@ class _Grid:
         for i in self.wide:
             is_remark = bool(_is_remark(self.rows[i][0]))
             if self._names_columns(i, is_first=best is None):
-                if (rank := (self.filled[i], not is_remark)) > best_rank:
+                if (rank := (_n_names(self.rows[i]), not is_remark)) > best_rank:
                     best, best_rank = i, rank
                 if not self.numeric and self.filled[i] >= self.usual_filled and not is_remark:
                     break
@@ -123,15 +123,18 @@ class _Grid:
 
     def continues(self, i: int) -> bool:
         """Whether row `i`, just below a row of names, has names too, and so is no row of data."""
-        if i >= len(self.rows) - 1 or self._cells(i, "number") or self.is_units(i):
+        if i >= len(self.rows) - 1 or self.is_units(i):
             return False
-        words = self._cells(i, "text")
+        words, numbers = self._cells(i, "text"), self._cells(i, "number")
+        if not all(_is_year(x) and not self._is_usual(c, int(x), i) for c, x in numbers.items()):
+            return False
+        words |= numbers
         if any(self._cell(j, c) == word for c, word in words.items() for j in self.wide if j > i):
             return False
         if len(set(words.values())) < 2:  # one word, such as "refused", may stand for any number
             return False
         above = self.rows[i - 1]
-        return len(words) == len(self.numeric) or (
+        return (len(words) == len(self.numeric) and not numbers) or (
             _n_names(_joined([above, self.rows[i]])) > _n_names(above)
         )
 
@@ -164,7 +167,7 @@ class _Grid:
             return False
         values = {c: int(cell) for c, cell in numbers.items() if _is_whole(cell)}
         steps = {b - a for a, b in pairwise(values.values())}
-        are_years = all(1900 <= value <= 2100 for value in values.values())
+        are_years = all(map(_is_year, numbers.values()))
         are_counted = len(steps) == 1 and min(steps) > 0
         is_series = len(values) == len(numbers) and (
             are_years or (are_counted and (len(values) > 2 or list(values.values()) == [0, 1]))
@@ -190,6 +193,10 @@ class _Grid:
 
     def _cell(self, i: int, column: int) -> str:
         return self.rows[i][column].strip() if column < len(self.rows[i]) else ""
+
+
+def _is_year(cell: str) -> bool:
+    return _is_whole(cell) and 1900 <= int(cell) <= 2100
 
 
 def _is_whole(cell: str) -> bool:

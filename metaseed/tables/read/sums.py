@@ -8,7 +8,7 @@ _TOLERANCE = 1e-3  # cells are rounded for display
 _GROUPS_BACK = 200  # the subtotals that one of a higher level may span
 _FIRST_WINDOW = 64
 _LEAST_COVERED = 0.9
-_LEAST_EVIDENCE = 12  # cells and rows in all; fewer small numbers add up by chance
+_LEAST_DIGITS = 5  # in which the subtotals agree, in all; small numbers add up by chance
 
 
 def agree(cells: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -19,6 +19,16 @@ def agree(cells: np.ndarray, expected: np.ndarray) -> np.ndarray:
 def are_mostly(agreeing: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Mark the rows in which most of the numbers are `agreeing`."""
     return 2 * agreeing.sum(axis=-1) > (np.abs(cells) > 0).sum(axis=-1)
+
+
+def telling_digits(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the digits that it takes to count each cell in the steps of its column of `values`.
+
+    A match is the less likely by chance, the more there are: 37.5 in steps of 12.5 is just 3.
+    """
+    millionths = np.rint(1e6 * np.nan_to_num(values).clip(-1e12, 1e12)).astype(np.int64)
+    steps = np.maximum(np.gcd.reduce(millionths, axis=0), 1) / 1e6
+    return np.log10(np.maximum(np.nan_to_num(np.abs(cells)) / steps, 1))
 
 
 def find_subtotals(values: np.ndarray, labelled: np.ndarray) -> np.ndarray:
@@ -91,9 +101,10 @@ class _Runs:
         totals = sizes[found]
         sizes[found] = 0
         largest = np.maximum.reduceat(sizes, [first, *(row + 1 for row in found[:-1])])
-        outweigh = are_mostly(totals > largest, totals)
-        evidence = np.count_nonzero(totals[outweigh]) + found[-1]
-        return found if outweigh.mean() > 0.5 and evidence >= _LEAST_EVIDENCE else []
+        outweighs = (totals > largest) & (largest > 0)
+        is_total = are_mostly(outweighs, totals)
+        digits = (telling_digits(totals, self.values) * outweighs)[is_total].max(axis=1).sum()
+        return found if is_total.mean() > 0.5 and digits >= _LEAST_DIGITS else []
 
     def _sum_up(self, rows: np.ndarray, runs: np.ndarray, or_average: bool) -> np.ndarray:
         cells, sums, counts = self.values[rows], runs[:, 0], runs[:, 1]

@@ -29,7 +29,7 @@ names_summary = re.compile(_SUMMARY).search
 _is_only_total = re.compile(rf"(?i)\W*(grand )?(?:{_TOTAL})\W*").fullmatch
 _MOST_COLUMNS = 12  # of numbers, and of labels, that are checked
 _LEAST_ROWS = 3  # that a total can be told from
-_LEAST_DIGITS = 4  # in all, in which a row without a label must agree with the sums
+_LEAST_DIGITS = 3  # of a sum that a row without a label matches
 
 
 def drop_totals(table: Table) -> None:
@@ -182,12 +182,13 @@ def _is_sum(row: np.ndarray, body: np.ndarray, is_marked: bool) -> bool:
     largest = np.fmax.reduce(np.abs(body), axis=0)
     totals = np.nansum(body, axis=0)
     agreeing = sums.agree(row, totals) & (np.abs(row) > largest)
-    if is_marked:
+    if is_marked or not agreeing.any():
         return bool(agreeing.any())
-    exact = agreeing & np.isclose(row, totals, rtol=1e-9, atol=0)
-    digits = sum(len(f"{abs(x):.10g}".replace(".", "").strip("0")) for x in row[exact])
-    is_whole_row = agreeing.sum() >= 2 and sums.are_mostly(agreeing, row)
-    return bool(is_whole_row or digits >= _LEAST_DIGITS)
+    # Without a label, it takes more: a close match in most columns, or an exact one in any.
+    digits = sums.telling_digits(row, body)
+    is_close = agreeing.sum() > 1 and sums.are_mostly(agreeing, row)
+    counts = agreeing if is_close else agreeing & np.isclose(row, totals, rtol=1e-9, atol=0)
+    return bool(digits[counts].max(initial=0) >= _LEAST_DIGITS - is_close)
 
 
 def _is_statistic(row: np.ndarray, body: np.ndarray, label: str) -> bool:
