@@ -1,44 +1,64 @@
-"""A search for many centres among wide rows, whose cost hardly grows with k.
+"""A search for many centres, or among wide rows, whose cost hardly grows with k.
 
-It works on 8-bit codes. Cells are halved, those that gain most first, until there are k. Then, in
-rounds, each row chooses among 64 centres near its own, and where halving one cluster gains more
-than joining two others costs (Ward 1963), a centre moves over.
+Cells are halved, those that gain most first, until there are k. Then, in rounds, each row chooses
+among 64 centres near its own by 8-bit products, and where halving one cluster gains more than
+joining two others costs, a centre moves over.
 """
 
-from collections.abc import Callable
+import math
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine import threads
-from metaseed.engine.jit.int8 import PANEL, ROWS
-from metaseed.engine.kernels.codes import Codes, Grid, Panels
-from metaseed.engine.refine import cells
-from metaseed.engine.refine.cells import Candidates, Cells, Members
+from metaseed.engine import memory, threads
+from metaseed.engine.jit.int8 import PANEL
+from metaseed.engine.kernels.codes import Grid
+from metaseed.engine.refine import cells, splitting
+from metaseed.engine.refine.partition import Partition, Points, coding_work, product_work, read_work
 from metaseed.engine.refine.refiner import Refined, Unresolved
-from metaseed.engine.rows import screen
+from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
-_BRANCHES = 40  # clusters in each coarse cell, on average: most then fit in one panel
-_ROWS_PER_CELL = 24  # in the sample that cells are first halved on
-_TURNS = 2  # of 2-means, in halving a cell
-_STRIDE = 1.7  # centres overshoot their means, as in `lloyd`
-_EVERY = 3  # rounds from one relocation to the next
-_RESOLVED = 30  # codes serve while the SSE is this many times what rounding adds to it
-_DARING = 0.65  # at first; see `WideSearch.improve`
-_CALM = 0.7  # the share of the search after which no daring is left
-_USUAL_ROUNDS = 40  # where neither work nor time is limited
+_ROWS_PER_CLUSTER = 500  # in a sample, which is taken once there are four times as many
+_LEAST_SAMPLE = 1 << 14
+_USUAL_ROUNDS = 20  # where neither work nor time is limited
+_NO_GAIN = 1e-5  # a round that changes the SSE by less than this share is quiet
+_PATIENCE = 4  # quiet rounds in a row end the search
+_REACH = 2.0**32  # of scaled residuals: their squares then have room in float32 both ways
+_READ_IN_PLACE = (np.float32, np.float64, np.uint8, np.int8)
+_DARING = 0.8  # at first; see `splitting.relocate`
+_CALM = 0.85  # the share of the search after which no daring is left
+_FEW_CLUSTERS = 32  # up to here, one misplaced group of rows can cost a percent of the SSE
+_RECOMBINING = 3, 9, 27, 81  # the rounds, from 0, that begin with `splitting.recombine` there
 
 
 def round_work(n_rows: int, n_features: int, k: int) -> float:
     """Work of one round of `QuantizedRefiner.refine`, in rough nanoseconds of one core."""
-    return 4e5 + (n_rows + 12 * k + k * k / 100) * (40 + n_features)
+    width, product = min(k, PANEL), product_work(n_features)
+    choosing = (n_rows + k * width) * coding_work(n_features) + (n_rows * width + k * k) * product
+    return 1e6 + choosing + (7 * n_rows + 25 * k) * read_work(n_features)
 
 
 def seed_work(n_rows: int, n_features: int, k: int) -> float:
     """Work of one start from `QuantizedRefiner.seed`."""
-    return 3 * round_work(n_rows, n_features, k)
+    return 1 * round_work(n_rows, n_features, k)
+
+
+def _in_place(rows: Rows) -> bool:
+    X = rows.X
+    return isinstance(X, ndarray) and X.flags.c_contiguous and X.dtype in _READ_IN_PLACE
+
+
+def searched_rows(rows: Rows, k: int) -> int:
+    """How many of the rows a `QuantizedRefiner` should get: all, or a coreset of this size."""
+    size = max(_ROWS_PER_CLUSTER * k, _LEAST_SAMPLE)
+    room = max(memory.SPARE, rows.n_rows * rows.n_features * rows.resident)
+    fitting = room // (rows.dtype.itemsize * rows.n_features)
+    if rows.resident and rows.n_rows <= 4 * size and (_in_place(rows) or rows.n_rows <= fitting):
+        return int(rows.n_rows)
+    return int(min(size, max(fitting // 2, 8 * k), rows.n_rows - 1))
 
 
 class QuantizedRefiner:
@@ -47,28 +67,55 @@ class QuantizedRefiner:
     side_by_side = False
 
     def __init__(self, rows: Rows, *, spherical: bool = False) -> None:
-        self._rows, self._spherical = rows, spherical
-        self.points, self.weights, self.n_threads = rows.X, rows.weights, rows.threads
-        self._grid, codes = screen.encoded(rows, keep=True)
-        if codes is None:
+        self._rows, self.weights, self.n_threads = rows, rows.weights, rows.threads
+        self.points = X = frozen(rows.X) if _in_place(rows) else rows.block(slice(None))
+        weights, kept, heaviest = np.empty(0, np.float32), np.arange(len(X), dtype=np.int32), 1.0
+        if rows.weights is not None:
+            kept, heaviest = kept[rows.weights > 0], float(rows.weights.max())
+            weights = np.maximum(rows.weights / heaviest, 1e-20).astype(np.float32)
+        dtype: Any = np.float64 if X.dtype == np.float64 else np.float32
+        self.lower, self.upper = self._box(kept)
+        if spherical:
+            self.lower, self.upper = np.minimum(self.lower, -1), np.maximum(self.upper, 1)
+        with np.errstate(all="ignore"):
+            extent = float((self.upper - self.lower).max()) or 1.0
+        if (
+            not float(np.finfo(dtype).tiny) * _REACH
+            < extent
+            < min(float(np.finfo(dtype).max) / 8, 1e140)
+        ):
             raise Unresolved
-        self._codes = codes
-        reach = 2 * float(np.sqrt(codes.squares.max())) / self._grid.scale
-        self.lower, self.upper = self._grid.origin - reach, self._grid.origin + reach
-        self._seeded: list[tuple[ndarray, WideSearch]] = []
+        scale = 2.0 ** -math.frexp(extent / _REACH)[1]
+        origin = Grid.around(X[kept[:: 1 + len(kept) // 128]].astype(dtype)).origin
+        self._points = Points(X, weights, kept, Grid(origin, scale), spherical, rows.threads)
+        self._unit = heaviest / scale / scale
+        self._seeded: list[tuple[ndarray, Partition]] = []
+
+    def _box(self, kept: ndarray) -> tuple[ndarray, ndarray]:
+        def box_of(span: slice) -> ndarray:
+            box = self.points[kept[[span.start] * 2]]
+            cells.widen_box(self.points, kept[span], *box)
+            return box
+
+        spans = threads.split(len(kept), len(kept) * read_work(self.points.shape[1]), most=8)
+        corners = np.concatenate(threads.run(box_of, spans, self.n_threads), dtype=float)
+        return corners.min(axis=0), corners.max(axis=0)
 
     def pass_work(self, k: int) -> float:
-        return round_work(self._rows.n_rows, self._rows.n_features, k)
+        return round_work(len(self._points.kept), self.points.shape[1], k)
 
     def seed(
         self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
     ) -> Refined:
-        searches = [WideSearch(self._rows, self._grid, self._codes, k, rng) for _ in range(count)]
-        if not all(search.start() for search in searches):
-            raise Unresolved
-        centers, sse = map(np.array, zip(*map(self._result, searches), strict=True))
-        self._seeded = list(zip(centers.copy(), searches, strict=True))
-        return Refined(centers, sse, count * seed_work(self._rows.n_rows, self._rows.n_features, k))
+        partitions = [Partition(self._points, k, rng) for _ in range(count)]
+        for partition in partitions:
+            splitting.grow(partition, deadline)
+        centers = np.array([each.centers for each in partitions], float).clip(
+            self.lower, self.upper
+        )
+        self._seeded = list(zip(centers.copy(), partitions, strict=True))
+        sse = np.array([each.error * self._unit for each in partitions])
+        return Refined(centers, sse, sum(each.work for each in partitions))
 
     def refine(
         self,
@@ -82,256 +129,49 @@ class QuantizedRefiner:
         for done, start in enumerate(starts):
             now = perf_counter()
             end = now + (deadline - now) / (len(starts) - done)
-            outcomes.append(self._refined(start, rng, budget, end))
-        centers, sse, work = map(np.array, zip(*outcomes, strict=True))
-        return Refined(centers, sse, float(work.sum()))
+            outcomes.append(self._refined(self._partition(start, rng), budget, end))
+        centers, errors, work = zip(*outcomes, strict=True)
+        return Refined(np.array(centers, float), np.array(errors) * self._unit, sum(work))
 
-    def _result(self, search: "WideSearch") -> tuple[ndarray, float]:
-        centers = search.centers
-        if not self._spherical:
-            return centers, search.sse
-        lengths = np.maximum(np.linalg.norm(centers, axis=1), 1e-300)
-        return centers / lengths[:, None], search.sse + search.mass @ (1 - lengths) ** 2
+    def _partition(self, start: ndarray, rng: np.random.Generator) -> Partition:
+        """The rows by their nearest centres; for a start from `seed`, its own partition."""
+        for i, (seed, partition) in enumerate(self._seeded):
+            if np.array_equal(seed, start):
+                del self._seeded[i]
+                partition.rng, partition.work = rng, 0.0
+                return partition
+        partition, rows = Partition(self._points, len(start), rng), self._rows
+        partition.adopt(rows.nearest(start.astype(rows.dtype)), start)
+        partition.work += rows.n_rows * rows.pass_work(len(start))
+        return partition
 
     def _refined(
-        self, start: ndarray, rng: np.random.Generator, budget: float, deadline: float
+        self, partition: Partition, budget: float, deadline: float
     ) -> tuple[ndarray, float, float]:
-        began, k, work = perf_counter(), len(start), 0.0
-        search = next((s for seed, s in self._seeded if np.array_equal(seed, start)), None)
-        self._seeded = [pair for pair in self._seeded if pair[1] is not search]
-        if search is None:
-            search = WideSearch(self._rows, self._grid, self._codes, k, rng)
-            search.adopt(self._rows.nearest(start.astype(self._rows.dtype)))
-            work = self._rows.n_rows * self._rows.pass_work(k)
+        """Rounds, ever less daring. Returns the best centres, their error and the work."""
+        began, given, round_cost = perf_counter(), partition.work, self.pass_work(partition.k)
         if budget == deadline == np.inf:
-            budget = _USUAL_ROUNDS * self.pass_work(k)
-        (centers, best), progress = self._result(search), 0.0
-        while progress < 1 and perf_counter() < deadline:
-            search.improve(_DARING * max(1 - progress / _CALM, 0))
-            found, sse = self._result(search)
-            if sse < best:
-                centers, best = found, sse
-            work += self.pass_work(k)
-            progress = max(work / budget, (perf_counter() - began) / (deadline - began))
-        if not search.trustworthy:
-            raise Unresolved
-        return centers, best, work
-
-
-class WideSearch:
-    """`start`, then `improve` as often as it pays. Results do not depend on the thread count."""
-
-    def __init__(
-        self, rows: Rows, grid: Grid, codes: Codes, k: int, rng: np.random.Generator
-    ) -> None:
-        self._rows, self._grid, self._k, self._rng = rows, grid, k, rng
-        weights, kept, self._unit = np.empty(0, np.float32), np.arange(rows.n_rows), 1.0
-        if rows.weights is not None:
-            kept, self._unit = np.flatnonzero(rows.weights), float(rows.weights.max())
-            weights = np.maximum(rows.weights / self._unit, 1e-20).astype(np.float32)
-        self._count, self._members = len(kept), Members.of(codes, weights, kept)
-        self._cells = Cells.empty(k, codes.values.shape[1])
-        self._cells.spans[0, 1], self._size = self._count, 1
-        self._rounding = np.square(codes.errors, dtype=float) @ (
-            weights if len(weights) else np.ones(rows.n_rows)
-        )
-        self._last: ndarray | None = None
-        self.rounds = 0
-
-    @property
-    def centers(self) -> ndarray:
-        means = self._cells.means[:, 0, : self._rows.n_features]
-        return means / np.float64(self._grid.scale) + self._grid.origin
-
-    @property
-    def sse(self) -> float:
-        """That of the present partition, but for rounding. Nearest centres lower it further."""
-        return float(self._cells.errors.sum() / self._grid.scale / self._grid.scale * self._unit)
-
-    @property
-    def mass(self) -> ndarray:
-        return self._cells.mass[:, 0] * self._unit
-
-    def adopt(self, labels: ndarray) -> None:
-        """Begin with this partition of the rows, in place of `start`."""
-        kept = self._members.order[: self._count]
-        sizes = np.bincount(labels[kept], minlength=self._k)
-        kept[:] = kept[np.argsort(labels[kept], kind="stable")]
-        self._cells.spans[:, :2] = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])
-        self._describe(self._members, np.arange(self._k), _TURNS)
-
-    @property
-    def trustworthy(self) -> bool:
-        """False where clusters are too tight, for their distance apart, to be seen in 8 bits."""
-        return bool(self._cells.errors.sum() > _RESOLVED * self._rounding)
-
-    def start(self) -> bool:
-        """Make k clusters; return False if the codes do not tell that many apart."""
-        coarse = self._k // _BRANCHES
-        if coarse > 1 and not self._divide(coarse, 8 * _ROWS_PER_CELL, polish=3):
-            return False
-        if not self._divide(self._k, _ROWS_PER_CELL, polish=0):
-            return False
-        self._describe(self._members, np.arange(self._k), _TURNS)
-        return self.trustworthy
-
-    def improve(self, daring: float) -> None:
-        """One round. A centre moves over even if that loses up to the share `daring` of its cost.
-
-        Joining costs less than Ward's figure once the neighbours have closed in, so some daring
-        pays, provided that calmer rounds follow.
-        """
-        whole, k = self._cells, self._k
-        centers, sizes = whole.means[:, 0].copy(), whole.spans[:, 1] - whole.spans[:, 0]
-        groups = np.column_stack([whole.spans[:, :2], np.arange(k)])
-        if self._last is not None:
-            centers += (_STRIDE - 1) * (centers - self._last)
-        near, gaps = self._neighbours(centers)
-        if whole.gains.any():
-            groups = self._relocate(centers, sizes, groups, near, gaps * (1 - daring))
-            near, _ = self._neighbours(centers)
-        homes = groups[:, 2]
-        lists = np.column_stack(
-            [groups[:, :2], homes * PANEL, homes * PANEL + min(k, PANEL), homes]
-        )
-        # Hartigan's rule: a row pulls its centre towards itself, which hides better choices.
-        sizes = np.maximum(sizes, 2)
-        bias = np.column_stack([sizes / (sizes + 1), sizes / (sizes - 1)])
-        self._reassign(self._members, self._count, lists, near.ravel(), centers, bias)
-        self._last, self.rounds = centers, self.rounds + 1
-        self._describe(self._members, np.arange(k), 0 if self.rounds % _EVERY else _TURNS)
-
-    def _divide(self, target: int, rows_per_cell: int, polish: int) -> bool:
-        """Halve cells on a sample until there are `target`; then place all rows among them."""
-        every, whole, size = self._members, self._cells, self._size
-        old = whole.spans[:size, :2].copy()
-        taken = np.flatnonzero(self._rng.random(self._count) < target * rows_per_cell / self._count)
-        sample = Members.of(every.codes, every.weights, every.order[taken])
-        whole.spans[:size, :2] = taken.searchsorted(old)
-        ancestors, fresh = np.arange(target), np.arange(size)
-        while size < target:
-            self._describe(sample, fresh, _TURNS)
-            count = min(target - size, (size + 2) // 3, int(np.count_nonzero(whole.gains[:size])))
-            if not count:
-                if len(taken) == self._count:
-                    return False
-                whole.spans[: len(old), :2] = old
-                return self._divide(target, 8 * rows_per_cell, polish)
-            parents = np.argsort(-whole.gains[:size], kind="stable")[:count]
-            children = np.arange(size, size + count)
-            whole.spans[children, 0] = whole.spans[parents, 2]
-            whole.spans[children, 1] = whole.spans[parents, 1]
-            whole.spans[parents, 1] = whole.spans[parents, 2]
-            ancestors[children] = ancestors[parents]
-            fresh, size = np.concatenate([parents, children]), size + count
-        self._size, plain = size, np.ones((size, 2))
-        self._describe(sample, fresh, 0)
-        centers = whole.means[:size, 0]
-        for _ in range(polish):
-            lists = np.array([[0, len(taken), 0, size, -1]])
-            self._reassign(sample, len(taken), lists, np.arange(size), centers, plain)
-            self._describe(sample, np.arange(size), 0)
-        family = np.argsort(ancestors, kind="stable")
-        edges = ancestors[family].searchsorted(np.arange(len(old) + 1))
-        lists = np.column_stack([old, edges[:-1], edges[1:], np.full(len(old), -1)])
-        self._reassign(every, self._count, lists, family, centers, plain)
-        return True
-
-    def _run(self, function: Callable[[ndarray], None], items: ndarray, rows: int) -> None:
-        work = rows * (30 + self._rows.n_features / 3)
-        parts = np.array_split(items, min(len(items), len(threads.split(1 << 30, work, most=32))))
-        threads.run(function, parts, self._rows.threads)
-
-    def _describe(self, members: Members, listed: ndarray, turns: int) -> None:
-        whole, draws = self._cells, self._rng.random(self._k)
-        rows = int((whole.spans[listed, 1] - whole.spans[listed, 0]).sum())
-        self._run(lambda some: cells.describe(members, whole, some, draws, turns), listed, rows)
-
-    def _encoded(self, centers: ndarray) -> Codes:
-        coded, exact = Codes.empty(*centers.shape), np.array(centers)
-        exact.flags.writeable = False
-        coded.fill(exact, Grid(np.zeros(centers.shape[1], np.float32), 1.0))
-        return coded
-
-    def _reassign(
-        self,
-        members: Members,
-        count: int,
-        groups: ndarray,
-        listed: ndarray,
-        centers: ndarray,
-        bias: ndarray,
-    ) -> None:
-        """Let rows choose, as `cells.Candidates` describes; then order them by their new cells."""
-        if len(groups) == 1:  # give the threads something to share
-            edges = np.linspace(0, count, 17).astype(int)
-            groups = np.column_stack([edges[:-1], edges[1:], groups[[0] * 16, 2:]])
-        coded, d = self._encoded(centers), self._rows.n_features
-        words = coded.values.view(np.int32)
-        choice = Candidates(groups, listed.astype(np.int32), coded, words, bias.astype(np.float32))
-
-        def reassign_some(some: ndarray) -> None:
-            cells.reassign(members, choice, some, Panels.empty(1, d), np.empty(PANEL, np.float32))
-
-        self._run(reassign_some, np.arange(len(groups)), count)
-        sizes = np.bincount(members.labels[:count], minlength=len(centers))
-        stops, order = sizes.cumsum(), members.order.copy()
-        self._cells.spans[: len(centers), :2] = np.column_stack([stops - sizes, stops])
-        cells.regroup(members, count, stops - sizes, order)
-        members.order[:] = order
-
-    def _neighbours(self, centers: ndarray) -> tuple[ndarray, ndarray]:
-        """64 centres near each, itself among them, and their squared distances from it.
-
-        Centres are dealt into 64 lanes, anew each time, and each lane gives its nearest. That
-        needs no sorting, and a neighbour that one round misses is found in another.
-        """
-        k = len(centers)
-        dealt = self._rng.permutation(k)
-        coded = self._encoded(centers[dealt])
-        panels = Panels.empty(k, self._rows.n_features).fill(coded)
-        kept: ndarray = np.zeros((k, 2, PANEL), np.float32)
-        kept[:, 0] = np.inf
-        sixes = np.minimum(np.arange(k + -k % ROWS, dtype=np.int32), k - 1).reshape(-1, ROWS)
-        self._run(
-            lambda some: cells.near_centers(coded, panels, some.ravel(), kept), sixes, k * k // 128
-        )
-        slots: ndarray = kept[:, 1].astype(np.int32) * PANEL + np.arange(PANEL, dtype=np.int32)
-        slots[np.arange(k), np.arange(k) % PANEL] = np.arange(k)
-        places = dealt.argsort()
-        return dealt.take(slots[places], mode="clip"), (kept[:, 0] + coded.squares[:, None])[places]
-
-    def _relocate(
-        self, centers: ndarray, sizes: ndarray, groups: ndarray, near: ndarray, gaps: ndarray
-    ) -> ndarray:
-        """Join cheap pairs, and halve clusters with the freed centres. Returns the new groups."""
-        whole, everyone = self._cells, np.arange(self._k)
-        mass = whole.mass[:, 0] + 1e-30
-        losses = gaps / (1 / mass[:, None] + 1 / mass[near])
-        losses[near == everyone[:, None]] = np.inf
-        lanes = losses.argmin(axis=1)
-        partners, losses = near[everyone, lanes], losses[everyone, lanes]
-        splits = iter(np.argsort(-whole.gains, kind="stable").tolist())
-        busy: set[int] = set()
-        moves = []
-        for freed in np.argsort(losses, kind="stable").tolist():
-            pair = {freed, int(partners[freed])}
-            if busy & pair:
-                continue
-            busy |= pair
-            split = next((cell for cell in splits if cell not in busy), None)
-            if split is None or whole.gains[split] <= max(losses[freed], 0):
+            budget = _USUAL_ROUNDS * round_cost
+        centers, best = partition.centers, partition.error
+        error, progress, pace, rounds, quiet = best, 0.0, round_cost / budget, 0, 0
+        while best > 0 and quiet < _PATIENCE and perf_counter() < deadline:
+            heat = max(1 - (progress + pace) / _CALM, 0)
+            if partition.k <= _FEW_CLUSTERS and rounds in _RECOMBINING and progress + 3 * pace < 1:
+                splitting.recombine(partition, deadline)
+            else:
+                splitting.relocate(partition, _DARING * heat, deadline)
+            partition.step(deadline)
+            last, error, rounds = error, partition.error, rounds + 1
+            quiet = quiet + 1 if abs(error - last) < _NO_GAIN * error else 0
+            if error < best:
+                centers, best = partition.centers, error
+            used, spent = (
+                (partition.work - given) / budget,
+                (perf_counter() - began) / (deadline - began),
+            )
+            progress = max(used, spent)
+            pace = progress / rounds
+            # A round that the deadline cuts short still pays, once it has reached its sweeps.
+            if max(used * (1 + 0.5 / rounds), spent * (1 + 0.7 / rounds)) >= 1:
                 break
-            busy.add(split)
-            moves.append((freed, partners[freed], split))
-        if not moves:
-            return groups
-        free, joined, halved = np.transpose(moves)
-        share = (mass[free] / (mass[free] + mass[joined]))[:, None]
-        centers[joined] = share * whole.means[free, 0] + (1 - share) * whole.means[joined, 0]
-        centers[halved], centers[free] = whole.means[halved, 1], whole.means[halved, 2]
-        start, stop, middle = whole.spans[halved].T
-        sizes[joined] += sizes[free]
-        sizes[halved], sizes[free] = middle - start, stop - middle
-        groups[free, 2], groups[halved, 1] = joined, middle
-        return np.concatenate([groups, np.column_stack([middle, stop, free])])
+        return centers, best, partition.work

@@ -1,0 +1,213 @@
+"""Growing a partition by halving its cells, and moving centres from cheap pairs to such halves."""
+
+from time import perf_counter
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.refine import halving
+from metaseed.engine.refine.halving import MOST_TRIALS, Halves
+from metaseed.engine.refine.partition import Partition, Room, read_work, squared_lengths
+from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.rows.dense import Rows
+
+Offer = tuple[float, int, int]  # the loss in freeing a cell, that cell, and who takes its rows
+
+_FLAT = 128  # with more cells than this, rows are first placed among coarse ones
+_BRANCHES = 40  # cells in each coarse one, on average: most then fit in one panel
+_SAMPLED = 1 / 6  # the share of the rows that cells are grown on
+_ROWS_PER_CELL = 16, 200  # ... within these limits
+_PIECES = 8  # for each cell, in `recombine`
+_PIECE_PASSES = 50  # ... and the work of each search among them
+_WAVE = 0.25  # cells are halved together if they gain at least this share of the highest gain
+
+
+def sample_size(n_rows: int, k: int) -> float:
+    return min(n_rows, k * min(max(_SAMPLED * n_rows / k, _ROWS_PER_CELL[0]), _ROWS_PER_CELL[1]))
+
+
+def grow(partition: Partition, deadline: float) -> None:
+    """Halve a new partition's cells on a sample until there are k, and place all rows in them."""
+    whole, k, count = partition.cells, partition.k, partition.count
+    taken = partition.rng.random(count) < sample_size(count, k) / count
+    if k > _FLAT and not taken.all():
+        coarse = Partition(partition.points, k // _BRANCHES, partition.rng)
+        grow(coarse, deadline)
+        partition.inherit(coarse)
+    sample, rest = partition.subset(taken), partition.subset(~taken)
+    ancestors = _divide(sample, _empty_cells(sample), deadline)
+    if k <= _FLAT and 4 * sample.count < count:  # a round costs little here
+        sample.step(deadline)
+        relocate(sample, 0.5, deadline)
+        sample.step(deadline)
+    family = np.argsort(ancestors, kind="stable")
+    whole.centers[:] = whole.means
+    pulls = np.where(whole.mass > 0, 0, -1).astype(np.float32)
+    stayed, _ = rest.choose(family, ancestors[family].searchsorted(np.arange(k + 1)), pulls)
+    starts, _, stops = sample.cells.spans.T
+    partition.take(np.concatenate([part.members.order[: part.count] for part in (rest, sample)]))
+    partition.members.keys[: rest.count] = rest.members.keys
+    partition.members.keys[rest.count :] = np.repeat(2 * np.arange(k) + 1, stops - starts)
+    partition.work += sample.work + rest.work
+    partition.regroup()
+    partition.settle(stayed)
+    partition.partners[:] = np.arange(k)
+    if not whole.mass.all():  # the sample held too few distinct rows
+        _divide(partition, _empty_cells(partition), deadline)
+        partition.measure()
+
+
+def relocate(partition: Partition, daring: float, deadline: float) -> None:
+    """Fill empty cells, then join cheap pairs and halve other cells with the centres so freed.
+
+    A centre moves even if that loses up to the share `daring` of the cost of joining (Ward 1963),
+    which shrinks once the neighbours have closed in. Errors hold again after the next step.
+    """
+    means, mass, partners = partition.cells.means, partition.cells.mass, partition.partners
+    cells = np.flatnonzero((partners != np.arange(partition.k)) & (mass > 0) & (mass[partners] > 0))
+    pairs = np.column_stack([cells, partners[cells]])
+    gaps = means[cells] - means[partners[cells]]
+    gaps *= partition.members.scale
+    wards = squared_lengths(gaps) / (1 / mass[pairs]).sum(axis=1)
+    losses = _separation(partition, wards, means, mass, pairs) * (1 - daring)
+    order = losses.argsort(kind="stable")
+    offers = zip(losses[order].tolist(), *pairs[order].T.tolist(), strict=True)
+    _divide(partition, [*_empty_cells(partition), *offers], deadline)
+
+
+def recombine(partition: Partition, deadline: float) -> None:
+    """Cut the cells into pieces, and search among those for a better way to put them together.
+
+    No row will leave a tight group on its own, so only this moves such a group to another cell.
+    Errors hold again after the next step.
+    """
+    k, points, rng = partition.k, partition.points, partition.rng
+    finer = Partition(points, _PIECES * k, rng)
+    finer.inherit(partition)
+    _divide(finer, _empty_cells(finer), deadline)
+    spans, _, means, mass, _ = finer.cells
+    used = np.flatnonzero(mass)
+    partition.members, partition.work = finer.members, finer.work
+    pieces = means[used].astype(float)
+    tiles = TileRefiner(Summary(pieces, mass[used], 0.0), points.n_threads)
+    starts = np.array([partition.centers, tiles.seed(k, 1, rng).centers[0]], float)
+    found = tiles.refine(starts, rng, budget=_PIECE_PASSES * tiles.pass_work(k), deadline=deadline)
+    centers = found.centers[found.sse.argmin()]
+    labels = Rows(pieces, None, 1).nearest(centers)
+    partition.members.keys[:] = np.repeat(2 * labels, (spans[:, 2] - spans[:, 0])[used])
+    partition.regroup()
+    partition.cells.means[:], partition.cells.mass[:] = centers, np.bincount(labels, mass[used], k)
+    partition.work += found.work + 1e6
+
+
+def _empty_cells(partition: Partition) -> list[Offer]:
+    return [(0.0, cell, cell) for cell in np.flatnonzero(partition.cells.mass == 0).tolist()]
+
+
+def _separation(
+    partition: Partition, wards: ndarray, means: ndarray, mass: ndarray, pairs: ndarray
+) -> ndarray:
+    """What it costs to join each pair, given that cost for centres that are means."""
+    if not partition.points.spherical:
+        return wards
+    (one, other), joint, off = pairs.T, mass[pairs].sum(axis=1), partition.off_sphere
+    share = (mass[one] / joint).astype(means.dtype)[:, None]
+    whole = off(share * means[one] + (1 - share) * means[other], joint)
+    return np.asarray(wards + whole - off(means[one], mass[one]) - off(means[other], mass[other]))
+
+
+def _divide(partition: Partition, offers: list[Offer], deadline: float) -> ndarray:
+    """Halve the cells that gain most, for as long as that is more than the next offer loses.
+
+    Offers come cheapest first. Returns the cell that each one stems from.
+    """
+    k, (spans, centers, means, mass, errors) = partition.k, partition.cells
+    halves, ancestors, gains = Halves.empty(means), np.arange(k), np.zeros(k)
+    fresh, offers, runs = np.flatnonzero(mass), offers[::-1], []
+    touched: set[int] = set()
+    free, centers[:] = k - len(fresh), means
+    if not free:  # the lesser half of the cells seldom gains enough
+        fresh = fresh[errors.argsort(kind="stable")[k // 2 :]]
+    while offers and perf_counter() < deadline:
+        gains[fresh] = 0
+        _halve(partition, fresh[errors[fresh] >= offers[-1][0]], halves, gains)
+        # Halves may gain more than the cells next in line, so those wait for the next wave.
+        ranked = np.flatnonzero(gains > max(offers[-1][0], _WAVE * gains.max()))
+        ranked = ranked[np.argsort(-gains[ranked], kind="stable")]
+        moves = _matched(ranked[: max(free // 2, 8) if free > 0 else k], gains, offers, touched)
+        if not moves:
+            break
+        parents, freed, heirs = np.array(moves).T
+        runs.append(np.column_stack([spans[freed, ::2], heirs]))
+        if len(moves) > free:
+            share = (mass[freed] / (mass[freed] + mass[heirs] + 1e-300)).astype(means.dtype)
+            centers[heirs] = means[heirs] = means[heirs] + share[:, None] * (
+                means[freed] - means[heirs]
+            )
+            mass[heirs] += mass[freed]
+        # The heavier half keeps the number, and so stays the point that rows are rounded about.
+        both, sizes = np.column_stack([parents, freed]), halves.mass[parents]
+        fresh = np.where(sizes[:, :1] >= sizes[:, 1:], both, both[:, ::-1]).ravel()
+        spans[fresh, ::2] = spans[parents][:, [0, 1, 1, 2]].reshape(-1, 2)
+        centers[fresh] = means[fresh] = halves.means[parents].reshape(len(fresh), -1)
+        mass[fresh], errors[fresh] = (
+            sizes.ravel(),
+            (errors - halves.gains)[parents].clip(0).repeat(2),
+        )
+        ancestors[freed], partition.radii[freed] = ancestors[parents], partition.radii[parents]
+        free -= len(moves)
+        partition.work += 1.5e5
+    if runs:
+        table = np.concatenate([np.column_stack([spans[:, ::2], np.arange(k)]), *runs])
+        starts, stops, labels = table[table[:, 0].argsort()].T
+        partition.members.keys[:] = np.repeat(2 * labels, stops - starts)
+        partition.regroup()
+    return ancestors
+
+
+def _matched(
+    ranked: ndarray, gains: ndarray, offers: list[Offer], touched: set[int]
+) -> list[tuple[int, int, int]]:
+    """Give the ranked cells the last offers while that pays: (cell, freed cell, heir) each.
+
+    No cell is joined that has already been halved or joined, and none is halved once joined.
+    """
+    moves = []
+    for cell in ranked.tolist():
+        if not gains[cell]:
+            continue
+        while offers and not (cell not in offers[-1][1:] and touched.isdisjoint(offers[-1][1:])):
+            offers.pop()
+        if not offers or gains[cell] <= offers[-1][0]:
+            break
+        _, freed, heir = offers.pop()
+        moves.append((cell, freed, heir))
+        touched.update(moves[-1])
+        gains[freed] = gains[heir] = 0
+    return moves
+
+
+def _halve(partition: Partition, listed: ndarray, halves: Halves, gains: ndarray) -> None:
+    """Find the listed cells' halves, and write what they gain in the partition's geometry."""
+    whole, d = partition.cells, partition.n_features
+    # Where few cells hold most of the error, much hangs on cutting each of them well.
+    shares = whole.errors / (whole.errors.sum() or 1)
+    counts = np.minimum(1 + 2 * MOST_TRIALS * shares, MOST_TRIALS).astype(np.int64)
+    sizes, draws = (
+        whole.spans[listed, 2] - whole.spans[listed, 0],
+        partition.rng.random(partition.k),
+    )
+
+    def halve(some: ndarray, room: Room) -> None:
+        halving.halve(
+            partition.members, whole, some, counts, draws, halves, room.trials, room.vectors
+        )
+
+    reads = 2 * sizes.sum() + sizes.clip(max=halving.ENOUGH) @ (2 + counts[listed] / 2)
+    partition.run(halve, listed, reads * read_work(d))
+    cut = listed[halves.gains[listed] > 0]
+    means, pairs = halves.means.reshape(-1, d), 2 * cut[:, None] + [0, 1]
+    gains[cut] = _separation(partition, halves.gains[cut], means, halves.mass.ravel(), pairs).clip(
+        0
+    )
