@@ -30,7 +30,6 @@ from metaseed.engine.rows.dense import Rows
 _WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
 _TIMED_SHARE = 32
 _SLOW_MACHINE = 2  # times the estimated work
-_ROWS_PER_CLUSTER = 500  # in the sample of an 8-bit search
 _FEWEST_QUANTIZED = 32  # features; below, 8 bits are too coarse and boxes prune well
 
 
@@ -177,12 +176,7 @@ class QuantizedPlan(Plan):
 
     @property
     def size(self) -> int:
-        rows, k = self.rows, self.k
-        in_place = rows.local and memory.may_keep(rows.X, screen.code_bytes(rows))
-        if in_place and rows.n_rows <= 4 * _ROWS_PER_CLUSTER * k:
-            return int(rows.n_rows)
-        most = memory.SPARE // (2 * rows.dtype.itemsize * rows.n_features)
-        return min(_ROWS_PER_CLUSTER * k, max(most, 8 * k), rows.n_rows - 1)
+        return quantized.searched_rows(self.rows, self.k)
 
     def reduce(self, rng: np.random.Generator) -> Reduction:
         rows = self.rows if self.size == self.rows.n_rows else coreset(self.rows, self.size, rng)

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from metaseed.engine.jit.vector import INT32, Vector, address, spread
+from metaseed.engine.jit.vector import INT32, Vector, address, call_llvm, spread
 
 _FLOATS = Vector(types.float32)
 
@@ -22,9 +22,9 @@ def _masked_load(builder: Any, pointer: Any, mask: Any) -> Any:
 
 @intrinsic
 def difference(
-    _: Any, rows: Any, index: Any, centers: Any, center_index: Any, scale: Any, count: Any
+    _: Any, rows: Any, at: Any, centers: Any, center_at: Any, factor: Any, scale: Any, count: Any
 ) -> Any:
-    """`(rows[index] - centers[center_index]) * scale` and the items after, in the centres' type.
+    """`(rows[at] * factor - centers[center_at]) * scale` and the items after, in the centres' type.
 
     Only then is the result rounded to float32. Unless `count` is None, lanes from there on are
     zero, and their items are not read.
@@ -39,17 +39,19 @@ def difference(
             if isinstance(count, types.NoneType):
                 value = builder.load(pointer, align=1)
             else:
-                stop = spread(context, builder, values[5], count, Vector(types.int32))
+                stop = spread(context, builder, values[6], count, Vector(types.int32))
                 mask = builder.icmp_signed("<", stop.type(list(range(exact.count))), stop)
                 value = _masked_load(builder, pointer, mask)
             if not isinstance(kinds[0].dtype, types.Integer):
                 return value
             return (builder.sitofp if kinds[0].dtype.signed else builder.uitofp)(value, wanted)
 
-        factor = spread(context, builder, values[4], scale, exact)
-        result = builder.fmul(builder.fsub(loaded(0), loaded(2)), factor)
+        factors = spread(context, builder, values[4], factor, exact)
+        parts = [loaded(0), factors, builder.fneg(loaded(2))]
+        result = call_llvm(builder, "fmuladd", factors.type, parts)
+        result = builder.fmul(result, spread(context, builder, values[5], scale, exact))
         return (
             result if exact == _FLOATS else builder.fptrunc(result, context.get_value_type(_FLOATS))
         )
 
-    return _FLOATS(rows, index, centers, center_index, scale, count), lower
+    return _FLOATS(rows, at, centers, center_at, factor, scale, count), lower

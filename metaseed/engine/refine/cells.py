@@ -23,6 +23,7 @@ class Members(NamedTuple):
 
     rows: ndarray  # (n, d), C-contiguous
     weights: ndarray  # float32, by row number; empty where all are one
+    factors: ndarray  # likewise, in the centres' type: what brings each row to length 1
     scale: float  # of residuals: a power of two that keeps their squares within float32
     order: ndarray  # row numbers, and `2 * AHEAD` spare ones at the end
     keys: ndarray  # beside `order`: twice a row's next cell, plus one if it is new there
@@ -54,6 +55,11 @@ def weight_of(m: Members, position: int) -> np.float32:
 
 
 @inline
+def factor_of(m: Members, row: int) -> float:
+    return m.factors[np.uint32(row)] if m.factors.shape[0] else np.float32(1)
+
+
+@inline
 def leaving_cost(square: np.float32, pull: np.float32, weight: np.float32) -> np.float32:
     """Hartigan's rule: a row has pulled its centre towards itself, which hides part of its cost."""
     return square / max(np.float32(1) - pull * weight, np.float32(0.5))
@@ -68,19 +74,26 @@ def prefetch_items(rows: ndarray, row: int, start: int, like: ndarray) -> None:
 
 @inline
 def subtract(
-    rows: ndarray, row: int, later: int, centers: ndarray, center: int, scale: float, out: ndarray
+    rows: ndarray,
+    row: int,
+    factor: float,
+    later: int,
+    centers: ndarray,
+    center: int,
+    scale: float,
+    out: ndarray,
 ) -> np.float32:
     """Write a scaled residual, and return its squared length. Starts loading the row `later`."""
     d, squares = rows.shape[1], full(out, 0.0)
     whole = d - d % lanes(out)
     for j in range(0, whole, lanes(out)):
         prefetch_items(rows, later, j, out)
-        x = difference(rows, (row, j), centers, (center, j), scale, None)
+        x = difference(rows, (row, j), centers, (center, j), factor, scale, None)
         store(out, j, x)
         squares = fma(x, x, squares)
     prefetch(rows, (later, d - 1))
     if whole < d:
-        x = difference(rows, (row, whole), centers, (center, whole), scale, d - whole)
+        x = difference(rows, (row, whole), centers, (center, whole), factor, scale, d - whole)
         store(out, whole, x)
         squares = fma(x, x, squares)
     return total(squares)
@@ -88,10 +101,8 @@ def subtract(
 
 @inline
 def residual(m: Members, position: int, centers: ndarray, cell: int, out: ndarray) -> np.float32:
-    at = np.uint64(position)
-    return subtract(
-        m.rows, m.order[at], m.order[at + np.uint64(AHEAD)], centers, cell, m.scale, out
-    )
+    row, later = m.order[np.uint64(position)], m.order[np.uint64(position + AHEAD)]
+    return subtract(m.rows, row, factor_of(m, row), later, centers, cell, m.scale, out)
 
 
 @inline

@@ -135,7 +135,7 @@ def _lay_out(c: Candidates, group: int, scale: float, s: Scratch) -> int:
         some = min(ROWS, count - first)
         for r in range(some):
             slot, later = first + r, s.ids[min(first + r + ROWS, count - 1)]
-            gap = subtract(c.centers, s.ids[slot], later, c.centers, home, scale, s.residuals[r])
+            gap = subtract(c.centers, s.ids[slot], 1, later, c.centers, home, scale, s.residuals[r])
             s.panels.base[slot], s.panels.gain[slot] = gap, 2
             for j in range(s.floats.shape[0]):
                 s.floats[j, slot] = s.residuals[r, j]

@@ -18,6 +18,7 @@ from metaseed.engine.refine.cells import AHEAD, Cells, Members, Sums
 from metaseed.engine.refine.halving import Trials
 from metaseed.engine.refine.neighbours import Candidates, Scratch
 from metaseed.engine.refine.ties import Ties
+from metaseed.engine.rows.unit import directions
 
 _GROUP = 1024  # the most rows that share one laying out of their candidates
 _SWEEPS = 5  # over the near ties, after each pass over all rows
@@ -31,7 +32,8 @@ class Points(NamedTuple):
     """The rows that are partitioned."""
 
     rows: ndarray
-    weights: ndarray  # as in `Members`
+    weights: ndarray  # these two as in `Members`
+    factors: ndarray
     kept: ndarray  # the rows of positive weight
     grid: Grid  # its origin has the centres' type
     spherical: bool
@@ -65,14 +67,6 @@ def squared_lengths(vectors: ndarray) -> ndarray:
     return np.asarray(np.einsum("ij,ij->i", vectors, vectors))
 
 
-def _unit(vectors: ndarray) -> ndarray:
-    """Vectors at length 1. Where rows cancel out, any direction is as good."""
-    lengths = np.sqrt(squared_lengths(vectors))
-    result: ndarray = vectors / np.where(lengths > 0, lengths, 1)[:, None]
-    result[lengths == 0, 0] = 1
-    return result
-
-
 class Partition:
     """At first all rows lie in cell 0. Results do not depend on the number of threads."""
 
@@ -94,7 +88,9 @@ class Partition:
         order[:count] = rows
         points, keys, costs = self.points, np.empty(count, np.int32), np.empty(count, np.float32)
         scale = points.grid.origin.dtype.type(points.grid.scale)
-        self.members = Members(points.rows, points.weights, scale, order, keys, costs)
+        self.members = Members(
+            points.rows, points.weights, points.factors, scale, order, keys, costs
+        )
 
     def subset(self, chosen: ndarray) -> "Partition":
         """The rows at some positions, in their cells. What is known of the cells stays shared."""
@@ -115,7 +111,7 @@ class Partition:
         """The best centre for each cell. Those of empty cells repeat another."""
         centers, mass = self.cells.means.copy(), self.cells.mass
         centers[mass == 0] = centers[mass.argmax()]
-        return _unit(centers) if self.points.spherical else centers
+        return directions(centers) if self.points.spherical else centers
 
     @property
     def error(self) -> float:
@@ -200,7 +196,7 @@ class Partition:
     def _aim(self, targets: ndarray) -> ndarray:
         """Put the centres there; return how far a row of weight one pulls each."""
         _, centers, means, mass, _ = self.cells
-        centers[:] = _unit(targets) if self.points.spherical else targets
+        centers[:] = directions(targets) if self.points.spherical else targets
         if self.points.spherical:  # the shorter a mean, the more a row turns it
             lengths = np.sqrt(squared_lengths(means)).clip(1e-3)
             mass = mass * (2 * lengths / (1 + lengths))

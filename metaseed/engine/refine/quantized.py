@@ -20,6 +20,7 @@ from metaseed.engine.refine.partition import Partition, Points, coding_work, pro
 from metaseed.engine.refine.refiner import Refined, Unresolved
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.unit import directions
 
 _ROWS_PER_CLUSTER = 500  # in a sample, which is taken once there are four times as many
 _LEAST_SAMPLE = 1 << 14
@@ -75,8 +76,11 @@ class QuantizedRefiner:
             weights = np.maximum(rows.weights / heaviest, 1e-20).astype(np.float32)
         dtype: Any = np.float64 if X.dtype == np.float64 else np.float32
         self.lower, self.upper = self._box(kept)
-        if spherical:
-            self.lower, self.upper = np.minimum(self.lower, -1), np.maximum(self.upper, 1)
+        factors = np.empty(0, dtype)
+        if spherical and np.isfinite(self.upper - self.lower).all():
+            self.lower, self.upper = np.outer([-1.0, 1.0], np.ones(rows.n_features))
+            if _in_place(rows) and not rows.in_kernel_layout:  # too many to copy at length 1
+                factors = self._inverse_lengths(dtype)
         with np.errstate(all="ignore"):
             extent = float((self.upper - self.lower).max()) or 1.0
         if (
@@ -86,8 +90,10 @@ class QuantizedRefiner:
         ):
             raise Unresolved
         scale = 2.0 ** -math.frexp(extent / _REACH)[1]
-        origin = Grid.around(X[kept[:: 1 + len(kept) // 128]].astype(dtype)).origin
-        self._points = Points(X, weights, kept, Grid(origin, scale), spherical, rows.threads)
+        origin = Grid.around(rows.block(kept[:: 1 + len(kept) // 128]).astype(dtype)).origin
+        self._points = Points(
+            X, weights, factors, kept, Grid(origin, scale), spherical, rows.threads
+        )
         self._unit = heaviest / scale / scale
         self._seeded: list[tuple[ndarray, Partition]] = []
 
@@ -100,6 +106,17 @@ class QuantizedRefiner:
         spans = threads.split(len(kept), len(kept) * read_work(self.points.shape[1]), most=8)
         corners = np.concatenate(threads.run(box_of, spans, self.n_threads), dtype=float)
         return corners.min(axis=0), corners.max(axis=0)
+
+    def _inverse_lengths(self, dtype: Any) -> ndarray:
+        def squares_of(span: slice) -> ndarray:
+            return np.asarray(np.einsum("ij,ij->i", *[self.points[span]] * 2, dtype=float))
+
+        squares = np.concatenate(self._rows.map(squares_of, self.points.shape[1]))
+        squares[self._rows.blank] = 1
+        limit = float(np.finfo(dtype).max) ** 0.9
+        if not (1 / limit < squares.min() and squares.max() < limit):
+            raise Unresolved
+        return (1 / np.sqrt(squares)).astype(dtype)
 
     def pass_work(self, k: int) -> float:
         return round_work(len(self._points.kept), self.points.shape[1], k)
@@ -140,6 +157,7 @@ class QuantizedRefiner:
                 del self._seeded[i]
                 partition.rng, partition.work = rng, 0.0
                 return partition
+        start = directions(start) if self._points.spherical else start
         partition, rows = Partition(self._points, len(start), rng), self._rows
         partition.adopt(rows.nearest(start.astype(rows.dtype)), start)
         partition.work += rows.n_rows * rows.pass_work(len(start))

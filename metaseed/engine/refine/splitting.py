@@ -90,7 +90,7 @@ def recombine(partition: Partition, deadline: float) -> None:
     used = np.flatnonzero(mass)
     partition.members, partition.work = finer.members, finer.work
     pieces = means[used].astype(float)
-    tiles = TileRefiner(Summary(pieces, mass[used], 0.0), points.n_threads)
+    tiles = TileRefiner(Summary(pieces, mass[used], 0.0), points.n_threads, points.spherical)
     starts = np.array([partition.centers, tiles.seed(k, 1, rng).centers[0]], float)
     found = tiles.refine(starts, rng, budget=_PIECE_PASSES * tiles.pass_work(k), deadline=deadline)
     centers = found.centers[found.sse.argmin()]

@@ -16,6 +16,7 @@ from metaseed.engine.jit.tile import Lanes
 from metaseed.engine.refine.cells import (
     Cells,
     Members,
+    factor_of,
     leaving_cost,
     prefetch_items,
     residual,
@@ -53,10 +54,11 @@ def narrow(t: Ties, limit: float) -> int:
 def _add_squares(
     m: Members, row: int, centers: ndarray, cells: tuple, j: int, count: int | None, sums: tuple
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    a = difference(m.rows, (row, j), centers, (cells[0], j), m.scale, count)
-    b = difference(m.rows, (row, j), centers, (cells[1], j), m.scale, count)
-    c = difference(m.rows, (row, j), centers, (cells[2], j), m.scale, count)
-    d = difference(m.rows, (row, j), centers, (cells[3], j), m.scale, count)
+    factor = factor_of(m, row)
+    a = difference(m.rows, (row, j), centers, (cells[0], j), factor, m.scale, count)
+    b = difference(m.rows, (row, j), centers, (cells[1], j), factor, m.scale, count)
+    c = difference(m.rows, (row, j), centers, (cells[2], j), factor, m.scale, count)
+    d = difference(m.rows, (row, j), centers, (cells[3], j), factor, m.scale, count)
     return fma(a, a, sums[0]), fma(b, b, sums[1]), fma(c, c, sums[2]), fma(d, d, sums[3])
 
 
