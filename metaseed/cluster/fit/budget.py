@@ -19,8 +19,8 @@ class Effort(NamedTuple):
     points: int  # a summary that stands for many rows has this many points, times the root of k
     review: float  # starts' worth of relocation on the rows themselves, after a coarse summary
     min_gain: float  # on many rows, the last stage stops when a pass gains less than this share
-    rounds: int  # of the 8-bit search
-    exact_gain: float  # `min_gain` after that search, where an exact pass costs many rounds
+    rounds: tuple[float, float]  # of the 8-bit search, for few clusters and for many
+    exact_gain: float  # `min_gain` after that search, for an exact pass that costs one round
     covariances: int  # candidates under Mahalanobis distance
 
     def summary_size(self, k: int, n_features: int) -> int:
@@ -44,7 +44,7 @@ EFFORTS = {
         points=500,
         review=0,
         min_gain=3e-5,
-        rounds=1,
+        rounds=(1, 1.5),
         exact_gain=2e-2,
         covariances=4,
     ),
@@ -58,8 +58,8 @@ EFFORTS = {
         points=2000,
         review=0.75,
         min_gain=1e-6,
-        rounds=12,
-        exact_gain=1e-4,
+        rounds=(3.5, 10),
+        exact_gain=5e-4,
         covariances=12,
     ),
     "thorough": Effort(
@@ -72,7 +72,7 @@ EFFORTS = {
         points=10_000,
         review=10,
         min_gain=1e-7,
-        rounds=400,
+        rounds=(100, 400),
         exact_gain=1e-6,
         covariances=60,
     ),

@@ -30,6 +30,8 @@ from metaseed.engine.rows.dense import Rows
 _WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
 _TIMED_SHARE = 32
 _SLOW_MACHINE = 2  # times the estimated work
+_SLOW_TO_SETTLE = 400  # clusters, from which the 8-bit search gets its most rounds
+_CHEAP_ROUND = 4e6  # work
 _FEWEST_QUANTIZED = 32  # features; below, 8 bits are too coarse and boxes prune well
 
 
@@ -172,11 +174,10 @@ class SketchPlan(SummaryPlan):
 class QuantizedPlan(Plan):
     """Wide rows in 8 bits, all of them or a weighted sample: a round hardly grows with k."""
 
-    last_passes = 2
-
-    @property
-    def size(self) -> int:
-        return quantized.searched_rows(self.rows, self.k)
+    def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
+        super().__init__(rows, k, geometry, budget)
+        self.size = quantized.searched_rows(rows, k)
+        self.last_passes = 1 if self.size == rows.n_rows else 3
 
     def reduce(self, rng: np.random.Generator) -> Reduction:
         rows = self.rows if self.size == self.rows.n_rows else coreset(self.rows, self.size, rng)
@@ -185,14 +186,14 @@ class QuantizedPlan(Plan):
 
     def allowance(self, n_points: int) -> Allowance:
         each = quantized.round_work(n_points, self.n_features, self.k)
-        # Few rows are cheap to go over, and get more rounds.
-        rounds = self.effort.rounds * min(max(3e7 / (n_points * (30 + self.n_features / 3)), 1), 4)
+        # Many clusters take longer to settle, and where rounds cost little there are more of them.
+        least, most = self.effort.rounds
+        rounds = least + (most - least) * min(self.k / _SLOW_TO_SETTLE, 1)
+        rounds = max(rounds, min(most * _CHEAP_ROUND / each, 2 * most))
         return Allowance(rounds * each, 1, math.ceil(rounds / LONGEST_CANDIDATE))
 
     def search_bytes(self) -> float:
-        rows, d = self.rows, self.n_features
-        sample = self.size * d * 2 * rows.dtype.itemsize if self.size < rows.n_rows else 0
-        return max(self.size * (d + 60), sample) + 48 * self.k * d
+        return quantized.needed_bytes(self.rows, self.size, self.k)
 
     def cost(self) -> float:
         n, d, m = self.rows.n_rows, self.n_features, self.size
@@ -200,8 +201,10 @@ class QuantizedPlan(Plan):
         return sampling + quantized.seed_work(m, d, self.k) + self.allowance(m).work
 
     def stopping(self) -> dict[str, Any]:
-        # A pass costs k / 64 times the products of a round.
-        least = self.effort.exact_gain * min(self.k / 1000, 1) ** 2
+        # An exact pass must gain as much for its work as a late round. Rounds on a sample gain
+        # less on all rows than they show.
+        rounds = self.pass_work() / quantized.round_work(self.rows.n_rows, self.n_features, self.k)
+        least = self.effort.exact_gain * rounds * self.size / self.rows.n_rows
         return {"min_gain": max(least, super().stopping()["min_gain"]), "lazy": True}
 
 

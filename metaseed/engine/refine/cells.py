@@ -4,7 +4,7 @@ Rows are read in place, and only ever used as residuals: differences from a poin
 So precision is relative to a cell's own spread, however far apart the cells lie.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -55,7 +55,7 @@ def weight_of(m: Members, position: int) -> np.float32:
 
 
 @inline
-def factor_of(m: Members, row: int) -> float:
+def factor_of(m: Members, row: int) -> Any:
     return m.factors[np.uint32(row)] if m.factors.shape[0] else np.float32(1)
 
 

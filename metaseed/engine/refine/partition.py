@@ -102,7 +102,7 @@ class Partition:
 
     def inherit(self, coarser: "Partition") -> None:
         """Take over the rows, the cells and the work of a partition with fewer cells."""
-        self.members, self.work = coarser.members, coarser.work
+        self.members, self.count, self.work = coarser.members, coarser.count, coarser.work
         for ours, theirs in zip(self.cells, coarser.cells, strict=True):
             ours[: coarser.k] = theirs
 

@@ -31,8 +31,7 @@ _REACH = 2.0**32  # of scaled residuals: their squares then have room in float32
 _READ_IN_PLACE = (np.float32, np.float64, np.uint8, np.int8)
 _DARING = 0.8  # at first; see `splitting.relocate`
 _CALM = 0.85  # the share of the search after which no daring is left
-_FEW_CLUSTERS = 32  # up to here, one misplaced group of rows can cost a percent of the SSE
-_RECOMBINING = 3, 9, 27, 81  # the rounds, from 0, that begin with `splitting.recombine` there
+_RECOMBINING = 3, 9, 27, 81  # the rounds, from 0, that begin with `splitting.recombine`
 
 
 def round_work(n_rows: int, n_features: int, k: int) -> float:
@@ -60,6 +59,14 @@ def searched_rows(rows: Rows, k: int) -> int:
     if rows.resident and rows.n_rows <= 4 * size and (_in_place(rows) or rows.n_rows <= fitting):
         return int(rows.n_rows)
     return int(min(size, max(fitting // 2, 8 * k), rows.n_rows - 1))
+
+
+def needed_bytes(rows: Rows, size: int, k: int) -> float:
+    """The peak of memory beside the input, in a search on `size` of the rows."""
+    copies = 2 if size < rows.n_rows else not _in_place(rows)
+    return float(
+        size * (70 + copies * rows.dtype.itemsize * rows.n_features) + 64 * k * rows.n_features
+    )
 
 
 class QuantizedRefiner:
@@ -146,11 +153,11 @@ class QuantizedRefiner:
         for done, start in enumerate(starts):
             now = perf_counter()
             end = now + (deadline - now) / (len(starts) - done)
-            outcomes.append(self._refined(self._partition(start, rng), budget, end))
+            outcomes.append(self._refined(self._partition(start, rng, end), budget, end))
         centers, errors, work = zip(*outcomes, strict=True)
         return Refined(np.array(centers, float), np.array(errors) * self._unit, sum(work))
 
-    def _partition(self, start: ndarray, rng: np.random.Generator) -> Partition:
+    def _partition(self, start: ndarray, rng: np.random.Generator, deadline: float) -> Partition:
         """The rows by their nearest centres; for a start from `seed`, its own partition."""
         for i, (seed, partition) in enumerate(self._seeded):
             if np.array_equal(seed, start):
@@ -161,6 +168,7 @@ class QuantizedRefiner:
         partition, rows = Partition(self._points, len(start), rng), self._rows
         partition.adopt(rows.nearest(start.astype(rows.dtype)), start)
         partition.work += rows.n_rows * rows.pass_work(len(start))
+        splitting.fill(partition, deadline)
         return partition
 
     def _refined(
@@ -174,7 +182,11 @@ class QuantizedRefiner:
         error, progress, pace, rounds, quiet = best, 0.0, round_cost / budget, 0, 0
         while best > 0 and quiet < _PATIENCE and perf_counter() < deadline:
             heat = max(1 - (progress + pace) / _CALM, 0)
-            if partition.k <= _FEW_CLUSTERS and rounds in _RECOMBINING and progress + 3 * pace < 1:
+            if (
+                partition.k <= splitting.FEW_CLUSTERS
+                and rounds in _RECOMBINING
+                and progress + 3 * pace < 1
+            ):
                 splitting.recombine(partition, deadline)
             else:
                 splitting.relocate(partition, _DARING * heat, deadline)

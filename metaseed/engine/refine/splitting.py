@@ -14,6 +14,7 @@ from metaseed.engine.rows.dense import Rows
 
 Offer = tuple[float, int, int]  # the loss in freeing a cell, that cell, and who takes its rows
 
+FEW_CLUSTERS = 32  # up to here, one misplaced group of rows can cost a percent of the SSE
 _FLAT = 128  # with more cells than this, rows are first placed among coarse ones
 _BRANCHES = 40  # cells in each coarse one, on average: most then fit in one panel
 _SAMPLED = 1 / 6  # the share of the rows that cells are grown on
@@ -39,7 +40,10 @@ def grow(partition: Partition, deadline: float) -> None:
     ancestors = _divide(sample, _empty_cells(sample), deadline)
     if k <= _FLAT and 4 * sample.count < count:  # a round costs little here
         sample.step(deadline)
-        relocate(sample, 0.5, deadline)
+        if k <= FEW_CLUSTERS:
+            recombine(sample, deadline)
+        else:
+            relocate(sample, 0.5, deadline)
         sample.step(deadline)
     family = np.argsort(ancestors, kind="stable")
     whole.centers[:] = whole.means
@@ -53,8 +57,13 @@ def grow(partition: Partition, deadline: float) -> None:
     partition.regroup()
     partition.settle(stayed)
     partition.partners[:] = np.arange(k)
-    if not whole.mass.all():  # the sample held too few distinct rows
-        _divide(partition, _empty_cells(partition), deadline)
+    fill(partition, deadline)  # the sample may have held too few distinct rows
+
+
+def fill(partition: Partition, deadline: float) -> None:
+    """Halve cells until none is empty, or no cell holds two distinct rows."""
+    if empty := _empty_cells(partition):
+        _divide(partition, empty, deadline)
         partition.measure()
 
 
