@@ -16,6 +16,7 @@ except ImportError as error:
         'Dask input needs the dask extra: in metaseed\'s folder, pip install ".[dask]"'
     ) from error
 
+from metaseed.engine.kernels.widening import holds_numbers
 from metaseed.engine.rows.distributed import DaskRows
 
 
@@ -33,7 +34,7 @@ def dask_rows(
     elif header is not None:
         X = _numbers(X)
     X = _in_row_chunks(X)
-    if X.dtype.kind not in "fiub":
+    if not holds_numbers(X.dtype):
         raise ValueError(f"X must hold real numbers, not {X.dtype}.")
     if estimator is not None:
         header = np.empty((0, X.shape[1])) if header is None else header

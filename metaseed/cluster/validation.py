@@ -13,13 +13,18 @@ from sklearn.utils.validation import (
 )
 
 from metaseed._sklearn import check_sample_weight
+from metaseed.engine import memory, threads
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.kernels import csr
+from metaseed.engine.kernels.widening import fits_float32, holds_numbers
 from metaseed.engine.rows import sparse
 from metaseed.engine.rows.blocks import refuse_mask
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.stores import StoredArray, is_store
 
 _LARGEST_CONVERSION = 1 << 25  # values
+# Arrays of these types stay as they are. Anything else, numbers as text too, becomes the first.
+_KEPT_TYPES = [np.dtype(code) for code in "dfe?" + np.typecodes["AllInteger"]]
 
 
 def as_rows(
@@ -41,6 +46,8 @@ def as_rows(
     else:
         rows = _local_rows(X, sample_weight, n_jobs, estimator, reset)
     rows = geometry.view(rows) if geometry else rows
+    if reset and type(rows) is Rows and not len(rows.blank):
+        rows = _for_many_passes(rows, keep_small_types=estimator is not None)
     if isinstance(rows, sparse.WideSparseRows):
         rows.check_range()
     if reset and len(rows.blank) and not np.any(rows.weights):
@@ -71,9 +78,14 @@ def check_center_width(estimator: Any, rows: Rows) -> None:
 def _local_rows(
     X: Any, sample_weight: Any, n_jobs: int | None, estimator: Any, reset: bool
 ) -> Rows:
-    if not _is_ready(X, estimator, reset):
+    if is_store(X) and holds_numbers(X.dtype) and 0 not in X.shape:
+        X = StoredArray(X, threads.thread_count(n_jobs))
+        if estimator is not None:
+            validate_data(estimator, X, reset=reset, skip_check_array=True)
+    elif not _is_ready(X, estimator, reset):
         refuse_mask(X)
-        options = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
+        types = _KEPT_TYPES + ([X.dtype] if fits_float32(getattr(X, "dtype", None)) else [])
+        options = {"accept_sparse": "csr", "dtype": types, "ensure_all_finite": False}
         if estimator is None:
             X = check_array(X, **options)
         else:
@@ -86,7 +98,7 @@ def _local_rows(
         return (sparse.WideSparseRows if sparse.is_wide(X) else sparse.SparseRows)(
             X, weights, n_jobs
         )
-    return Rows(_for_many_passes(X) if reset else X, weights, n_jobs)
+    return Rows(X, weights, n_jobs)
 
 
 def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:
@@ -95,7 +107,7 @@ def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:
         type(X) in (ndarray, np.memmap)
         and X.ndim == 2
         and X.size > 0
-        and X.dtype.kind in "fiub"
+        and holds_numbers(X.dtype)
         and not hasattr(estimator, "feature_names_in_")
         and (reset or getattr(estimator, "n_features_in_", None) == X.shape[1])
     )
@@ -115,11 +127,16 @@ def _has_duplicates(X: Any) -> bool:
     return bool(csr.has_duplicates(csr.as_matrix(X), np.full(X.shape[1], -1)))
 
 
-def _for_many_passes(X: ndarray) -> ndarray:
-    """Convert X once, as for a data frame's columns, unless it is large or lies in a file."""
-    if X.size > _LARGEST_CONVERSION or isinstance(X, np.memmap):
-        return X
-    return np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64)
+def _for_many_passes(rows: Rows, keep_small_types: bool) -> Rows:
+    """Convert the rows once, as for a data frame's columns, unless they are many or in a file.
+
+    Small types are better widened block by block, except where users' code gets to see `rows.X`.
+    """
+    X = rows.X
+    if rows.in_kernel_layout or memory.is_mapped(X) or X.size > _LARGEST_CONVERSION:
+        return rows
+    dtype = X.dtype if keep_small_types and fits_float32(X.dtype) else rows.dtype
+    return Rows(np.ascontiguousarray(X, dtype), rows.weights, rows.threads)
 
 
 def _checked_weights(sample_weight: Any, X: Any) -> ndarray | None:

@@ -238,6 +238,7 @@ def plans_for(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> list[Pl
     if rows.sketched:
         return [SketchPlan(*given)]
     exact, rivals = SummaryPlan(*given), list[Plan]()
+    given = rows.narrowed(), k, geometry, budget  # these two may copy the rows
     if rows.resident and 1 < k < rows.n_rows < rows.n_features:
         rivals.append(RowSpacePlan(*given))
     if k > 1 and _FEWEST_QUANTIZED <= rows.n_features <= screen.WIDEST:

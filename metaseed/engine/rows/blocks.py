@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from metaseed.engine import memory, threads
 from metaseed.engine.kernels import dense
+from metaseed.engine.kernels.widening import fits_float32, widened
 
 Outcome = TypeVar("Outcome")
 _LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'
@@ -71,6 +72,17 @@ class Blocks:
         rows.weights = frozen(np.ascontiguousarray(weights, bool if is_long_mask else float))
         return rows
 
+    def narrowed(self) -> Self:
+        """The same rows with blocks of float32, if that holds them exactly.
+
+        Small types give float64 results, as in scikit-learn, but passes need not read them so.
+        """
+        if self.dtype == np.float32 or not fits_float32(self.X.dtype):
+            return self
+        rows = copy.copy(self)
+        rows.dtype = np.dtype(np.float32)
+        return rows
+
     def without(self, blank: ndarray) -> Self:
         """The same rows, of which those in this mask are blank."""
         if not blank.any():
@@ -81,7 +93,7 @@ class Blocks:
 
     def block(self, span: slice | ndarray) -> ndarray:
         """Some rows, as the dense kernels take them."""
-        return frozen(np.ascontiguousarray(self.X[span], self.dtype))
+        return frozen(widened(self.X[span], self.dtype))
 
     def block_weights(self, span: slice | ndarray) -> ndarray:
         if self.weights is None:
@@ -126,16 +138,13 @@ class Blocks:
         """Rows in the coordinates that are clustered: dense, or CSR if they are wide and sparse."""
         return self.X[span] if self.sketched else self.block(span)
 
-    def pass_work(self, k: int) -> float:
-        """Work per row of comparing it with k centres."""
-        return 3 + self.n_features * 0.2 + k * (self.n_features + 2) / 80
-
     def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
         """See `dense.tally`."""
+        rows = self.narrowed()
 
         def tally_span(span: slice, table: ndarray) -> None:
             weights = self.block_weights(span)
-            dense.tally(self.block(span), weights, labels[span], counted[span], table)
+            dense.tally(rows.block(span), weights, labels[span], counted[span], table)
 
         return self.add_up(tally_span, k, self.n_rows / 2 + changed * (10 + self.n_features / 2))
 
@@ -143,12 +152,12 @@ class Blocks:
         self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
     ) -> Totals:
         """Totals of a partition. `each`, if given, receives every row's squared distance."""
-        exact = np.array(centers, np.float64, order="C")
+        rows, exact = self.narrowed(), np.array(centers, np.float64, order="C")
 
         def measure_span(span: slice, table: ndarray) -> None:
             out = _NO_VALUES if each is None else each[span]
             dense.measure(
-                self.block(span),
+                rows.block(span),
                 self.block_weights(span),
                 labels[span],
                 label_bits,

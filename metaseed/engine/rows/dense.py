@@ -20,7 +20,7 @@ _FAN_IN = 8
 
 
 class Rows(Blocks):
-    """A dense array of any numeric type and layout, in memory or mapped.
+    """A dense array of any numeric type and layout, in memory, mapped or in a store.
 
     Other kinds of rows are subclasses.
     """
@@ -85,6 +85,10 @@ class Rows(Blocks):
             chosen = _nonzero_at(self.weights, chosen)
         return self.part(chosen), count
 
+    def pass_work(self, k: int) -> float:
+        """Work per row of comparing it with k centres."""
+        return screen.pass_work(self, k)
+
     def tracker(self, centers: ndarray) -> Tracker:
         """What follows the nearest centres as they move on from `centers`."""
         return screen.tracker_for(self, centers)
@@ -129,11 +133,11 @@ class Rows(Blocks):
         return first + totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
 
     def sse(self, centers: ndarray) -> float:
-        labels = self.nearest(centers)
+        labels, rows = self.nearest(centers), self.narrowed()
         exact = frozen(np.ascontiguousarray(centers, float if self.n_rows > _FEW_ROWS else None))
 
         def sse_of_span(span: slice) -> float:
-            return distances.sse(self.block(span), self.block_weights(span), labels[span], exact)
+            return distances.sse(rows.block(span), self.block_weights(span), labels[span], exact)
 
         return float(sum(self.map(sse_of_span, 1.6 + self.n_features / 8)))
 

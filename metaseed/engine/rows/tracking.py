@@ -79,7 +79,7 @@ class DensePass:
     """The dense kernel, with the centres laid out for it."""
 
     def __init__(self, rows: Blocks, centers: ndarray) -> None:
-        self.rows = rows
+        self.rows = rows.narrowed()
         self.centers = self._laid_out(centers)
         self.work = dense_work(*centers.shape)  # of one row
         self._scratch = Spares(partial(_dense_scratch, rows.n_features))

@@ -20,9 +20,11 @@ def normalised(rows: Rows) -> Rows:
 
 
 def _dense_unit_rows(rows: Rows) -> Rows:
+    rows = rows.narrowed()
     if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
         zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
-        return _UnitOnDemand(rows.X, rows.weights, rows.threads).without(np.concatenate(zeros))
+        on_demand = _UnitOnDemand(rows.X, rows.weights, rows.threads).narrowed()
+        return on_demand.without(np.concatenate(zeros))
     unit = np.empty(rows.X.shape, rows.dtype)
     zeros = rows.map(lambda span: unit_rows(rows.block(span), unit[span])[1], rows.n_features)
     return Rows(unit, rows.weights, rows.threads).without(np.concatenate(zeros))

@@ -1,0 +1,61 @@
+"""Arrays that lie in a chunked store, such as an HDF5 file or a zarr folder."""
+
+from functools import lru_cache
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+_LEAST_SLAB = 1 << 22  # bytes; a read costs a store up to a millisecond, however little it is
+_LARGEST_SLAB = 1 << 26  # taller chunks than this are read in parts, and so more than once
+
+
+def is_store(X: Any) -> bool:
+    """Whether X is a table that is read by slicing, as those of h5py and zarr are."""
+    return (
+        hasattr(X, "chunks")
+        and not hasattr(X, "to_numpy")  # xarray
+        and isinstance(getattr(X, "dtype", None), np.dtype)
+        and len(getattr(X, "shape", None) or ()) == 2
+    )
+
+
+class StoredArray:
+    """Rows by a slice or by their numbers, read in slabs of whole chunks.
+
+    A store decompresses a chunk for each request, so each reader's last slab is kept.
+    """
+
+    def __init__(self, store: Any, readers: int) -> None:
+        self.shape, self.dtype = tuple(store.shape), store.dtype
+        row_bytes = self.shape[1] * self.dtype.itemsize
+        chunk = store.chunks[0] if store.chunks and isinstance(store.chunks[0], Integral) else 1
+        whole_chunks = chunk * -(-_LEAST_SLAB // (chunk * row_bytes))
+        self._height = height = int(min(whole_chunks, 1 + _LARGEST_SLAB // row_bytes))
+
+        @lru_cache(readers + 1)
+        def slab(number: int) -> ndarray:
+            return np.asarray(store[number * height : (number + 1) * height])
+
+        self._slab = slab
+
+    def __getitem__(self, span: slice | ndarray) -> ndarray:
+        if isinstance(span, slice):
+            start, stop, step = span.indices(self.shape[0])
+            if step == 1 and start < stop:
+                return self._between(start, stop)
+            span = np.arange(start, stop, step)
+        slabs, places = np.divmod(
+            np.flatnonzero(span) if span.dtype == bool else span, self._height
+        )
+        out, order = np.empty((len(slabs), self.shape[1]), self.dtype), slabs.argsort()
+        numbers, starts = np.unique(slabs[order], return_index=True)
+        for number, some in zip(numbers.tolist(), np.split(order, starts)[1:], strict=True):
+            out[some] = self._slab(number)[places[some]]
+        return out
+
+    def _between(self, start: int, stop: int) -> ndarray:
+        firsts = range(start - start % self._height, stop, self._height)
+        parts = [self._slab(i // self._height)[max(start - i, 0) : stop - i] for i in firsts]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
