@@ -8,7 +8,7 @@ from metaseed.cli.terminal import show, show_table, tell
 
 _DEFAULT_EVALS, _DEFAULT_PROBLEMS = 2000, "booth,mccormick,hump,price1"
 _TABLE_DEFAULTS: dict[str, Any] = {"k": None, "refine": True, "scale": "standard", "ignore": ""}
-_TABLE_DEFAULTS |= {"keep_placeholders": False}
+_TABLE_DEFAULTS |= {"keep_placeholders": False, "objective": "sse", "labels": None}
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -18,21 +18,25 @@ def add_options(parser: ArgumentParser) -> None:
         metavar="A,B",
         action="append",
         required=True,
-        help="Names or .py files, each with any parameters: fpa,pso:pop_size=40,mine.py",
+        help="Names or .py files, each with any parameters: fpa,pso:pop_size=40,mine.py. Sweep one "
+        "with pso:pop_size=[20,40], and give a short label with :as=NAME.",
     )
     add(
         "--problems",
         metavar="A,B",
         action="append",
-        help="Test functions, or tables with a k: rastrigin:dim=30:shifted:rotated, data.csv:k=5, "
-        f"data.csv:k=5:refine=false:scale=none:ignore=label [{_DEFAULT_PROBLEMS}]",
+        help="Test functions, .py files, or tables with a k: rastrigin:dim=30:shifted:rotated, "
+        "bbob:function=1-24, mine.py, data.csv:k=5:scale=none:ignore=id, "
+        f"data.csv:k=3:labels=COLUMN:objective=distance:refine=final [{_DEFAULT_PROBLEMS}]",
     )
     add("--runs", metavar="N", type=int, default=30, help="Of each optimizer on each problem. [30]")
     add("--max-evals", metavar="N", type=int, help=f"Evaluations a run. [{_DEFAULT_EVALS}]")
     add("--time-limit", metavar="S", type=float, help="Seconds a run, in place of --max-evals.")
-    add("--controls", action="store_true", help="Add random search and k-means++ restarts.")
+    add("--controls", action="store_true", help="Add random, kmeans++ and resubmit.")
     add("--bias-check", action="store_true", help="Look for a bias toward the middle of the box.")
     add("--tolerance", metavar="X", type=float, default=1e-8, help="Values this close tie. [1e-8]")
+    add("--target", metavar="X", type=float, default=1e-8, help="An error that succeeds. [1e-8]")
+    add("--reference", metavar="LABEL", help="Whom tables mark the others against. [the first]")
     add("--seed", metavar="N", type=int, default=0, help="Each run's own seed comes from it. [0]")
     add("--jobs", metavar="N", type=int, help="Processes. [every core]")
     add("--scheduler", metavar="ADDRESS", help="Make the runs on this Dask scheduler's workers.")
@@ -41,7 +45,7 @@ def add_options(parser: ArgumentParser) -> None:
         metavar="DIR",
         type=Path,
         default="study",
-        help="The study's folder. The same command resumes it. [study]",
+        help="The study's folder. The same command resumes it, and a larger one adds. [study]",
     )
 
 
@@ -51,15 +55,15 @@ def command(given: Namespace) -> int:
 
     from metaseed._progress import ProgressBar
     from metaseed.study import compare
-    from metaseed.study.specs import split_list
+    from metaseed.study.syntax import split_list
 
-    texts = split_list(",".join(given.problems or [_DEFAULT_PROBLEMS]))
+    problems, short_labels = _problems(split_list(",".join(given.problems or [_DEFAULT_PROBLEMS])))
     out, scheduler = given.out, given.scheduler
     has_budget = given.max_evals is not None or given.time_limit is not None
     with ExitStack() as stack, ProgressBar(True) as bar:
         study = compare(
             split_list(",".join(given.optimizers)),
-            [_table_problem(text) or text for text in texts],
+            problems,
             runs=given.runs,
             max_evals=given.max_evals if has_budget else _DEFAULT_EVALS,
             time_limit=given.time_limit,
@@ -67,6 +71,8 @@ def command(given: Namespace) -> int:
             controls=given.controls,
             bias_check=given.bias_check,
             tolerance=given.tolerance,
+            target=given.target,
+            short_labels=short_labels,
             out=out,
             n_jobs=given.jobs,
             client=stack.enter_context(_dask_client(scheduler)) if scheduler else None,
@@ -76,23 +82,38 @@ def command(given: Namespace) -> int:
     for sentence in study.verdict:
         show(sentence)
 
-    from metaseed.report.study import write_report
+    from metaseed.report.study import write_paper, write_report
 
-    write_report(study, out / "report.html")
-    show(f"Wrote {out / 'report.html'}, {out / 'runs.csv'} and the tables in {out / 'tables'}.")
+    write_report(study, out / "report.html", given.reference)
+    write_paper(study, out / "paper", given.reference)
+    show(f"Wrote {out / 'report.html'}, and beside it runs.csv, tables/ and paper/.")
     worked = {run.optimizer for run in study.runs if not run.error}
     return 0 if worked.issuperset(study.optimizers) else 1
 
 
-def _table_problem(text: str) -> Any:
-    """Return the clustering problem that the text describes, or None if it names no file."""
+def _problems(texts: list[str]) -> tuple[list[Any], dict[str, str]]:
+    """Put clustering problems in the place of tables, and return their short labels too."""
+    from metaseed.optimize import registry
+    from metaseed.study.syntax import expand, parse
+
+    problems, short_labels = [], dict[str, str]()
+    for text in texts:
+        path = Path(head := parse(text).head).expanduser()
+        is_file = head.lower() not in registry.problems.names() and (path.suffix or path.exists())
+        if not is_file or path.suffix == ".py":
+            problems.append(text)
+            continue
+        for form, short in expand(text):
+            problems.append(_table_problem(path, form))
+            short_labels |= {form: short} if short else {}
+    return problems, short_labels
+
+
+def _table_problem(path: Path, text: str) -> Any:
     from metaseed.optimize import registry, require_count
-    from metaseed.study.specs import parse
+    from metaseed.study.syntax import parse, split_list
 
     head, words, given = parse(text)
-    path = Path(head).expanduser()
-    if head.lower() in registry.problems.names() or not (path.suffix or path.exists()):
-        return None
     for name in (*words, *given):
         if name not in _TABLE_DEFAULTS:
             raise ValueError(registry.unknown_name("table parameter", name, _TABLE_DEFAULTS))
@@ -100,29 +121,60 @@ def _table_problem(text: str) -> Any:
     if options["k"] is None or options["k"] is True:
         raise ValueError(f"A table needs its number of clusters, as in {head}:k=3.")
     require_count(f"In {text}, k", options["k"], 1)
-    for name in "refine", "keep_placeholders":
-        if options[name] not in (True, False):
-            raise ValueError(f"{name} is true or false, not {options[name]!r}.")
+    if options["keep_placeholders"] not in (True, False):
+        raise ValueError(
+            f"keep_placeholders is true or false, not {options['keep_placeholders']!r}."
+        )
 
-    from metaseed.cluster.fit.problem import CentroidProblem
-    from metaseed.tables import prepare_table
+    from metaseed import CentroidProblem
+    from metaseed.tables import prepare_table, read_table
 
-    ignored = options["ignore"]
-    names = ignored if isinstance(ignored, tuple) else str(ignored).strip("()").split(",")
+    ignored = str(options["ignore"])
+    names = split_list(ignored[1:-1]) if ignored.startswith("(") else filter(None, [ignored])
+    table = read_table(path)
+    column = None if options["labels"] is None else _class_column(table, str(options["labels"]))
     rows, left_out = prepare_table(
-        path,
-        ignore=[str(name) for name in names if name != ""],
+        table,
+        ignore=[*(name.strip("'\"") for name in names), *filter(None, [column])],
         scale=str(options["scale"]).lower(),
         keep_placeholders=options["keep_placeholders"],
     )
+    classes = _classes(table, column, left_out, len(rows)) if column else None
     if options["k"] > len(rows):
         raise ValueError(f"k={options['k']} is more than the {len(rows):,} rows of {path.name}.")
     for name, reason in left_out.items():
-        tell(f"{path.name}: left out {name!r} ({reason.replace('--ignore', 'ignore=')}).")
+        if name != column:
+            tell(f"{path.name}: left out {name!r} ({reason.replace('--ignore', 'ignore=')}).")
     # Runs share the cores among themselves, so each keeps to one.
-    problem = CentroidProblem(rows, options["k"], bool(options["refine"]), n_jobs=1)
+    problem = CentroidProblem(
+        rows, options["k"], options["refine"], options["objective"], labels=classes, n_jobs=1
+    )
     problem.name = text
     return problem
+
+
+def _class_column(table: Any, name: str) -> str:
+    from metaseed.optimize.registry import unknown_name
+
+    if (column := table.find(name)) is None:
+        raise ValueError(unknown_name(f"column of {table.origin.name}", name, table.columns))
+    return column
+
+
+def _classes(table: Any, column: str, left_out: dict[str, str], n_rows: int) -> Any:
+    """Return the column's text for the rows that are clustered: those with a value to go by."""
+    import polars as pl
+
+    text = pl.all().cast(pl.String).fill_null("").str.strip_chars()
+    used = [name for name in table.columns if name not in {*left_out, column}]
+    cells = pl.concat(block.select(column, *used).select(text) for block in table.blocks())
+    if cells.height != n_rows:
+        cells = cells.filter(pl.any_horizontal(pl.col(used) != ""))
+    if cells.height != n_rows:
+        raise ValueError(
+            f"{table.origin.name} has rows with a class but no usable value; remove those rows."
+        )
+    return cells[column].to_numpy()
 
 
 def _dask_client(address: str) -> Any:

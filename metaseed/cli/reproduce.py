@@ -53,7 +53,7 @@ def command(given: Namespace) -> None:
     verdicts = [[_HOLDS[c.holds], c.text, c.evidence] for c in findings.claims]
     show_table(["holds", "claim", "measured"], verdicts)
     show()
-    show(f"Wrote {out / 'report.html'}, and beside it the tables as CSV and the plots as PNG.")
+    show(f"Wrote {out / 'report.html'}, and beside it the tables and the plots.")
 
 
 def _read_glass(path: Path) -> tuple[Any, Any]:

@@ -50,7 +50,7 @@ class _Meadow(Generations):
     def __init__(self, rows: Rows, k: int) -> None:
         super().__init__(rows, k)
         self.cycles = 0
-        self.all_rows = self.targets or Targets(rows.X)
+        self.all_rows = Targets(rows.X)
         # Scouts keep arriving at the same far rows, and so retrace the same passes.
         self.passes: dict[bytes, ndarray] = {}
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy import ndarray
-from sklearn.utils._param_validation import StrOptions
 
+from metaseed._sklearn import StrOptions
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import Method, Partition
 from metaseed.methods.distances import Targets, blas_limit, mean_distance

@@ -10,10 +10,7 @@ from metaseed._sklearn import Interval
 from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import COUNT, Partition, Predictor
-from metaseed.methods.distances import Targets
 from metaseed.optimize import Optimizer, State, minimize
-
-_SMALL = 30_000  # rows × features × k, up to which calls cost more than their arithmetic
 
 
 class Generations(CentroidProblem):
@@ -22,16 +19,11 @@ class Generations(CentroidProblem):
     def __init__(self, rows: Rows, k: int) -> None:
         super().__init__(rows.X, k, refine=False, n_jobs=rows.threads)
         self.rows, self.batch_size = rows, None
-        self.targets = Targets(rows.X) if rows.X.size * k <= _SMALL else None
         self.generation = -1  # the first population is not a step of the search
         self.fitness = np.empty(0)
 
     def evaluate(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
-        if self.targets is None:
-            self.fitness = super().evaluate(candidates)[1]
-        else:
-            squares = self.targets.squares(candidates.reshape(-1, self.n_features))
-            self.fitness = squares.reshape(len(candidates), self.n_clusters, -1).min(1).sum(1)
+        self.fitness = super().evaluate(candidates)[1]
         self.generation += len(candidates) > 1
         return candidates, self.fitness
 

@@ -2,6 +2,7 @@
 
 from metaseed.optimize.conformance import ConformanceError, check_optimizer
 from metaseed.optimize.driver import Result, State, minimize
+from metaseed.optimize.loops import from_loop
 from metaseed.optimize.optimizer import Optimizer
 from metaseed.optimize.parameters import require_count, require_number
 from metaseed.optimize.problem import Problem
@@ -14,6 +15,7 @@ __all__ = [
     "Result",
     "State",
     "check_optimizer",
+    "from_loop",
     "list_optimizers",
     "minimize",
     "register_optimizer",

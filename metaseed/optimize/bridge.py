@@ -10,7 +10,7 @@ import numpy as np
 
 from metaseed.optimize.optimizer import Optimizer
 from metaseed.optimize.parameters import require_count, require_number
-from metaseed.optimize.problem import Problem
+from metaseed.optimize.problem import Problem, open_upper
 
 _DE_VARIANTS = "DE/(rand|best|target-to-best)/(1|2)/(bin|exp|line|hypercube)"
 _CMA_MATRICES = 6  # the covariance, its axes, and the copies that an update makes
@@ -63,10 +63,7 @@ class _Bridge(Optimizer):
         from pymoo.core.problem import Problem as Box
 
         self.problem, self.rng = problem, rng
-        # pymoo divides by the widths of the box. The driver clips the added room away again.
-        lower = problem.lower
-        upper = np.where(problem.upper > lower, problem.upper, lower + 1 + np.abs(lower))
-        self.box = Box(n_var=problem.dim, n_obj=1, xl=lower.copy(), xu=upper)
+        self.box = Box(n_var=problem.dim, n_obj=1, xl=problem.lower.copy(), xu=open_upper(problem))
         self.running: Any = None
         self.asked: Any = None
 

@@ -11,12 +11,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from metaseed.optimize.driver import minimize
-from metaseed.optimize.optimizer import Optimizer, missing_members, require_members
+from metaseed.optimize.optimizer import Evaluator, Optimizer, missing_members, require_members
 from metaseed.optimize.problem import Problem
 from metaseed.optimize.registry import problems, resolve_optimizer
 
 _Told = tuple[np.ndarray, np.ndarray]
 _EVALS = 330
+_TIE = 1e-6  # values this close, as a share of their size, are one optimum in float32
+_CLEARLY_WORSE = 0.85  # of all pairs of a late candidate and a random point; chance gives half
+_IN_ONE_PLACE = 0.1  # of the spread of random points
+_SIGN = "Lower fitness is better: look for argmax, or > in place of <"
 
 
 class ConformanceError(AssertionError):
@@ -124,8 +128,11 @@ class _Spy(Optimizer):
         self.optimizer.start(problem, rng)
         self.dim = problem.dim
 
-    def ask(self, progress: float) -> np.ndarray:
-        asked = self.optimizer.ask(progress)
+    def drive(self, evaluator: Evaluator) -> None:
+        self.evaluator, self.progress = evaluator, evaluator.progress
+        self.optimizer.drive(self)
+
+    def evaluate(self, asked: np.ndarray) -> _Told | None:
         points = np.array(asked, dtype=float)
         if points.ndim != 2 or points.shape[1] != self.dim or not len(points):
             raise ConformanceError(
@@ -135,7 +142,12 @@ class _Spy(Optimizer):
         if np.isnan(points).any():
             raise ConformanceError("ask returned NaN")
         self.asked.append(points)
-        return asked
+        told = self.evaluator.evaluate(asked)
+        self.progress = self.evaluator.progress
+        return told
+
+    def ask(self, progress: float) -> np.ndarray:
+        return self.optimizer.ask(progress)
 
     def tell(self, candidates: np.ndarray, fitness: np.ndarray) -> None:
         self.optimizer.tell(candidates, fitness)
@@ -143,6 +155,8 @@ class _Spy(Optimizer):
 
 class _Trial:
     """An optimizer under test, and the problem that it searches."""
+
+    usual: np.ndarray  # what it asked for in the first check
 
     def __init__(self, optimizer: Optimizer, problem: Problem | None) -> None:
         self.optimizer = optimizer
@@ -169,11 +183,11 @@ class _Trial:
 
 
 def _runs(trial: _Trial) -> None:
-    trial.run()
+    trial.usual = trial.run()
 
 
 def _repeats(trial: _Trial) -> None:
-    first = trial.run()
+    first = trial.usual
     if not np.array_equal(first, trial.run()):
         raise ConformanceError("Two runs with one seed differ")
     if np.array_equal(first, trial.run(seed=1)):
@@ -223,13 +237,26 @@ def _descends(trial: _Trial) -> None:
         seen.append(np.array(fitness))
         return candidates, fitness
 
-    trial.run(alter=note, evals=3 * _EVALS)
-    late = np.concatenate(seen)[-_EVALS:]
+    asked = trial.run(alter=note, evals=3 * _EVALS)
+    values = np.concatenate(seen)
     problem, rng = copy.copy(trial.problem), np.random.default_rng(0)
     problem.start(rng)
-    blind = problem.evaluate(problem.sample(_EVALS, rng))[1]
-    if (late[:, None] > blind + 1e-6 * np.abs(blind)).mean() > 0.85:
-        raise ConformanceError("Its late candidates are clearly worse than random points")
+    samples = problem.sample(_EVALS, rng)
+    blind = problem.evaluate(samples.copy())[1]
+    blind += _TIE * np.abs(blind)
+    if (values[-_EVALS:, None] > blind).mean() > _CLEARLY_WORSE:
+        raise ConformanceError(f"Its late candidates are clearly worse than random points. {_SIGN}")
+    if np.array_equal(trial.usual, trial.run(alter=lambda x, fitness: (x, -fitness))):
+        late = asked[-_EVALS:]
+        spread = late.std(axis=0).sum() / samples.std(axis=0).sum()
+        if spread < _IN_ONE_PLACE or 2 * len(np.unique(late, axis=0)) < len(late):
+            raise ConformanceError(
+                "It asks for the same few points whatever their fitness. Let the fitness that "
+                "tell receives decide what ask returns"
+            )
+        raise _Advice("It never reads the fitness, so it can do no better than random search.")
+    if values.min() == seen[0].min() > blind.min():
+        raise ConformanceError("It never improves on its first candidates. Move them")
 
 
 def _samples(trial: _Trial) -> None:
@@ -250,10 +277,9 @@ def _samples(trial: _Trial) -> None:
 
 
 def _keeps_candidates(trial: _Trial) -> None:
-    usual = trial.run()
     middle = (trial.problem.lower + trial.problem.upper) / 2
     moved = trial.run(alter=lambda x, fitness: (0.99 * x + 0.01 * middle, fitness))
-    if np.array_equal(usual, moved):
+    if np.array_equal(trial.usual, moved):
         raise _Advice(
             "Keep the candidates that tell receives, not those that ask returned: for clustering "
             "they have been refined, and the fitness is theirs."
@@ -278,7 +304,7 @@ _CHECKS: list[tuple[str, Callable[[_Trial], None], str]] = [
     ),
     ("Copes with lower equal to upper", _pinned_bounds, "Do not divide by the width of the box."),
     ("Copes with one dimension", _one_dimension, "Allow for problem.dim == 1, and do not squeeze."),
-    ("Goes downhill", _descends, "Lower fitness is better: look for argmax, or > in place of <."),
+    ("Goes downhill", _descends, ""),
     ("Begins from problem.sample", _samples, ""),
     ("Keeps the candidates it is told", _keeps_candidates, ""),
 ]

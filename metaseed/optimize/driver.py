@@ -42,7 +42,8 @@ class Result:
     n_evals, seconds
         What the run spent.
     history : record array with fields n_evals, seconds and best
-        The improvements in order, thinned to 400 at most. The last is `fun`.
+        The improvements in order, thinned to 400 at most. The last is `fun`, after whatever the
+        problem does to finish a run.
     """
 
     x: np.ndarray
@@ -64,6 +65,7 @@ def minimize(
     max_work: float | None = None,
     random_state: Any = None,
     callback: Callable[[State], bool | None] | None = None,
+    count_late: bool = True,
 ) -> Result:
     """Search a problem until the first of the given budgets is spent.
 
@@ -81,6 +83,8 @@ def minimize(
     random_state : int, Generator or RandomState, optional
     callback : callable, optional
         Called with a `State` after each call of `problem.evaluate`; True ends the run.
+    count_late : bool
+        Whether a call that ends after `time_limit` counts. The first call always does.
 
     Examples
     --------
@@ -98,14 +102,16 @@ def minimize(
     require_members(search, problem)
     job = f"{type(search).__name__} on {problem.dim:,} variables"
     require_memory(search.needed_bytes(problem.dim), job)
+    max_evals = int(max_evals) if max_evals else None
+    problem = search.problem_to_search(problem, max_evals)
     search_rng, problem_rng = _generators(random_state)
 
-    run = _Run(problem, max_evals, time_limit, max_work, callback)
+    run = _Run(problem, _Box(problem, search), max_evals, time_limit, max_work, callback)
+    if time_limit and not count_late:
+        run.counts_until = time_limit
     problem.start(problem_rng)
-    search.start(cast(Problem, Sealed(problem)), search_rng)
-    box = _Box(problem, search)
-    while told := run.evaluate(box.clip(search.ask(run.progress))):
-        search.tell(*told)
+    search.start(cast(Problem, Sealed(problem, max_evals, time_limit)), search_rng)
+    search.drive(run)
     return run.result()
 
 
@@ -173,13 +179,15 @@ class _Run:
     def __init__(
         self,
         problem: Problem,
+        box: _Box,
         max_evals: int | None,
         time_limit: float | None,
         max_work: float | None,
         callback: Callable[[State], bool | None] | None,
     ) -> None:
-        self.problem = problem
-        self.max_evals = int(max_evals) if max_evals else None
+        self.problem, self.box = problem, box
+        self.max_evals = max_evals
+        self.counts_until = math.inf
         self.time_limit = time_limit
         self.max_work = max_work
         self.callback = callback
@@ -191,8 +199,9 @@ class _Run:
         self.entry_ends, self.spacing = 0.0, _HISTORY_SPACING
         self.began = perf_counter()
 
-    def evaluate(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    def evaluate(self, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Return what the optimizer is to be told, or None when the run is over."""
+        candidates = self.box.clip(asked)
         if self.max_evals:
             candidates = candidates[: self.max_evals - self.n_evals]
         if len(candidates) <= (self.problem.batch_size or len(candidates)):
@@ -212,6 +221,8 @@ class _Run:
         candidates, fitness = self.problem.evaluate(asked)
         fitness = np.fmin(fitness, math.inf)  # NaN becomes the worst fitness
         seconds = perf_counter() - self.began
+        if seconds > self.counts_until and self.history:
+            return None
         best = fitness.argmin()
         if fitness[best] < self.fun or not self.history:
             self.x, self.fun = candidates[best].copy(), float(fitness[best])
@@ -246,5 +257,11 @@ class _Run:
         self.history.append((n_evals, seconds, self.fun))
 
     def result(self) -> Result:
+        x, fun = self.problem.finish(self.x, self.fun)
+        if x is not self.x:
+            self.history.append((self.n_evals, perf_counter() - self.began, fun))
+        elif fun != self.fun:  # the same point, scored more precisely
+            *earlier, found = self.history
+            self.history = [*(entry for entry in earlier if entry[2] > fun), (*found[:2], fun)]
         history = np.array(self.history, HISTORY_DTYPE).view(np.recarray)
-        return Result(self.x, self.fun, self.n_evals, perf_counter() - self.began, history)
+        return Result(x, fun, self.n_evals, perf_counter() - self.began, history)

@@ -1,11 +1,20 @@
 """The three methods that make an optimizer."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from metaseed.optimize.problem import Problem
+
+
+class Evaluator(Protocol):
+    """The driver's side of a run."""
+
+    progress: float
+
+    def evaluate(self, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return what the optimizer is to be told, or None when the run is over."""
 
 
 class Optimizer(ABC):
@@ -29,7 +38,10 @@ class Optimizer(ABC):
 
     @abstractmethod
     def start(self, problem: Problem, rng: np.random.Generator) -> None:
-        """Begin a run. Draw all randomness from `rng`, and first points from `problem.sample`."""
+        """Begin a run. Draw all randomness from `rng`, and first points from `problem.sample`.
+
+        `problem.max_evals` and `problem.time_limit` are the run's budget, or None.
+        """
 
     @abstractmethod
     def ask(self, progress: float) -> np.ndarray:
@@ -46,6 +58,15 @@ class Optimizer(ABC):
     def needed_bytes(self, dim: int) -> float:
         """The memory for a run on `dim` variables, by default that of a few populations."""
         return 48.0 * dim * (getattr(self, "pop_size", None) or 1) * self.generational
+
+    def drive(self, evaluator: Evaluator) -> None:
+        """Ask and tell until the run is over. `from_loop` puts another's loop in its place."""
+        while told := evaluator.evaluate(self.ask(evaluator.progress)):
+            self.tell(*told)
+
+    def problem_to_search(self, problem: Problem, max_evals: int | None) -> Problem:
+        """Return the problem. A control that must do without its refinement returns a stand-in."""
+        return problem
 
 
 def missing_members(optimizer: Optimizer, problem: Problem) -> list[str]:

@@ -35,6 +35,8 @@ class Problem:
 
     batch_size: int | None = None
     work: float = 0.0
+    # What a run changes, or what cannot change its result: no part of the problem's identity.
+    transient: tuple[str, ...] = ("work",)
 
     def __init__(
         self,
@@ -66,6 +68,10 @@ class Problem:
         """Return the candidates, which a subclass may improve first, and their fitness."""
         return candidates, self._values(candidates.copy())
 
+    def finish(self, x: np.ndarray, fun: float) -> tuple[np.ndarray, float]:
+        """Return a run's result, given its best candidate and that candidate's fitness."""
+        return x, fun
+
     def __call__(self, x: ArrayLike) -> np.ndarray | float:
         """Return the function's value at one point, or its values at several."""
         points = np.array(x, dtype=float)
@@ -95,11 +101,14 @@ class Problem:
 
 
 class Sealed:
-    """A problem as an optimizer sees it: it has its own bounds, and evaluates nothing."""
+    """A problem as an optimizer sees it: its own bounds, the budget, and no evaluation."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(
+        self, problem: Problem, max_evals: int | None = None, time_limit: float | None = None
+    ) -> None:
         box = {"lower": problem.lower.copy(), "upper": problem.upper.copy(), "dim": problem.dim}
         vars(self).update(box, _problem=problem, sample=problem.sample)
+        vars(self).update(max_evals=max_evals, time_limit=time_limit)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -120,7 +129,13 @@ class Sealed:
             "it; return those points from ask."
         )
 
-    __call__ = function = evaluate
+    __call__ = function = finish = exact_value = evaluate
+
+
+def open_upper(problem: Problem) -> np.ndarray:
+    """Upper bounds for libraries that refuse a box without width; the driver clips them again."""
+    lower = problem.lower
+    return np.where(problem.upper > lower, problem.upper, lower + 1 + np.abs(lower))
 
 
 def _box(lower: ArrayLike, upper: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

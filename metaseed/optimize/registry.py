@@ -5,15 +5,25 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from metaseed.optimize.loops import Loop
 from metaseed.optimize.optimizer import Optimizer
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-_Class = TypeVar("_Class", bound=type[Optimizer])
+# What is called with parameters to create an optimizer: a class, or what `from_loop` returns.
+Maker = type[Optimizer] | Loop
+_Maker = TypeVar("_Maker", bound=Maker)
 _FROM_PYMOO = {"cmaes": "CMAES", "de": "DE", "ga": "GA"}
+# Known by name so that their runs can be repeated, but not listed: they are no optimizers to use.
+CONTROLS = {
+    "random": "metaseed.optimize.controls:RandomSearch",
+    "kmeans++": "metaseed.study.controls:Restarts",
+    "resubmit": "metaseed.optimize.controls:Resubmit",
+}
 
 
 class Registry:
@@ -64,19 +74,18 @@ class Registry:
                 ) from error
         return self._loaded[key]
 
-    def add(self, name: str, cls: type) -> None:
+    def add(self, name: str, cls: Any) -> None:
         """Name a class. Defining it again, as a notebook does, replaces it."""
         if not self._recording:
             return
         key = name.lower()
         if key in self._loaded:
-            old = self._loaded[key]
-            owner = f"{old.__module__}:{old.__qualname__}"
-            same = owner == f"{cls.__module__}:{cls.__qualname__}"
+            owner = _origin(self._loaded[key])
+            same = owner == _origin(cls)
         elif point := self._entry_points().get(key):
             # A package may both decorate its class and declare it as an entry point.
             owner = point.value
-            same = point.attr == cls.__qualname__ and not _is_shipped(point)
+            same = point.attr == _origin(cls).partition(":")[2] and not _is_shipped(point)
         else:
             same = True
         if not same:
@@ -91,6 +100,15 @@ class Registry:
             yield
         finally:
             self._recording = True
+
+
+def _origin(maker: Maker) -> str:
+    code = maker.run if isinstance(maker, Loop) else maker
+    return f"{code.__module__}:{getattr(code, '__qualname__', maker.__name__)}"
+
+
+def is_maker(thing: Any) -> bool:
+    return isinstance(thing, Loop) or (isinstance(thing, type) and issubclass(thing, Optimizer))
 
 
 def _is_shipped(point: "EntryPoint") -> bool:
@@ -113,25 +131,27 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     return f"Unknown {kind} {name!r}{guess}; choose from {', '.join(names)}."
 
 
-def register_optimizer(name: str) -> Callable[[_Class], _Class]:
-    """Return a class decorator that makes an `Optimizer` known by a name."""
+def register_optimizer(name: str) -> Callable[[_Maker], _Maker]:
+    """Return a decorator that gives a name to an `Optimizer` class, or to a `from_loop`."""
     if not isinstance(name, str) or not name.strip():
         raise ValueError('register_optimizer needs a name, as in @register_optimizer("mine").')
 
-    def register(cls: _Class) -> _Class:
-        if not (isinstance(cls, type) and issubclass(cls, Optimizer)):
+    def register(cls: _Maker) -> _Maker:
+        if not is_maker(cls):
             raise ValueError(f"Only a subclass of Optimizer can be registered, not {cls!r}.")
         optimizers.add(name, cls)
-        cls.registered_name = name
+        cls.registered_name = name  # type: ignore[misc]
         return cls
 
     return register
 
 
-def optimizer_class(name: str) -> type[Optimizer]:
-    """Return the class that is registered under a name."""
+def optimizer_class(name: str) -> Maker:
+    """Return what is registered under a name, or else the control of that name."""
+    if name.lower() in CONTROLS and name.lower() not in optimizers.names():
+        return resolve_name(CONTROLS[name.lower()])
     found = optimizers.get(name)
-    if not (isinstance(found, type) and issubclass(found, Optimizer)):
+    if not is_maker(found):
         raise ValueError(f"The optimizer {name!r} is not a subclass of Optimizer but {found!r}.")
     return found
 
@@ -149,9 +169,9 @@ def list_optimizers() -> list[str]:
     return working
 
 
-def build_optimizer(cls: type[Optimizer], parameters: dict[str, Any]) -> Optimizer:
+def build_optimizer(cls: Maker, parameters: dict[str, Any]) -> Optimizer:
     """Return an instance, or say which method or parameter stands in the way."""
-    if cls.__abstractmethods__:
+    if not isinstance(cls, Loop) and cls.__abstractmethods__:
         methods = " and ".join(sorted(cls.__abstractmethods__))
         raise ValueError(f"{cls.__name__} must define {methods}.")
     try:

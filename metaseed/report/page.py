@@ -5,6 +5,7 @@ import io
 import math
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -36,6 +37,15 @@ def embed_figure(figure: "Figure", description: str) -> Markup:
         figure.savefig(image, format="svg", dpi=144, metadata={"Date": None, "Creator": None})
     data = base64.b64encode(image.getvalue()).decode()
     return Markup('<img alt="{}" src="data:image/svg+xml;base64,{}">').format(description, data)
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    """Write a figure for print, in the format of the suffix. Publishers refuse Type 3 fonts."""
+    import matplotlib
+
+    undated = {"CreationDate": None} if path.suffix == ".pdf" else {}
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(path, dpi=300, metadata=undated)
 
 
 def plot_text(text: str) -> str:

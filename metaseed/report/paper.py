@@ -1,13 +1,16 @@
-"""The files that show a paper's reproduction: a page, its tables as CSV and its plots as PNG."""
+"""A paper's reproduction as files: a page, its tables as CSV and its plots as PDF and PNG."""
 
 import csv
 from collections.abc import Iterable
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from metaseed._files import whole_files
-from metaseed.report.page import embed_figure, render_page
+from metaseed.report.page import embed_figure, render_page, save_figure
 from metaseed.report.paper_plots import plot_figure
+
+_FORMATS = "pdf", "png"
 
 
 def write_findings(findings: Any, page: Path, folder: Path, inputs: Iterable[Path] = ()) -> None:
@@ -28,10 +31,10 @@ def write_findings(findings: Any, page: Path, folder: Path, inputs: Iterable[Pat
     page.write_text(html, encoding="utf-8")
 
     names = [f"{table.name}.csv" for table in findings.tables]
-    names += [f"{plot.name}.png" for plot in findings.plots]
+    names += [f"{plot.name}.{end}" for end in _FORMATS for plot in findings.plots]
     with whole_files([folder / name for name in names], inputs) as drafts:
         for table, draft in zip(findings.tables, drafts, strict=False):
             with draft.open("w", encoding="utf-8-sig", newline="") as file:
                 csv.writer(file).writerows([table.header, *table.rows])
-        for figure, draft in zip(figures, drafts[len(findings.tables) :], strict=True):
-            figure.savefig(draft, dpi=150)
+        for figure, draft in zip(cycle(figures), drafts[len(findings.tables) :]):
+            save_figure(figure, draft)

@@ -115,8 +115,7 @@ def alike_groups(names: tuple[str, ...], differing: set[tuple[str, str]]) -> lis
 def _scale(study: Any, problem: str) -> _Scale:
     if (minimum := study.minima[problem]) is not None:
         return _Scale(minimum, study.tolerance or 1e-16, "distance above the minimum")
-    finals = np.array([run.best for runs in study.by_problem[problem].values() for run in runs])
-    least = finals[np.isfinite(finals)].min() if np.isfinite(finals).any() else 0.0
+    least = study.lowest(problem)
     floor = max((study.tolerance or 1e-16) * abs(least), 1e-30)
     return _Scale(least, floor, f"above the lowest seen, {least:.7g}")
 

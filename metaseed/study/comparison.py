@@ -1,20 +1,20 @@
 """`compare`: plan the runs, make those that are not yet saved, and hand back the study."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from metaseed.optimize import Optimizer, Problem, require_count, require_number
+from metaseed.optimize import require_count, require_number
 from metaseed.optimize.driver import check_budget
 from metaseed.optimize.optimizer import missing_members, require_members
-from metaseed.study.controls import CONTROLS, Restarts, is_clustering, on_one_thread
+from metaseed.study.controls import all_controls, on_one_thread, sits_out
+from metaseed.study.design import design_of
 from metaseed.study.export import write_tables
-from metaseed.study.fingerprint import fingerprint
 from metaseed.study.folder import Folder
-from metaseed.study.results import Study
+from metaseed.study.results import Study, check_new_labels
 from metaseed.study.runs import Bench, Run, Task, child_seed
 from metaseed.study.specs import labelled_optimizers, labelled_problems, registered_problem
 from metaseed.study.workers import make_runs
@@ -36,6 +36,8 @@ def compare(
     controls: bool = False,
     bias_check: bool = False,
     tolerance: float = 1e-8,
+    target: float = 1e-8,
+    short_labels: Mapping[str, str] | None = None,
     out: str | PathLike[str] | None = None,
     n_jobs: int | None = None,
     client: Any = None,
@@ -46,9 +48,10 @@ def compare(
     Parameters
     ----------
     optimizers : list, or dict by label
-        Instances, or text such as "gfpa", "pso:pop_size=40" or "mine.py".
+        Instances, or text such as "gfpa", "pso:pop_size=40", "pso:pop_size=[20,40]" or "mine.py".
     problems : list, or dict by label
-        Instances, such as a `CentroidProblem`, or text such as "rastrigin:dim=30:shifted".
+        Instances, such as a `CentroidProblem`, or text such as "rastrigin:dim=30:shifted",
+        "bbob:function=1-24" or "mine.py".
     runs : int
         Runs of each optimizer on each problem.
     max_evals, time_limit
@@ -56,14 +59,22 @@ def compare(
     random_state : int
         The seed from which each run's own is derived.
     controls : bool
-        Add random search and, on clustering problems, k-means++ restarts.
+        Add random search; on clustering problems k-means++ restarts; and on those that refine
+        their candidates "resubmit", which only hands back its last one.
     bias_check : bool
         Also run on three centred functions and their shifted copies, and compare the errors.
     tolerance : float
         Final values this close are a tie. It is a share of their size, unless the problem knows
         its minimum.
+    target : float
+        A run succeeds if it ends this near the problem's minimum or, where none is known, within
+        this share of the lowest value in the study.
+    short_labels : dict, optional
+        What tables and figures call an optimizer or problem, by its label. So does ":as=NAME" in
+        a text. Saved runs keep the full labels, so short ones may change at any time.
     out : path, optional
-        A folder that receives each run as it ends, then the tables. The same call resumes it.
+        A folder that receives each run as it ends, then the tables. The same call resumes it,
+        and one with more optimizers, problems or runs makes only those that are missing.
     n_jobs : int, optional
         Processes. By default every core, once the study has lasted a second.
     client : distributed.Client, optional
@@ -82,10 +93,14 @@ def compare(
             f"client takes a distributed.Client, not a {type(client).__name__}; "
             "pass Client(address) or Client(cluster)."
         )
+    require_number("target", target)
     runs, seed = int(runs), int(random_state)
+    optimizers, short_optimizers = labelled_optimizers(optimizers)
+    problems, short_problems = labelled_problems(problems)
+    short = short_optimizers | short_problems | dict(short_labels or {})
     bench = Bench(
-        labelled_optimizers(optimizers),
-        labelled_problems(problems),
+        optimizers,
+        problems,
         None if max_evals is None else int(max_evals),
         None if time_limit is None else float(time_limit),
     )
@@ -93,16 +108,19 @@ def compare(
         bench.problems = {label: on_one_thread(item) for label, item in bench.problems.items()}
     compared = list(bench.problems)
     pairings = _pairings(bench, controls, bias_check)
+    check_new_labels(short, list(bench.optimizers), compared)
     # Round by round, so that a study cut short is even, and a busy spell slows everyone alike.
     tasks = [
         Task(*pair, child_seed(seed, *pair, number)) for number in range(runs) for pair in pairings
     ]
-    folder = None if out is None else Folder(Path(out), _design(bench, runs, seed))
-    ended = folder.finished_runs() if folder else {}
+    folder = None if out is None else Folder(Path(out), design_of(bench, runs, seed))
+    saved = folder.saved_runs() if folder else {}
+    ended = {task: saved[task] for task in tasks if task in saved and not saved[task].error}
 
     with ExitStack() as stack:
         if folder:
-            folder.rewrite([ended[task] for task in tasks if task in ended])
+            folder.rewrite(list(ended.values()))
+            stack.callback(lambda: folder.note_state(design_of(bench, runs, seed)))
             save = stack.enter_context(folder.appending())
         if progress:
             progress(len(ended), len(tasks))
@@ -128,7 +146,8 @@ def compare(
         time_limit=bench.time_limit,
         seed=seed,
         tolerance=tolerance,
-    )
+        target=target,
+    ).renamed(short)
     if folder:
         folder.rewrite(ordered)
         write_tables(study.tables, folder.path / "tables")
@@ -150,42 +169,21 @@ def _check_arguments(
 
 def _pairings(bench: Bench, controls: bool, bias_check: bool) -> list[tuple[str, str]]:
     """Add the controls and the probes to the bench, and return who runs on what."""
-
-    def suits(optimizer: Optimizer, problem: Problem) -> bool:
-        return not missing_members(optimizer, problem)
-
-    for name, control in CONTROLS.items() if controls else ():
-        if any(suits(control(), problem) for problem in bench.problems.values()):
-            bench.optimizers.setdefault(name, control())
-    for optimizer in bench.optimizers.values():
-        refused = [problem for problem in bench.problems.values() if not suits(optimizer, problem)]
-        # The restarts alone may sit out the test functions of a mixed study.
-        if refused and not (isinstance(optimizer, Restarts) and len(refused) < len(bench.problems)):
-            require_members(optimizer, refused[0])
+    for name, control in all_controls().items() if controls else ():
+        if not all(sits_out(control, problem) for problem in bench.problems.values()):
+            bench.optimizers.setdefault(name, control)
+    for name, optimizer in bench.optimizers.items():
+        # A control may sit out some of a mixed study's problems.
+        searched = [item for item in bench.problems.values() if not sits_out(optimizer, item)]
+        for problem in searched or bench.problems.values():
+            require_members(optimizer, problem)
+        if not searched:
+            raise ValueError(f"{name} is a control for problems that refine their candidates.")
     for label in sum(_PROBES, ()) if bias_check else ():
         bench.problems[label] = registered_problem(label.partition("/")[2])
     return [
         (name, label)
         for label, problem in bench.problems.items()
         for name, optimizer in bench.optimizers.items()
-        if suits(optimizer, problem)
+        if not (sits_out(optimizer, problem) or missing_members(optimizer, problem))
     ]
-
-
-def _design(bench: Bench, runs: int, seed: int) -> dict[str, Any]:
-    """Return all that decides the runs' results."""
-    return {
-        "optimizers": {label: fingerprint(item) for label, item in bench.optimizers.items()},
-        "problems": {label: fingerprint(_essence(item)) for label, item in bench.problems.items()},
-        "runs": runs,
-        "max_evals": bench.max_evals,
-        "time_limit": bench.time_limit,
-        "seed": seed,
-    }
-
-
-def _essence(problem: Problem) -> Any:
-    """A clustering problem also holds buffers and the state of its last run."""
-    if not is_clustering(problem):
-        return problem
-    return [type(problem), *(getattr(problem, name) for name in Restarts.requires)]

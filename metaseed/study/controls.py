@@ -1,36 +1,32 @@
-"""What any optimizer has to beat: random search and, for clustering, k-means++ restarts."""
+"""The controls of a study, and the one that only clustering has: k-means++ restarts."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from metaseed.optimize import Optimizer, Problem, require_count
-
-
-@dataclass(eq=False)
-class RandomSearch(Optimizer):
-    """Fresh samples from the problem, with no memory."""
-
-    pop_size: int = 20
-
-    def __post_init__(self) -> None:
-        require_count("pop_size", self.pop_size, 1)
-
-    def start(self, problem: Problem, rng: np.random.Generator) -> None:
-        self.problem, self.rng = problem, rng
-
-    def ask(self, progress: float) -> np.ndarray:
-        return self.problem.sample(self.pop_size, self.rng)
-
-    def tell(self, candidates: np.ndarray, fitness: np.ndarray) -> None:
-        pass
+from metaseed.optimize import Optimizer, Problem, resolve_optimizer
+from metaseed.optimize.controls import RandomSearch, Resubmit
+from metaseed.optimize.registry import CONTROLS
 
 
 class Restarts(RandomSearch):
     """k-means++ restarts. It searches `RestartProblem`, in place of the clustering problem."""
 
-    requires = ("X", "n_clusters", "refine", "sample_weight")
+    requires = ("X", "n_clusters", "refine", "sample_weight", "exact_value")
+
+    def problem_to_search(self, problem: Problem, max_evals: int | None) -> Problem:
+        return RestartProblem(problem, max_evals)
+
+
+def all_controls() -> dict[str, Optimizer]:
+    return {name: resolve_optimizer(name) for name in CONTROLS}
+
+
+def sits_out(optimizer: Optimizer, problem: Any) -> bool:
+    """Whether this is a control that means nothing on the problem."""
+    if isinstance(optimizer, Resubmit):
+        return getattr(problem, "refine", False) in (False, "final")
+    return isinstance(optimizer, Restarts) and not is_clustering(problem)
 
 
 def is_clustering(problem: Problem) -> bool:
@@ -40,33 +36,15 @@ def is_clustering(problem: Problem) -> bool:
 
 def on_one_thread(problem: Any) -> Problem:
     """Keep a timed search for centres to the one core that its control gets, unless told not to."""
-    if not is_clustering(problem) or problem.n_jobs is not None:
-        return problem
-    from metaseed.cluster.fit.problem import CentroidProblem
-
-    if type(problem) is not CentroidProblem:
-        return problem
-    single = CentroidProblem(
-        problem.X, problem.n_clusters, problem.refine, sample_weight=problem.sample_weight, n_jobs=1
-    )
-    single.name, single.minimum = problem.name, problem.minimum
-    return single
-
-
-def exact_sse(clustering: Any, candidate: np.ndarray) -> float:
-    """Score centres on all rows; the problem's own fitness may come from float32 or a summary."""
-    from metaseed.cluster.validation import as_rows
-
-    rows = as_rows(clustering.X, clustering.sample_weight, clustering.n_jobs)
-    return float(rows.sse(clustering.centers(candidate)))
+    return problem.with_jobs(1) if is_clustering(problem) and problem.n_jobs is None else problem
 
 
 class RestartProblem(Problem):
     """Ignores its candidates, and spends each evaluation on k-means++ and Lloyd instead.
 
-    Where the clustering problem refines, its evaluation is a descent, and so one start costs one
-    evaluation. Where it does not, an evaluation is one pass over the rows, and a start costs its
-    passes: one for the seeding and one for each of Lloyd's iterations.
+    Where the clustering problem descends, one start costs one evaluation. Elsewhere an evaluation
+    is one pass over the rows, and a start costs its passes: one for the seeding and one for each
+    of Lloyd's iterations. Starts are judged by the clustering problem's own objective.
     """
 
     batch_size = 1
@@ -78,6 +56,7 @@ class RestartProblem(Problem):
 
     def start(self, rng: np.random.Generator) -> None:
         self.rng = rng
+        self.clustering.start(rng)
         self.unpaid = self.paid = 0
 
     def sample(self, m: int, rng: np.random.Generator) -> np.ndarray:
@@ -88,13 +67,14 @@ class RestartProblem(Problem):
             self._restart()
         self.unpaid -= 1
         self.paid += 1
-        return self.centers, np.array([np.inf if self.unpaid else self.sse])
+        return self.centers, np.array([np.inf if self.unpaid else self.value])
 
     def _restart(self) -> None:
         from metaseed.cluster.kmeans import KMeans
 
         clustering = self.clustering
-        left = self.max_evals - self.paid if self.max_evals and not clustering.refine else 10**6
+        by_pass = clustering.refine is not True
+        left = self.max_evals - self.paid if self.max_evals and by_pass else 10**6
         model = KMeans(
             clustering.n_clusters,
             optimizer=None,
@@ -103,8 +83,8 @@ class RestartProblem(Problem):
             n_jobs=clustering.n_jobs,
             random_state=int(self.rng.integers(2**31)),
         ).fit(clustering.X, sample_weight=clustering.sample_weight)
-        self.centers, self.sse = model.cluster_centers_.reshape(1, -1), model.inertia_
-        self.unpaid = 1 if clustering.refine else min(model.n_iter_ + 1, left)
-
-
-CONTROLS: dict[str, type[Optimizer]] = {"random": RandomSearch, "kmeans++": Restarts}
+        self.centers = model.cluster_centers_.reshape(1, -1).astype(float)
+        self.value = (
+            model.inertia_ if clustering.is_sse else clustering.exact_value(self.centers[0])
+        )
+        self.unpaid = min(model.n_iter_ + 1, left) if by_pass else 1

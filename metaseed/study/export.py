@@ -1,31 +1,21 @@
 """A study's tables as CSV and LaTeX."""
 
 import math
-import re
 from pathlib import Path
 from typing import Any
 
 from metaseed._files import whole_files
-from metaseed.study.folder import write_csv
-
-_LATEX_WORDS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-}
+from metaseed._text import latex, write_csv
+from metaseed.study.results import TABLES
 
 
 def write_tables(tables: dict[str, list], folder: Path) -> None:
     """Write NAME.csv in full precision and NAME.tex rounded, for each table."""
-    for name, rows in tables.items():
+    for name in TABLES:  # one without rows now may be left over from a smaller study
         with whole_files([folder / f"{name}.csv", folder / f"{name}.tex"]) as (csv, tex):
-            write_csv(csv, [rows[0]._fields, *rows])
-            tex.write_text(_latex(rows), encoding="utf-8")
+            if rows := tables.get(name):
+                write_csv(csv, [rows[0]._fields, *rows])
+                tex.write_text(_latex(rows), encoding="utf-8")
 
 
 def _latex(rows: list) -> str:
@@ -38,7 +28,7 @@ def _latex(rows: list) -> str:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return re.sub(r"[\\~^<>|[*&%$#_{}]", lambda m: _LATEX_WORDS.get(m[0], f"\\{m[0]}"), value)
+        return latex(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if not math.isfinite(value):

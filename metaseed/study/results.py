@@ -1,17 +1,21 @@
 """A finished study, and what its runs show."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from metaseed.optimize.registry import unknown_name
 from metaseed.study import statistics
-from metaseed.study.runs import Run
+from metaseed.study.runs import CLASS_SCORES, Run
+from metaseed.study.statistics import ALPHA
+from metaseed.study.verdict import sentences
 
-ALPHA = 0.05
+TABLES = "summary", "means", "agreement", "ranks", "overall", "pairs", "bias"
 # Even random search does somewhat better on a centred bowl, so less than this is no finding.
 _BIAS_RATIO = 10
 
@@ -29,6 +33,33 @@ class Summary(NamedTuple):
     median_evals: float
     median_seconds: float
     failed: int
+
+
+class Mean(NamedTuple):
+    """One optimizer on one problem, as papers report it. NaN stands for what is not known.
+
+    `mean_error` is the mean above the problem's minimum. A run succeeds if it ends within the
+    target of that minimum or, where none is known, within that share of the study's lowest value.
+    `ert`, the expected running time, is all evaluations spent before success, per success.
+    """
+
+    problem: str
+    optimizer: str
+    mean: float
+    deviation: float
+    mean_error: float
+    success_rate: float
+    ert: float
+
+
+class Agreement(NamedTuple):
+    """The mean agreement of one optimizer's clusters with a problem's known classes."""
+
+    problem: str
+    optimizer: str
+    accuracy: float
+    ari: float
+    nmi: float
 
 
 class Rank(NamedTuple):
@@ -86,6 +117,8 @@ class Study:
         The least value of each problem, or None.
     probes : list of pairs
         The labels of the centred and shifted functions of the bias check.
+    target : float
+        How near the minimum a run must end to be a success.
     """
 
     runs: list[Run]
@@ -98,6 +131,7 @@ class Study:
     time_limit: float | None
     seed: int
     tolerance: float
+    target: float = 1e-8
 
     def __repr__(self) -> str:
         return "\n".join(self.verdict)
@@ -136,6 +170,91 @@ class Study:
         return rows
 
     @cached_property
+    def means(self) -> list[Mean]:
+        rows = []
+        for problem in self.problems:
+            minimum, lowest = self.minima[problem], self.lowest(problem)
+            goal = lowest + self.target * abs(lowest) if minimum is None else minimum + self.target
+            for optimizer, runs in self.by_problem[problem].items():
+                finals = self.finals(problem, optimizer)
+                with np.errstate(all="ignore"):  # a failed run is infinite
+                    mean = float(finals.mean())
+                    deviation = float(finals.std(ddof=1)) if len(runs) > 1 else np.nan
+                error = np.nan if minimum is None else max(float((finals - minimum).mean()), 0.0)
+                successes = int((finals <= goal).sum())
+                spent = sum(_evaluations_to(goal, run, self.max_evals) for run in runs)
+                success = successes / len(runs), spent / successes if successes else np.inf
+                rows.append(Mean(problem, optimizer, mean, deviation, error, *success))
+        return rows
+
+    @cached_property
+    def agreement(self) -> list[Agreement]:
+        """For the problems that have `labels`."""
+        return [
+            Agreement(problem, optimizer, *np.mean(scores, axis=0).tolist())
+            for problem in self.problems
+            for optimizer, runs in self.by_problem[problem].items()
+            if (scores := [run.class_scores for run in runs if run.accuracy is not None])
+        ]
+
+    @cached_property
+    def too_easy(self) -> list[str]:
+        """The problems on which every run of several optimizers reaches one optimum."""
+        easy = []
+        for problem in self.problems:
+            finals = [run.best for runs in self.by_problem[problem].values() for run in runs]
+            least = self.minima[problem]
+            ends = min(finals) if least is None else least, max(finals)
+            alike = np.isfinite(ends).all() and self._tie(problem, *ends)
+            if alike and len(self.by_problem[problem]) > 1:
+                easy.append(problem)
+        return easy
+
+    def lowest(self, problem: str) -> float:
+        """Return the lowest finite value of any run, or 0 if there is none."""
+        finals = (run.best for runs in self.by_problem[problem].values() for run in runs)
+        return min(filter(np.isfinite, finals), default=0.0)
+
+    def best_by_mean(self, problem: str) -> list[str]:
+        """Return the optimizer of the lowest finite mean, and those whose means tie with it."""
+        means = {row.optimizer: row.mean for row in self.means if row.problem == problem}
+        least = min(means.values())
+        return [
+            name
+            for name, mean in means.items()
+            if np.isfinite(mean) and self._tie(problem, least, mean)
+        ]
+
+    def renamed(self, labels: Mapping[str, str]) -> "Study":
+        """Return the study with other labels for those of its optimizers and problems named."""
+        check_new_labels(labels, self.optimizers, self.problems)
+
+        def new(label: str) -> str:
+            return labels.get(label, label)
+
+        return replace(
+            self,
+            runs=[
+                r._replace(optimizer=new(r.optimizer), problem=new(r.problem)) for r in self.runs
+            ],
+            optimizers=list(map(new, self.optimizers)),
+            problems=list(map(new, self.problems)),
+            minima={new(problem): minimum for problem, minimum in self.minima.items()},
+        )
+
+    def scored_by(self, score: str) -> "Study":
+        """Return the study of the problems with classes, with −accuracy, −ari or −nmi as value."""
+        problems = list(dict.fromkeys(row.problem for row in self.agreement))
+        column = CLASS_SCORES.index(score)
+        runs = [
+            run._replace(best=np.inf if run.error else -run.class_scores[column])
+            for run in self.runs
+            if run.problem in problems
+        ]
+        minima = dict.fromkeys(problems)
+        return replace(self, runs=runs, problems=problems, minima=minima, probes=[], tolerance=0.0)
+
+    @cached_property
     def ranks(self) -> list[Rank]:
         """Best first, for the optimizers that ran on every problem."""
         names, table = self._rank_table
@@ -152,11 +271,10 @@ class Study:
         cases, tests = [], []
         for problem in self.problems:
             names = list(self.by_problem[problem])
-            finals = np.concatenate([self.finals(problem, name) for name in names])
-            levels = self._levels(problem, finals).reshape(len(names), -1)
-            for (first, a), (second, b) in combinations(zip(names, levels, strict=True), 2):
+            finals = [self.finals(problem, name) for name in names]
+            for (first, a), (second, b) in combinations(zip(names, finals, strict=True), 2):
                 cases.append((problem, first, second))
-                tests.append(statistics.rank_sum(a, b))
+                tests.append(statistics.rank_sum(a, b, *self._ties(problem)))
         adjusted = statistics.holm([p for p, _ in tests])
         return [
             Pair(*case, _better(*case[1:], effect, p_holm), effect, p, p_holm)
@@ -191,8 +309,7 @@ class Study:
                 errors = np.array([self.finals(problem, name) for problem in probe])
                 centred, shifted = np.median(errors.clip(max(self.tolerance, 1e-30), 1e30), axis=1)
                 ratios.append(shifted / centred)
-                levels = self._levels(probe[0], errors.ravel()).reshape(2, -1)
-                p_values.append(statistics.rank_sum(*levels)[0])
+                p_values.append(statistics.rank_sum(errors[0], errors[1], self.tolerance)[0])
             ratio, p = float(np.exp(np.log(ratios).mean())), min(statistics.holm(p_values))
             rows.append(Bias(name, ratio > _BIAS_RATIO and p < ALPHA, ratio, p))
         return rows
@@ -200,27 +317,51 @@ class Study:
     @cached_property
     def verdict(self) -> list[str]:
         """What the study shows, in sentences."""
-        from metaseed.study.verdict import sentences
-
         return sentences(self)
 
     @property
     def tables(self) -> dict[str, list]:
         """Every table that has rows, by name."""
-        names = "summary", "ranks", "overall", "pairs", "bias"
-        return {name: rows for name in names if (rows := getattr(self, name))}
+        return {name: rows for name in TABLES if (rows := getattr(self, name))}
 
     @cached_property
     def _rank_table(self) -> tuple[list[str], np.ndarray]:
-        from scipy.stats import rankdata
-
         medians = {(row.problem, row.optimizer): row.median for row in self.summary}
         names = [o for o in self.optimizers if all((p, o) in medians for p in self.problems)]
-        levels = [self._levels(p, np.array([medians[p, o] for o in names])) for p in self.problems]
-        return names, rankdata(levels, axis=1)
+        ranks = [self._midranks(p, np.array([medians[p, o] for o in names])) for p in self.problems]
+        return names, np.array(ranks)
 
-    def _levels(self, problem: str, values: np.ndarray) -> np.ndarray:
-        return statistics.levels(values, self.tolerance, self.minima[problem] is not None)
+    def _ties(self, problem: str) -> tuple[float, bool]:
+        return self.tolerance, self.minima[problem] is not None
+
+    def _tie(self, problem: str, first: float, second: float) -> bool:
+        return not np.ptp(self._midranks(problem, np.array([first, second])))
+
+    def _midranks(self, problem: str, values: np.ndarray) -> np.ndarray:
+        return statistics.midranks(values, *self._ties(problem))
+
+
+def check_new_labels(labels: Mapping[str, str], optimizers: list[str], problems: list[str]) -> None:
+    """Refuse to rename what is not there, or to give two things one label."""
+    for old in labels.keys() - {*optimizers, *problems}:
+        raise ValueError(unknown_name("label", old, [*optimizers, *problems]))
+    for kind, olds in ("optimizer", optimizers), ("problem", problems):
+        require_distinct(kind, [labels.get(old, old) for old in olds])
+
+
+def require_distinct(kind: str, labels: list[str]) -> None:
+    for label, count in Counter(labels).items():
+        if count > 1:
+            raise ValueError(
+                f"Two {kind}s are both called {label!r}; leave one out or, in Python, pass a "
+                "dict that gives each its own label."
+            )
+
+
+def _evaluations_to(goal: float, run: Run, max_evals: int | None) -> int:
+    if run.best > goal:
+        return max_evals or run.n_evals  # a run that failed early has not saved anything
+    return int(run.history["n_evals"][(run.history["best"] <= goal).argmax()])
 
 
 def _better(first: str, second: str, effect: float, p: float) -> str:

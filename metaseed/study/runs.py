@@ -6,14 +6,16 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from metaseed.optimize import Optimizer, Problem, Result, State, minimize
 from metaseed.optimize.conformance import describe_error
 from metaseed.optimize.driver import HISTORY_DTYPE
-from metaseed.study.controls import RandomSearch, RestartProblem, Restarts, exact_sse, is_clustering
+from metaseed.study.controls import is_clustering
+
+CLASS_SCORES = "accuracy", "ari", "nmi"
 
 
 class Task(NamedTuple):
@@ -25,7 +27,10 @@ class Task(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A run that has ended. If it failed, `error` says why and `best` is infinite."""
+    """A run that has ended. If it failed, `error` says why and `best` is infinite.
+
+    On a clustering problem with `labels`, it also has its centres and their agreement with those.
+    """
 
     optimizer: str
     problem: str
@@ -35,6 +40,14 @@ class Run(NamedTuple):
     seconds: float
     error: str
     history: np.ndarray
+    accuracy: float | None = None
+    ari: float | None = None
+    nmi: float | None = None
+    centers: np.ndarray | None = None
+
+    @property
+    def class_scores(self) -> list[float]:
+        return [getattr(self, score) for score in CLASS_SCORES]
 
     @property
     def task(self) -> Task:
@@ -68,25 +81,21 @@ class Bench:
 
         def watch(state: State) -> bool:
             nonlocal counted, given_up
-            # What is found after the time is up does not count, or large batches would gain.
-            if counted is None or state.seconds <= (self.time_limit or math.inf):
-                counted = state
-            given_up = perf_counter() > give_up_at
+            counted, given_up = state, perf_counter() > give_up_at
             return given_up
 
         try:
             self._warm_up(task)
-            history = self._minimize(task, self.max_evals, watch).history
+            result = self._minimize(task, self.max_evals, watch)
+            scores = _against_classes(self.problems[task.problem], result.x)
         except (Exception, SystemExit) as error:
             spent = (counted.n_evals, counted.seconds) if counted else ()
             return Run.failed(task, describe_error(error), *spent)
         if given_up or counted is None:
             return None
-        problem = self.problems[task.problem]
-        best = exact_sse(problem, counted.x) if is_clustering(problem) else counted.fun
-        return Run(
-            *task, best, counted.n_evals, counted.seconds, "", _ending(history, counted, best)
-        )
+        seconds = counted.seconds if self.time_limit else result.seconds
+        history = result.history.view(np.ndarray)
+        return Run(*task, result.fun, result.n_evals, seconds, "", history, *scores)
 
     def _warm_up(self, task: Task) -> None:
         """Keep imports and compilation out of the first timed run in each process."""
@@ -98,24 +107,18 @@ class Bench:
     def _minimize(
         self, task: Task, max_evals: int | None, callback: Callable[[State], bool] | None = None
     ) -> Result:
-        optimizer, problem = self.optimizers[task.optimizer], self.problems[task.problem]
-        if isinstance(optimizer, Restarts):
-            optimizer, problem = RandomSearch(), RestartProblem(problem, max_evals)
         return minimize(
-            problem,
-            optimizer,
+            self.problems[task.problem],
+            self.optimizers[task.optimizer],
             max_evals=max_evals,
             time_limit=self.time_limit,
             random_state=task.seed,
             callback=callback,
+            count_late=False,  # or large batches would gain
         )
 
 
-def _ending(history: np.ndarray, last: State, best: float) -> np.ndarray:
-    """Return the history up to the last state that counts, ending on `best`."""
-    entries = history[history["n_evals"] <= last.n_evals].tolist()
-    found = (
-        entries[-1][:2] if entries and entries[-1][2] == last.fun else (last.n_evals, last.seconds)
-    )
-    earlier = [entry for entry in entries if entry[2] > max(best, last.fun)]
-    return np.array([*earlier, (*found, best)], HISTORY_DTYPE)
+def _against_classes(problem: Any, x: np.ndarray) -> tuple[Any, ...]:
+    if not is_clustering(problem) or problem.labels is None:
+        return ()
+    return *problem.class_scores(x), problem.centers(x)

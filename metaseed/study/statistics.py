@@ -1,25 +1,27 @@
-"""Rank statistics that allow for ties. The tests themselves are scipy's."""
+"""Rank statistics in which each pair of values ties, or not, by its own distance."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+ALPHA = 0.05
 # Sums of floats that should be equal differ by about this share.
 _ROUNDING = 1e-13
 
 
-def levels(values: np.ndarray, tolerance: float, absolute: bool) -> np.ndarray:
-    """Replace values by whole numbers in the same order, equal for values that tie.
+def midranks(values: np.ndarray, tolerance: float = 0.0, absolute: bool = True) -> np.ndarray:
+    """Return 1, plus the values clearly below each, plus half of those that tie with it.
 
-    Neighbours tie if they are within `tolerance`, taken as it is or as a share of their size.
+    Two values tie if they are within `tolerance`, taken as it is or as a share of their size. A
+    value between them changes nothing, so ties do not chain.
     """
-    order = values.argsort()
-    ordered = values[order].clip(-1e300, 1e300)
-    size = np.maximum(np.abs(ordered[1:]), np.abs(ordered[:-1]))
-    slack = _ROUNDING * size + (tolerance if absolute else tolerance * size) + np.finfo(float).tiny
-    result = np.zeros(len(values), int)
-    result[order[1:]] = (np.diff(ordered) > slack).cumsum()
-    return result
+    values = values.clip(-1e300, 1e300)
+    size = np.abs(values)
+    reach = (_ROUNDING * size + (tolerance if absolute else tolerance * size)) / 2
+    reach += np.finfo(float).tiny
+    low, high = values - reach, values + reach
+    below, not_above = np.sort(high).searchsorted(low), np.sort(low).searchsorted(high, "right")
+    return (below + not_above + 1) / 2
 
 
 def quartiles(values: np.ndarray) -> np.ndarray:
@@ -32,17 +34,27 @@ def quartiles(values: np.ndarray) -> np.ndarray:
     return np.where(np.isinf(above), above, np.where(np.isinf(below), below, between))
 
 
-def rank_sum(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+def rank_sum(
+    first: np.ndarray, second: np.ndarray, tolerance: float = 0.0, absolute: bool = True
+) -> tuple[float, float]:
     """Return Wilcoxon's rank-sum p-value, and the chance that a run of `first` is the lower.
 
-    The chance, in which a tie counts half, is Vargha and Delaney's effect size A.
+    The chance, in which a tie counts half, is Vargha and Delaney's effect size A. With ties, the
+    variance is that of permuting the midranks (Gehan, 1965; Mantel, 1967): where ties fall into
+    groups, that is the usual correction.
     """
-    from scipy.stats import mannwhitneyu
+    from scipy.stats import mannwhitneyu, norm
 
-    if np.ptp(np.concatenate([first, second])) == 0:
+    m, n = len(first), len(second)
+    ranks = midranks(np.concatenate([first, second]), tolerance, absolute)
+    lead = float((ranks[m:] - ranks.mean()).sum())
+    if not np.ptp(ranks):
         return 1.0, 0.5
-    test = mannwhitneyu(second, first)
-    return float(test.pvalue), float(test.statistic) / (len(first) * len(second))
+    if np.array_equal(np.sort(ranks), np.arange(1, m + n + 1)):
+        p = mannwhitneyu(ranks[m:], ranks[:m]).pvalue  # exact, for few runs
+    else:
+        p = 2 * norm.sf((abs(lead) - 0.5) / np.sqrt(m * n * ranks.var(ddof=1) / (m + n)))
+    return min(float(p), 1.0), 0.5 + lead / (m * n)
 
 
 def signed_rank(differences: np.ndarray) -> float:
@@ -62,11 +74,15 @@ def signed_rank(differences: np.ndarray) -> float:
 
 def friedman(ranks: np.ndarray) -> float | None:
     """Return Friedman's p-value for ranks of shape (problems, optimizers), if there are enough."""
-    from scipy.stats import friedmanchisquare
+    from scipy.stats import chi2
 
     if ranks.shape[0] < 2 or ranks.shape[1] < 3:
         return None
-    return float(friedmanchisquare(*ranks.T).pvalue) if np.ptp(ranks) else 1.0
+    if not np.ptp(ranks):
+        return 1.0
+    # This form allows for any pattern of ties; scipy's would rank the midranks again.
+    centred, freedom = ranks - ranks.mean(), ranks.shape[1] - 1
+    return float(chi2.sf(freedom * (centred.sum(axis=0) ** 2).sum() / (centred**2).sum(), freedom))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

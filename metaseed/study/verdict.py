@@ -2,24 +2,28 @@
 
 from collections import Counter
 from itertools import count
+from typing import Any
 
 import numpy as np
 
-from metaseed.study.results import ALPHA, Overall, Study
-from metaseed.study.statistics import rank_sum
+from metaseed._text import visible
+from metaseed.study.statistics import ALPHA, rank_sum
 
 # With more pairs than this, only the leader's are spelled out; the tables have the rest.
 _MOST_PAIRS = 6
 
 
-def sentences(study: Study) -> list[str]:
-    """Return the findings, then whatever limits them."""
-    return [*_differences(study), *_bias(study), *_failures(study), *_unequal_times(study)]
+def sentences(study: Any) -> list[str]:
+    """Return a `Study`'s findings, then whatever limits them."""
+    parts = _differences, _too_easy, _too_few_problems, _bias, _failures, _unequal_times
+    return [visible(sentence) for part in parts for sentence in part(study)]
 
 
-def _differences(study: Study) -> list[str]:
+def _differences(study: Any) -> list[str]:
     if not study.pairs:
         return ["There is one optimizer, so nothing to compare it with; controls would add some."]
+    if study.too_easy == study.problems:
+        return []
     if not any(row.wins or row.losses or row.better for row in study.overall):
         if study.n_runs < (needed := _fewest_runs(len(study.pairs))):
             runs = _count(study.n_runs, "run")
@@ -45,6 +49,28 @@ def _differences(study: Study) -> list[str]:
     return lines
 
 
+def _too_easy(study: Any) -> list[str]:
+    if not (easy := study.too_easy):
+        return []
+    optimum = "its optimum" if easy[1:] else f"the same optimum, {study.lowest(easy[0]):.7g}"
+    return [
+        f"{_listed(easy)} {'are' if easy[1:] else 'is'} too easy to tell the optimizers apart: "
+        f"every run reaches {optimum}. Take a harder problem, or a smaller budget."
+    ]
+
+
+def _too_few_problems(study: Any) -> list[str]:
+    """Even a win on every problem has a p-value, which Holm's correction then multiplies."""
+    n_pairs, tried = len(study.overall), len(study.problems)
+    needed = next(n for n in count(2) if 2 / 2**n * n_pairs < ALPHA)
+    if not n_pairs or tried >= needed or study.too_easy == study.problems:
+        return []
+    return [
+        f"With {_count(tried, 'problem')}, no pair of {len(study.optimizers)} optimizers can reach "
+        f"p < {ALPHA} across problems; it takes at least {needed} problems."
+    ]
+
+
 def _fewest_runs(n_pairs: int) -> int:
     """Return the runs at which two optimizers whose results never overlap are first told apart."""
     return next(
@@ -52,7 +78,7 @@ def _fewest_runs(n_pairs: int) -> int:
     )
 
 
-def _pair(study: Study, row: Overall) -> str:
+def _pair(study: Any, row: Any) -> str:
     ahead, behind = row.first, row.second
     if ahead != row.better and (row.better or row.losses > row.wins):
         ahead, behind = behind, ahead
@@ -77,7 +103,7 @@ def _share(problems: list[str], total: int) -> str:
     return f"{len(problems)} of {_count(total, 'problem')}{named}"
 
 
-def _bias(study: Study) -> list[str]:
+def _bias(study: Any) -> list[str]:
     lines = []
     for row in study.bias:
         if row.biased:
@@ -92,7 +118,7 @@ def _bias(study: Study) -> list[str]:
     return lines
 
 
-def _failures(study: Study) -> list[str]:
+def _failures(study: Any) -> list[str]:
     failed = [run for run in study.runs if run.error]
     first_error = {run.optimizer: run.error for run in reversed(failed)}
     return [
@@ -101,7 +127,7 @@ def _failures(study: Study) -> list[str]:
     ]
 
 
-def _unequal_times(study: Study) -> list[str]:
+def _unequal_times(study: Any) -> list[str]:
     if study.time_limit or len(study.ranks) < 2 or any(row.failed for row in study.summary):
         return []
     (shortest, fastest), *_, (longest, slowest) = sorted(

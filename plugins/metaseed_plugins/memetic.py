@@ -13,11 +13,16 @@ from metaseed import Optimizer
 from metaseed.optimize import require_count, require_number
 
 _TWINS = 1e-6  # two members this close in SSE are taken for the same solution
+# Recombining makes members alike. Fewer than this need what variety they have.
+_FEWEST_TO_RECOMBINE = 4
 
 
 @dataclass(eq=False)
 class Memetic(Optimizer):
     """Keeps the best distinct solutions, and breeds from them.
+
+    Two parents first give the child that has the better of them in each region. Where that is
+    nothing new, or when they meet again, the child's centres are drawn from them at random.
 
     Parameters
     ----------
@@ -27,14 +32,14 @@ class Memetic(Optimizer):
         The largest share of the budget that goes on fresh starts, so that a small budget breeds a
         small population.
     regional : float
-        The chance that a child takes one whole region from its second parent. Otherwise it takes
-        each centre from either parent.
+        The chance that such a child takes one whole region from its second parent. Otherwise it
+        takes each centre from either parent.
     """
 
     pop_size: int = 20
     founding: float = 0.2
     regional: float = 0.35
-    requires = ("n_clusters", "centers", "align")
+    requires = ("n_clusters", "centers", "align", "recombine")
     generational = False
 
     def __post_init__(self) -> None:
@@ -47,6 +52,7 @@ class Memetic(Optimizer):
         self.brood = min(problem.batch_size or self.pop_size, self.pop_size)
         self.members: list[tuple[float, np.ndarray]] = []
         self.size = 0
+        self.recombined: set[frozenset[float]] = set()
 
     def ask(self, progress: float) -> np.ndarray:
         if len(self.members) < 2 or (progress < self.founding and self.size < self.pop_size):
@@ -56,14 +62,21 @@ class Memetic(Optimizer):
 
     def tell(self, candidates: np.ndarray, fitness: np.ndarray) -> None:
         for value, candidate in zip(fitness.tolist(), candidates, strict=True):
-            if all(abs(value - other) > _TWINS * value for other, _ in self.members):
+            if all(abs(value - other) > _TWINS * abs(value) for other, _ in self.members):
                 self.members.append((value, candidate))
         self.members.sort(key=lambda member: member[0])
         del self.members[self.size :]
 
     def _child(self) -> np.ndarray:
         problem, rng, k = self.problem, self.rng, self.problem.n_clusters
-        one, other = (self.members[i][1] for i in rng.permutation(len(self.members))[:2])
+        (value, one), (other_value, other) = (
+            self.members[i] for i in rng.permutation(len(self.members))[:2]
+        )
+        pair = frozenset([value, other_value])
+        if len(self.members) >= _FEWEST_TO_RECOMBINE and pair not in self.recombined:
+            self.recombined.add(pair)
+            if (child := problem.recombine(one, other, rng)) is not None:
+                return child
         first, second = problem.centers(one), problem.centers(problem.align(other, one))
         if rng.random() < self.regional:
             gaps = ((first - first[rng.integers(k)]) ** 2).sum(axis=1)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from metaseed import check_optimizer
@@ -49,6 +50,14 @@ def test_the_example_passes_every_check(check):
             "width of the box",
         ),
         ("fitness < self", "fitness > self", "Goes downhill", "Lower fitness is better"),
+        ("x = self.points\n", "return [[1, 5, -4, 4, 6]]\n", "Goes downhill", "same few points"),
+        (
+            STEP,
+            "return 4.5 + 1e-9 * toward - [3, 0, 8, 0, 0][: x.shape[1]]  #",
+            "Goes down",
+            "same",
+        ),
+        (STEP, "return best + 0 * x  #", "Goes downhill", "never improves"),
     ],
 )
 def test_a_mistake_fails_with_its_remedy(check, old, new, title, remedy):
@@ -100,6 +109,22 @@ def test_a_class_that_cannot_be_built_is_one_failure(check, old, new, words):
     _, failure, total = printed.splitlines()
     assert (status, failure.split()[0], total) == (1, "FAILED", "1 failed.")
     assert words in failure
+
+
+@pytest.mark.parametrize("requires", [(), ("n_clusters",)])
+def test_one_point_fails_even_where_the_problem_refines_it(requires):
+    class Constant(PSO):
+        def ask(self, progress):
+            return np.array([self.walls.lower[: self.positions.shape[1]] + 0.1])
+
+    Constant.requires = requires
+    with pytest.raises(ConformanceError, match="Goes downhill"):
+        check_optimizer(Constant())
+
+
+def test_a_blind_search_that_explores_gets_advice():
+    (outcome,) = (o for o in check_optimizer("random") if o.check == "Goes downhill")
+    assert outcome.status == "advice"
 
 
 def test_in_python_a_failure_raises():

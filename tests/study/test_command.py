@@ -1,4 +1,5 @@
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,9 +29,9 @@ def test_a_function_and_a_table(command, tmp_path):
     assert status == 0
     with (tmp_path / "study/runs.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [row["n_evals"] for row in rows] == ["44"] * 10
+    assert [row["n_evals"] for row in rows] == ["44"] * 12
     on_table = [float(row["best"]) for row in rows if row["problem"] == table]
-    assert on_table == pytest.approx([78.8514] * 6, rel=1e-4)
+    assert on_table == pytest.approx([78.8514] * 8, rel=1e-4)
     assert "78.85144" in printed
     assert "No difference can be shown with 2 runs" in (tmp_path / "study/report.html").read_text()
 
@@ -42,8 +43,13 @@ def test_a_function_and_a_table(command, tmp_path):
         ("iris.csv:k=151", "k=151 is more than the 150 rows of iris.csv"),
         ("iris.csv:k=few", "k=few, k must be"),
         ("iris.csv:k=3:refin=false", "did you mean 'refine'"),
-        ("iris.csv:k=3:refine=no", "true or false"),
+        ("iris.csv:k=3:refine=no", "refine must be"),
         ("iris.csv:k=3:scale=unit", "minmax"),
+        ("iris.csv:k=3:labels=lable", "did you mean 'label'"),
+        ("iris.csv:k=3:objective=distances", "did you mean 'distance'"),
+        ("bbob:function=9-2", "a rising range"),
+        ("sphere:dim=1-99999999999", "more than 1,000 items"),
+        ("booth:as=f,hump:as=f", "both called 'f'"),
         ("absent.csv:k=3", "absent.csv"),
         ("both", "did you mean 'booth'"),
     ],
@@ -91,3 +97,20 @@ def test_check_goes_on_past_a_class_that_needs_an_argument(tmp_path, capsys):
 def test_client_must_be_a_client():
     with pytest.raises(ValueError, match=r"client takes a distributed\.Client, not a str"):
         compare("pso", "booth", max_evals=60, client="an address")
+
+
+def test_a_table_with_classes_another_objective_and_short_labels(command, tmp_path):
+    lines = Path("iris.csv").read_text().splitlines()
+    Path("iris.csv").write_text("\n".join([*lines[:9], ",,,,2", *lines[9:]]))  # nothing to cluster
+    table = "iris.csv:k=3:scale=none:labels=Label:objective=distance:refine=final"
+    line = f"--optimizers pso:as=A,abc:as=B --problems {table}:as=iris --runs 2 --max-evals 500"
+    assert command(f"{line} --reference B")[0] == 0
+    with (tmp_path / "study/runs.csv").open() as file:
+        for row in csv.DictReader(file):
+            assert row["problem"] == table
+            assert float(row["best"]) == pytest.approx(97.2, abs=0.1)
+            assert float(row["accuracy"]) in (133 / 150, 134 / 150)
+    header, row, _ = (tmp_path / "study/paper/accuracy.csv").read_text("utf-8").splitlines()
+    assert header == "problem,A,B"
+    assert [cell.endswith("=") for cell in row.split(",")] == [False, True, False]
+    assert (tmp_path / "study/paper/convergence-iris.pdf").read_bytes().startswith(b"%PDF")

@@ -212,8 +212,6 @@ def test_a_killed_study_resumes(tmp_path):
     [
         ({"max_evals": 111}, "it has max_evals 110, not 111"),
         ({"random_state": 1}, "seed 0"),
-        ({"runs": 4}, "runs 3"),
-        ({"optimizers": "abc"}, "its optimizers are mine"),
         ({"optimizers": {"mine": PSO(social=1)}}, "mine has changed"),
         ({"problems": {"flat": rastrigin(2)}}, "flat has changed"),
     ],

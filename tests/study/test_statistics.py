@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from metaseed.optimize.driver import HISTORY_DTYPE
 from metaseed.study import Run, Study
-from metaseed.study.statistics import holm, quartiles, signed_rank
+from metaseed.study.statistics import friedman, holm, midranks, quartiles, rank_sum, signed_rank
 
 
 def study_of(finals, minimum=None):
@@ -74,7 +76,60 @@ def test_ties_are_no_difference(low, high, minimum):
     assert {(row.p, row.p_holm, row.effect) for row in study.pairs} == {(1, 1, 0.5)}
     assert {row.p for row in study.overall} == {study.friedman_p} == {1}
     assert {row.mean_rank for row in study.ranks} == {2}
-    assert study.verdict == ["No difference was found between a, b and c on any problem."]
+    (sentence,) = study.verdict
+    if np.isfinite(low) and (minimum is None or low < 1e-8):
+        assert sentence.startswith("p, q, r, s, t, u and v are too easy")
+    else:  # they agree, but on no optimum
+        assert sentence == "No difference was found between a, b and c on any problem."
+
+
+def test_one_easy_problem_is_named_beside_the_findings():
+    study = study_of({"p": {"a": [1] * 9, "b": [2] * 9}, "q": {"a": [3] * 9, "b": [3] * 9}})
+    assert study.verdict[0].startswith("a beats b on 1 of 2")
+    assert "q is too easy" in str(study)
+
+
+@pytest.mark.parametrize(("n_optimizers", "needed"), [(2, 6), (6, 10), (9, 11)])
+def test_too_few_problems_are_said_to_be(n_optimizers, needed):
+    def study(n_problems):
+        row = {name: np.arange(3.0) + 9 * i for i, name in enumerate("abcdefghi"[:n_optimizers])}
+        return study_of({f"p{i}": row for i in range(n_problems)})
+
+    assert f"it takes at least {needed} problems" in str(study(needed - 1))
+    assert not any(row.better for row in study(needed - 1).overall)
+    if n_optimizers < 9:
+        assert all(row.better for row in study(needed).overall)
+        assert "at least" not in str(study(needed))
+
+
+def test_ties_do_not_chain():
+    ladder = np.arange(14) * 0.006  # neighbours tie, and the ends are 0.078 apart
+    finals = {"a": [0.0] * 14, "b": [0.078] * 14, "c": ladder}
+    study = replace(study_of({"p": finals}, minimum=0), tolerance=0.01)
+    for pair in study.pairs:
+        gaps = np.subtract.outer(finals[pair.second], finals[pair.first])
+        assert pair.effect == pytest.approx(np.mean((gaps > 0.01) + 0.5 * (abs(gaps) <= 0.01)))
+    assert [pair.better for pair in study.pairs] == ["a", "a", "c"]
+    assert midranks(np.array([0, 0.006, 0.012]), 0.01).tolist() == [1.5, 2, 2.5]
+
+
+def test_ties_in_groups_get_scipys_corrections():
+    values = np.random.default_rng(0).integers(4, size=(3, 12)) * 1.0
+    assert rank_sum(*values[:2])[0] == pytest.approx(stats.mannwhitneyu(*values[:2]).pvalue)
+    ranks = stats.rankdata(values.T, axis=1)
+    assert friedman(ranks) == pytest.approx(stats.friedmanchisquare(*values).pvalue)
+
+
+def test_success_and_expected_running_time():
+    def run(seed, *history):
+        entries = np.array([(at, 0, best) for at, best in history], HISTORY_DTYPE)
+        return Run("a", "p", seed, history[-1][1], 100, 1.0, "", entries)
+
+    runs = [run(0, (1, 9), (30, 5.05), (80, 5)), run(1, (1, 9), (50, 5.1)), run(2, (1, 7))]
+    (row,) = Study(runs, ["a"], ["p"], {"p": 5}, [], 3, 100, None, 0, 1e-8, target=0.2).means
+    finals = [5, 5.1, 7]
+    assert row[2:5] == pytest.approx([np.mean(finals), np.std(finals, ddof=1), 0.7])
+    assert (row.success_rate, row.ert) == (2 / 3, (30 + 50 + 100) / 2)
 
 
 def test_small_units_do_not_hide_a_difference():

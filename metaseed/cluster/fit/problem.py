@@ -1,36 +1,52 @@
 """Clustering as a problem for any optimizer."""
 
+import copy
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
 
+from metaseed.cluster.fit.objectives import Scorer, objective_title
 from metaseed.cluster.validation import as_rows, check_cluster_count
+from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.reduce.summary import summarise
+from metaseed.engine.refine.crossover import taken_regions
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.refine.refiner import Refiner
 from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.blocks import frozen
-from metaseed.engine.rows.dense import Rows
 from metaseed.optimize import Problem
 
 LONGEST_CANDIDATE = 300  # passes; past that, a fresh candidate pays more than a longer one
 _LARGEST_EXACT = 100_000
+_PROTOCOLS = True, False, "step", "final"
+_PLAIN_BATCH_WORK = 2e7  # between two looks at the clock
+# Two clusters are of one region if they share a part of their rows that is drawn from this range.
+# Above it, the seams cost more than the regions gain; below it, all clusters are one region.
+_REGION_OVERLAP = 0.05, 0.25
 _SAME = 2e-5  # SSEs this close count as one optimum
 
 
 class CentroidProblem(Problem):
-    """Find the k centres of lowest SSE. A candidate is the centres, one after another.
+    """Find the k centres of lowest SSE, or another objective. A candidate is the centres in a row.
 
     Parameters
     ----------
     X : array-like of shape (n_rows, n_features)
     n_clusters : int
-    refine : bool
-        Hand each candidate back improved: descended to a local optimum, its least useful centres
-        moved to where the error is, and its centres put in the order of the best so far. With
-        False, candidates start as random rows and are only scored.
+    refine : True, False, "step" or "final"
+        True hands each candidate back improved: descended to a local optimum, its least useful
+        centres moved to where the error is, and its centres put in the order of the best so far.
+        Otherwise candidates start as random rows. False only scores them, "step" gives each one
+        Lloyd pass first, and "final" only scores them but ends the run with K-means from the best.
+    objective : "sse", "distance", "davies_bouldin", "calinski_harabasz" or callable
+        "distance" is the sum of the rows' distances to their nearest centres. The two indices are
+        scikit-learn's, of the partition by nearest centre, and infinite if a cluster is empty.
+        Calinski–Harabasz is negated, since lower is better. A function is called as
+        ``objective(X, centers)``, and returns one number.
+    labels : array-like of shape (n_rows,), optional
+        Known classes, against which a study scores each run. None, NaN and "" are unknown.
     sample_weight : array-like of shape (n_rows,), optional
     n_jobs : int, optional
         Threads; all cores by default. Results do not depend on it.
@@ -47,15 +63,23 @@ class CentroidProblem(Problem):
     Notes
     -----
     Refining on more than 100,000 rows works on a weighted summary of them. The fitness is then an
-    upper bound on the SSE.
+    upper bound on the SSE, and a run's result is scored anew on all rows.
     """
+
+    transient = (
+        *("work", "agreement", "n_jobs", "batch_size", "name"),
+        *("_refiner", "_scorer", "_rng", "_best", "_sampled"),
+    )
+    _scorer: Scorer  # a fit's problem has none: the fit scores its result itself
 
     def __init__(
         self,
         X: Any,
         n_clusters: int,
-        refine: bool = True,
+        refine: bool | str = True,
+        objective: Any = "sse",
         *,
+        labels: Any = None,
         sample_weight: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -65,35 +89,52 @@ class CentroidProblem(Problem):
             raise ValueError(
                 "CentroidProblem cannot take wide sparse rows; pass the optimizer to KMeans."
             )
+        if refine not in _PROTOCOLS:
+            raise ValueError(f'refine must be True, False, "step" or "final", not {refine!r}.')
+        title = objective_title(objective, n_clusters)
         size = max(_LARGEST_EXACT // 2, 100 * n_clusters)
         refiner = TileRefiner(summarise(rows, size, np.random.default_rng(0)), rows.threads)
-        self._set_up(refiner, n_clusters, None if refine else rows)
+        self._set_up(refiner, n_clusters)
         self.X, self.sample_weight, self.n_jobs = rows.X, rows.weights, n_jobs
+        self.refine = refine if isinstance(refine, str) else bool(refine)
+        self.objective, self.name = objective, f"{title}, k={n_clusters}"
+        self.labels = None if labels is None else _class_numbers(labels, rows.n_rows)
+        self._scorer = Scorer(rows, self.n_clusters, objective)
+        if self.refine is not True:
+            self.batch_size = max(2, int(_PLAIN_BATCH_WORK / self._scorer.work))
 
     @classmethod
     def on(cls, refiner: Refiner, n_clusters: int) -> "CentroidProblem":
         """The problem of a fit, in whatever geometry the refiner has."""
         problem = cls.__new__(cls)
-        problem._set_up(refiner, n_clusters, None)
+        problem._set_up(refiner, n_clusters)
         problem.X, problem.sample_weight = frozen(refiner.points), refiner.weights
         problem.n_jobs = refiner.n_threads
         return problem
 
-    def _set_up(self, refiner: Refiner, k: int, plain: Rows | None) -> None:
+    def _set_up(self, refiner: Refiner, k: int) -> None:
         lower, upper = np.tile(refiner.lower, k), np.tile(refiner.upper, k)
         super().__init__(None, lower, upper, name=f"SSE, k={k}")
         self.n_clusters, self.n_features = int(k), len(refiner.lower)
-        self.refine = plain is None
+        self.refine, self.objective, self.labels = True, "sse", None
         self.batch_size = 2 if refiner.side_by_side else 1
-        if not self.refine:
-            self.batch_size = max(1, int(2e7 / refiner.pass_work(k)))
         self.first_candidates = np.empty((0, self.dim))
         self.candidate_work = LONGEST_CANDIDATE * refiner.pass_work(k)
         self.deadline = np.inf
-        self._refiner, self._plain = refiner, plain
+        self._refiner = refiner
         self._rng: np.random.Generator | None = None
         self._best: tuple[float, ndarray | None] = (np.inf, None)
         self._sampled = self.agreement = 0
+
+    def with_jobs(self, n_jobs: int) -> Self:
+        """The same problem on another number of threads."""
+        other, rows = copy.copy(self), copy.copy(self._scorer.rows)
+        other._refiner, other._scorer = (
+            copy.copy(self._refiner),
+            Scorer(rows, self.n_clusters, self.objective),
+        )
+        other.n_jobs = other._refiner.n_threads = rows.threads = n_jobs
+        return other
 
     def start(self, rng: np.random.Generator) -> None:
         self._rng, self._best, self._sampled, self.work = rng, (np.inf, None), 0, 0.0
@@ -105,7 +146,7 @@ class CentroidProblem(Problem):
         count = m - len(given)
         if not count:
             return given.copy()
-        if self.refine:
+        if self.refine is True:
             seeds = self._refiner.seed(self.n_clusters, count, rng, deadline=self.deadline)
             centers, self.work = seeds.centers, self.work + seeds.work
         else:
@@ -116,12 +157,64 @@ class CentroidProblem(Problem):
         return np.concatenate([given, centers.reshape(count, self.dim)])
 
     def evaluate(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
-        starts = self.centers(candidates)
-        if self._plain is not None:
-            self.work += len(starts) * (
-                50_000 + self._plain.n_rows * self._plain.pass_work(self.n_clusters)
+        if self.refine is True:
+            return (
+                self._refined(candidates) if self.objective == "sse" else self._lowered(candidates)
             )
-            return candidates, np.array([self._plain.sse(centers) for centers in starts])
+        if self.refine == "step":
+            candidates = self._scorer.after_pass(candidates)
+        self.work += len(candidates) * self._scorer.work * (1 + (self.refine == "step"))
+        return candidates, self._scorer.values(candidates)
+
+    def finish(self, x: ndarray, fun: float) -> tuple[ndarray, float]:
+        if self.refine == "final":
+            solution, _ = Geometry().converge(self._scorer.rows, self.centers(x))
+            x = solution.centers.astype(float).ravel()
+            return x, self.exact_value(x)
+        is_rough = self.refine is True and self.is_sse and hasattr(self, "_scorer")
+        return x, self.exact_value(x) if is_rough else fun
+
+    @property
+    def is_sse(self) -> bool:
+        """Whether the fitness is the SSE. A subclass's own `evaluate` may make it anything."""
+        return self.objective == "sse" and not self._has_own_evaluate
+
+    @property
+    def _has_own_evaluate(self) -> bool:
+        return getattr(self.evaluate, "__func__", None) is not CentroidProblem.evaluate
+
+    def exact_value(self, x: ndarray) -> float:
+        """The objective at one candidate, on all rows and in full precision."""
+        if self._has_own_evaluate:
+            return float(self.evaluate(x[None].copy())[1][0])
+        if self.is_sse:
+            return self._scorer.rows.sse(self.centers(x))
+        return float(self._scorer.values(x[None])[0])
+
+    def class_scores(self, x: ndarray) -> tuple[float, float, float]:
+        """Accuracy, ARI and NMI of one candidate's clusters, on the rows of known class."""
+        from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
+        from metaseed.cluster.metrics import matched_accuracy
+
+        if self.labels is None:
+            raise ValueError("Scores against known classes need CentroidProblem(..., labels=).")
+        known = self.labels >= 0
+        both = self.labels[known], np.asarray(self._scorer.rows.nearest(self.centers(x)))[known]
+        ari, nmi = adjusted_rand_score(*both), normalized_mutual_info_score(*both)
+        return matched_accuracy(*both), float(ari), float(nmi)
+
+    def _lowered(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
+        """Refinement lowers the SSE. Under another objective, it is kept only where it helps."""
+        improved = self._refined(candidates)[0]
+        if self.objective == "distance":
+            improved = self._scorer.descended(improved)
+        before, after = self._scorer.values(candidates), self._scorer.values(improved)
+        kept = before < after
+        return np.where(kept[:, None], candidates, improved), np.where(kept, before, after)
+
+    def _refined(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
+        starts = self.centers(candidates)
         rng = self._rng or np.random.default_rng(0)
         refined = self._refiner.refine(
             starts, rng, budget=self.candidate_work, deadline=self.deadline
@@ -150,3 +243,39 @@ class CentroidProblem(Problem):
         return centers[
             match_centers(self.centers(reference), centers, self._refiner.n_threads)
         ].ravel()
+
+    def recombine(
+        self, first: ndarray, second: ndarray, rng: np.random.Generator
+    ) -> ndarray | None:
+        """`first`, with the centres of `second` in the regions where those have the lower SSE.
+
+        None if that would be one of the two, or if this problem's rows cannot tell.
+        """
+        refiner, k = self._refiner, self.n_clusters
+        if not isinstance(refiner, TileRefiner):
+            return None
+        parents = self.centers(np.array([first, second]))
+        overlap = rng.uniform(*_REGION_OVERLAP)
+        replaced, taken = taken_regions(refiner.packed, refiner.frame.enter(parents), overlap)
+        self.work += 2 * refiner.pass_work(k) + 150_000 + 30 * len(refiner.points)
+        parents[0, replaced] = parents[1, taken]
+        is_new = all(not np.isin(parents[0], one).all() for one in (first, second))
+        return parents[0].ravel() if is_new else None
+
+
+def _class_numbers(labels: Any, n_rows: int) -> ndarray:
+    """The classes as numbers from 0, and −1 where a row's is not known."""
+    given = np.asarray(labels, object)
+    if given.shape != (n_rows,):
+        raise ValueError(
+            f"labels must have shape ({n_rows},), one for each row, not {given.shape}."
+        )
+    numbers: dict[Any, int] = {}
+    codes = [-1 if _is_blank(c) else numbers.setdefault(c, len(numbers)) for c in given]
+    if len(numbers) < 2:
+        raise ValueError(f"labels must hold at least two classes, not {len(numbers)}.")
+    return np.array(codes)
+
+
+def _is_blank(label: Any) -> bool:
+    return not label if isinstance(label, str) else str(label) in ("None", "nan", "<NA>", "NaT")

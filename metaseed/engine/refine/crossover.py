@@ -1,0 +1,90 @@
+"""Partition crossover: where two solutions differ in separate places, take the better in each.
+
+After Whitley, Hains and Howe's crossover for tours (2009). Clusters of the two parents that share
+many rows form a region. A region can be taken from either parent with little effect on the others.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import aligned_zeros, lane_integer, lanes, load, store
+from metaseed.engine.jit.tile import nearest_two
+from metaseed.engine.refine.packed import Packed
+
+_MOST_SURPLUS = 8  # centres that the regions taken so far may have over, or under, the first's
+
+
+def taken_regions(packed: Packed, parents: ndarray, overlap: float) -> ndarray:
+    """For each centre of `parents`, (2, k, d), whether the second parent is better in its region.
+
+    As many are true on either side. Two clusters are of one region if they share more than
+    `overlap` of the smaller's rows.
+    """
+    (_, k, d), real, n = parents.shape, packed.tiles.dtype, len(packed.weights)
+    centers = np.full((2, k + 1, d), np.inf, real)
+    centers[:, :k] = parents
+    listed = np.minimum(np.arange(k + 4, dtype=np.int32), k)
+    labels, costs = aligned_zeros((2, n), lane_integer(real)), aligned_zeros((2, n), real)
+    _partition(packed, centers, listed, labels, costs)
+
+    first, second = labels[0].astype(np.int64), labels[1] + np.int64(k)
+    sizes = np.bincount(np.concatenate([first, second]), minlength=2 * k)
+    pairs, shared = np.unique(first * 2 * k + second, return_counts=True)
+    one, other = np.divmod(pairs, 2 * k)
+    linked = shared > overlap * np.minimum(sizes[one], sizes[other])
+    regions = np.arange(2 * k)
+    _join(regions, one[linked], other[linked])
+
+    # A row between two regions counts half in each.
+    saving = (costs[0] - costs[1]) / 2
+    gains = sum(np.bincount(regions[side], saving, 2 * k) for side in (first, second))
+    surplus = np.bincount(regions[k:], minlength=2 * k) - np.bincount(regions[:k], minlength=2 * k)
+    return _best_regions(np.asarray(gains), surplus)[regions].reshape(2, k)
+
+
+def _best_regions(gains: ndarray, surplus: ndarray) -> ndarray:
+    """The regions of greatest total gain whose surpluses of centres cancel: a knapsack."""
+    taken = (surplus == 0) & (gains > 0)
+    uneven = np.flatnonzero((surplus != 0) & (np.abs(surplus) <= _MOST_SURPLUS))
+    most, steps = _MOST_SURPLUS, []
+    totals = np.full(4 * most + 1, -np.inf)  # by surplus so far, with a margin on either side
+    totals[2 * most], inner = 0, totals[most:-most]
+    for region in uneven:
+        with_it = totals[most - surplus[region] :][: len(inner)] + gains[region]
+        steps.append(with_it > inner)
+        np.maximum(inner, with_it, out=inner)
+    at = most
+    for region, is_better in zip(uneven[::-1], steps[::-1], strict=True):
+        if is_better[at]:
+            taken[region], at = True, at - surplus[region]
+    return taken
+
+
+@kernel
+def _partition(
+    p: Packed, centers: ndarray, listed: ndarray, labels: ndarray, costs: ndarray
+) -> None:
+    for side in range(2):
+        for t in range(p.tiles.shape[0]):
+            best, _, label = nearest_two(p.tiles[t], centers[side], listed, centers.shape[1] - 1)
+            first = t * lanes(p.tiles)
+            store(labels, (side, first), label)
+            store(costs, (side, first), best * load(p.weights, first))
+
+
+@inline
+def _root(parents: ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def _join(parents: ndarray, one: ndarray, other: ndarray) -> None:
+    """Union-find: leave in `parents` one number for each connected component."""
+    for i in range(one.shape[0]):
+        parents[_root(parents, one[i])] = _root(parents, other[i])
+    for node in range(parents.shape[0]):
+        parents[node] = _root(parents, node)

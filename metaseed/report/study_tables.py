@@ -1,0 +1,208 @@
+"""A study's tables as papers print them: a row for each problem, a column for each optimizer."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metaseed._text import latex
+from metaseed.optimize.registry import unknown_name
+
+_SCORES = {"accuracy": "Accuracy", "ari": "Adjusted Rand index", "nmi": "NMI"}
+_MARKS = "+", "=", "−"
+_FEWEST_DIGITS, _MOST_DIGITS = 4, 9
+_PLAIN_FROM, _PLAIN_TO = -3, 5  # powers of ten between which a number needs no exponent
+
+
+class Cell(NamedTuple):
+    value: str
+    deviation: str = ""
+    mark: str = ""
+    best: bool = False
+
+    def __str__(self) -> str:
+        return " ".join(
+            filter(None, [self.value, self.deviation and f"± {self.deviation}", self.mark])
+        )
+
+
+class Grid(NamedTuple):
+    """One table. A cell is None where an optimizer sat the problem out."""
+
+    name: str
+    caption: str
+    columns: list[str]
+    rows: dict[str, list[Cell | None]]
+
+    @property
+    def totals(self) -> list[str]:
+        """For each column, its count of each mark; empty if the table has no marks."""
+        marks = [[cell.mark for cell in c if cell] for c in zip(*self.rows.values(), strict=True)]
+        counts = ["/".join(str(column.count(m)) for m in _MARKS) * any(column) for column in marks]
+        return counts if any(counts) else []
+
+
+def reference_of(study: Any, reference: str | None) -> str:
+    """Return the optimizer that the others are marked against; by default the first."""
+    if reference is not None and reference not in study.optimizers:
+        raise ValueError(unknown_name("reference", reference, study.optimizers))
+    return study.optimizers[0] if reference is None else reference
+
+
+def paper_tables(study: Any, reference: str | None = None) -> list[Grid]:
+    """Return the tables that the study has figures for."""
+    reference = reference_of(study, reference)
+    how = (
+        f"mean ± standard deviation of {study.n_runs} runs, the best mean in bold. +, = and − mark "
+        f"an optimizer that is better than, not shown to differ from, or worse than {reference} "
+        "(rank-sum test at 0.05, with Holm's correction over all pairs and problems)."
+    )
+    grids = [
+        _means("values", f"Final value: {how}", study, study.problems, reference, study.finals)
+    ]
+    if known := [problem for problem in study.problems if study.minima[problem] is not None]:
+
+        def errors(problem: str, optimizer: str) -> np.ndarray:
+            return np.maximum(study.finals(problem, optimizer) - study.minima[problem], 0)
+
+        caption = f"Error above the minimum: {how}"
+        grids.append(_means("errors", caption, study, known, reference, errors))
+    for score, title in _SCORES.items() if study.agreement else ():
+        scored = study.scored_by(score)
+        caption = f"{title} against the known classes: {how}"
+        values = partial(_negated, scored)
+        grids.append(_means(score, caption, scored, scored.problems, reference, values))
+    return [*grids, *_successes(study)]
+
+
+def _negated(study: Any, problem: str, optimizer: str) -> np.ndarray:
+    return -study.finals(problem, optimizer)
+
+
+def _means(
+    name: str,
+    caption: str,
+    study: Any,
+    problems: list[str],
+    reference: str,
+    values: Callable[..., np.ndarray],
+) -> Grid:
+    marks = {}
+    for pair in study.pairs:
+        if reference in (pair.first, pair.second):
+            other = pair.second if pair.first == reference else pair.first
+            marks[pair.problem, other] = {other: "+", "": "=", reference: "−"}[pair.better]
+    columns = [o for o in study.optimizers if any(o in study.by_problem[p] for p in problems)]
+    rows = {}
+    for problem in problems:
+        best = study.best_by_mean(problem)
+        found = {o: values(problem, o) for o in study.by_problem[problem]}
+        digits = _digits([(o in best, float(v.mean())) for o, v in found.items()])
+        cells = {
+            o: Cell(*_mean_and_deviation(v, digits), marks.get((problem, o), ""), o in best)
+            for o, v in found.items()
+        }
+        rows[problem] = [cells.get(optimizer) for optimizer in columns]
+    return Grid(name, caption, columns, rows)
+
+
+def _digits(means: list[tuple[bool, float]]) -> int:
+    """Enough significant digits to show why one mean is in bold and another is not."""
+    best, rest = ([mean for is_best, mean in means if is_best == bold] for bold in (True, False))
+    for digits in range(_FEWEST_DIGITS, _MOST_DIGITS):
+        if not {_number(m, digits) for m in best} & {_number(m, digits) for m in rest}:
+            return digits
+    return _MOST_DIGITS
+
+
+def _mean_and_deviation(values: np.ndarray, digits: int) -> tuple[str, str]:
+    if not np.isfinite(values).all():
+        return f"{np.count_nonzero(~np.isfinite(values))} failed", ""
+    # Less one of the values first, so that equal values give exactly 0.
+    deviation = _number((values - values[0]).std(ddof=1), 2) if len(values) > 1 else ""
+    return _number(values.mean(), digits), deviation
+
+
+def _number(value: float, digits: int) -> str:
+    if not math.isfinite(value):
+        return "–"
+    mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
+    power = int(exponent)
+    if value and not _PLAIN_FROM <= power <= _PLAIN_TO:
+        return f"{mantissa}e{power}"
+    return f"{value:.{max(digits - 1 - power, 0)}f}" if value else "0"
+
+
+def _successes(study: Any) -> list[Grid]:
+    means = {(row.problem, row.optimizer): row for row in study.means}
+
+    def grid(name: str, caption: str, cost: Callable[[Any], float], text: Callable) -> Grid:
+        rows = {}
+        for problem in study.problems:
+            found = {o: means[problem, o] for o in study.by_problem[problem]}
+            least = min(map(cost, found.values()))
+            cells = {
+                o: Cell(text(row), best=row.success_rate > 0 and cost(row) == least)
+                for o, row in found.items()
+            }
+            rows[problem] = [cells.get(optimizer) for optimizer in study.optimizers]
+        return Grid(name, caption, study.optimizers, rows)
+
+    rate = (
+        f"Success rate in {study.n_runs} runs. A run succeeds if it ends within {study.target:g} "
+        "of the minimum or, where none is known, within that share of the lowest value found."
+    )
+    time = (
+        "Expected running time: the evaluations of all runs, each counted until it succeeds, "
+        "divided by the number of successes. A dash stands for no success."
+    )
+    return [
+        grid("success", rate, lambda row: -row.success_rate, lambda row: f"{row.success_rate:.0%}"),
+        grid("ert", time, lambda row: row.ert, lambda row: _whole(row.ert)),
+    ]
+
+
+def _whole(value: float) -> str:
+    return f"{value:.0f}" if math.isfinite(value) else "–"
+
+
+def as_rows(grid: Grid) -> list[list[str]]:
+    """Return the table as plain text, for a spreadsheet or a word processor."""
+    body = [[p, *(str(cell or "") for cell in cells)] for p, cells in grid.rows.items()]
+    totals = [["better/same/worse", *grid.totals]] if grid.totals else []
+    return [["problem", *grid.columns], *body, *totals]
+
+
+def as_latex(grid: Grid) -> str:
+    """Return a `tabular` that needs no package. Deviations go under the means, to save width."""
+    lines = [_line(["Problem", *map(latex, grid.columns)]), r"\hline"]
+    for problem, cells in grid.rows.items():
+        lines.append(_line([latex(problem), *(_value(cell) if cell else "" for cell in cells)]))
+        deviations = [cell.deviation if cell else "" for cell in cells]
+        if any(deviations):
+            small = [d and rf"{{\scriptsize$\pm{_math(d)}$}}" for d in deviations]
+            lines.append(_line(["", *small]) + "[2pt]")
+    if grid.totals:
+        lines += [r"\hline", _line(["$+$/$=$/$-$", *grid.totals])]
+    begin = rf"\begin{{tabular}}{{l{'c' * len(grid.columns)}}}"
+    return "\n".join([begin, r"\hline", *lines, r"\hline", r"\end{tabular}", ""])
+
+
+def _line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _value(cell: Cell) -> str:
+    is_number = cell.value[-1].isdigit()
+    text = _math(cell.value) if is_number else latex(cell.value).replace("–", "--")
+    if cell.best:
+        text = rf"\mathbf{{{text}}}" if is_number else rf"\textbf{{{text}}}"
+    mark = cell.mark and f" ${cell.mark.replace('−', '-')}$"
+    return (f"${text}$" if is_number else text) + mark
+
+
+def _math(number: str) -> str:
+    mantissa, _, power = number.partition("e")
+    return rf"{mantissa}{{\times}}10^{{{power}}}" if power else mantissa
