@@ -4,7 +4,8 @@ python benchmarks/hunt.py [--first SEED] [--cases N] [--largest PRODUCTS]
 
 Each seed draws a shape, a kind of rows, a storage, weights and a metric. Target: the default ends
 no more than 0.5% above one scikit-learn start, and above `optimizer=None`. Under Mahalanobis
-distance the measure is the geometric mean of the pooled variances, and there is no peer.
+distance there is no peer, and the measure is the geometric mean of the pooled covariance's
+eigenvalues, with whole numbers blurred over their step.
 """
 
 import argparse
@@ -90,7 +91,10 @@ def draw(seed, largest):
 def objective(X, weights, metric, model):
     """From the centres, in float64 and without metaseed."""
     if metric == "mahalanobis":
-        return np.exp(np.linalg.slogdet(model.covariances_[0])[1] / X.shape[1])
+        offsets = X - model.cluster_centers_[model.labels_].astype(float)
+        pooled = np.atleast_2d(np.cov(offsets.T, aweights=weights, bias=True))
+        rounding = np.array_equal(X, X.round()) / 12 + 1e-12 * X.var(axis=0) + 1e-300
+        return np.exp(np.linalg.slogdet(pooled + np.diag(rounding))[1] / X.shape[1])
     X, centers = X.astype(float), model.cluster_centers_.astype(float)
     if metric == "cosine":
         X, centers = normalize(X), normalize(centers)
@@ -145,7 +149,5 @@ if __name__ == "__main__":
 
     print_table(["Seed", "Input", "Against optimizer=None", "Against scikit-learn"], losses())
     missed = sum(share > TARGET for share in worst)
-    print(
-        f"\n{missed} of {len(worst)} missed; worst {max(worst):+.2%}, median {np.median(worst):+.2%}"
-    )
+    print(f"\n{missed} of {len(worst)} missed; worst {max(worst):+.2%}")
     sys.exit(bool(missed))

@@ -10,6 +10,7 @@ from metaseed.cluster.fit.budget import LARGEST_SUMMARY, Budget, start_work
 from metaseed.cluster.sample import Sample, size_for
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
+from metaseed.engine.reduce.coreset import coreset
 from metaseed.engine.reduce.row_space import RowSpace
 from metaseed.engine.reduce.sketch import Sketch
 from metaseed.engine.reduce.summary import summarise
@@ -17,8 +18,10 @@ from metaseed.engine.refine.covariance import CovarianceRefiner
 from metaseed.engine.refine.refiner import Refiner
 from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.mapped import MappedRows
 
 _COARSE = 0.015  # a summary is coarse if it overstates the SSE by this share
+_NO_SPREAD = 1e-6  # of a column that seems constant: any other value then lies far out
 
 
 class Start(NamedTuple):
@@ -118,12 +121,27 @@ class Standardised(Reduction):
 
     def __init__(self, rows: Rows, k: int, geometry: Mahalanobis, rng: np.random.Generator) -> None:
         sample = Sample.of(rows, size_for(k), rng)
-        self._sample = Rows(sample.points, sample.weights, 1)
         self._origin, self._scales = sample.middle(), sample.deviations()
+        if sample.stands_for > 1:
+            sample = self._with_far_rows(rows, sample, rng)
+        self._sample = Rows(sample.points, sample.weights, 1)
         floors = sample.floors(however_rare=True)
         standard = replace(geometry, floors=floors / self._scales**2, row_weight=1.0)
         refiner = CovarianceRefiner(self.project(sample.points), sample.weights, k, standard)
         super().__init__(refiner, replace(geometry, floors=floors, row_weight=sample.row_weight))
+
+    def _with_far_rows(self, rows: Rows, uniform: Sample, rng: np.random.Generator) -> Sample:
+        """A few far or heavy rows decide a covariance, and a uniform sample misses them."""
+        origin = self._origin
+        scales = np.where(np.ptp(uniform.points, axis=0) > 0, self._scales, _NO_SPREAD)
+        standard = rows.transformed(
+            lambda given: MappedRows(given, lambda block: (block - origin) / scales, float)
+        )
+        shares = uniform.weights * uniform.row_weight * uniform.stands_for
+        pilot = Rows((uniform.points - origin) / scales, shares, 1)
+        drawn: Any = coreset(standard, len(shares), rng, pilot)
+        weights = drawn.weights / drawn.weights.mean()
+        return uniform._replace(points=drawn.X * scales + origin, weights=weights)
 
     def project(self, centers: ndarray) -> ndarray:
         return (centers - self._origin) / self._scales

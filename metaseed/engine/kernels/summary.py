@@ -1,4 +1,4 @@
-"""Cutting one block of rows into small cells.
+"""Cutting one block of rows into small cells, or merging only its equal rows.
 
 The cell of highest SSE is split again and again, around rows drawn partly by distance. So a rare
 far group gets cells of its own, and repeated rows end up as one weighted row.
@@ -16,6 +16,7 @@ from metaseed.engine.jit.tile import distance, nearest_two, pack
 
 _WIDTH = lane_count(np.float32)
 _WAYS = 16  # most parts that one split makes
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio (Knuth's multiplicative hash)
 
 
 class _Cells(NamedTuple):
@@ -62,6 +63,37 @@ def cut_into_cells(
     points, mass = np.zeros((size, d)), np.zeros(size)
     count, residual = _grow(rows, weights, rng.random(size), cells, scratch, points, mass)
     return points[:count], mass[:count], residual
+
+
+def merge_equal(points: ndarray, weights: ndarray) -> tuple[ndarray, ndarray]:
+    """The distinct float64 points in order of appearance, and their weights. Overwrites both."""
+    table = np.full(2 << len(points).bit_length(), -1, np.int32)
+    count = _merge_equal(points.view(np.uint64), weights, table)
+    return points[:count], weights[:count]
+
+
+@kernel
+def _merge_equal(words: ndarray, weights: ndarray, table: ndarray) -> int:
+    count, d, mask = 0, words.shape[1], np.uint64(table.shape[0] - 1)
+    for i in range(words.shape[0]):
+        key = np.uint64(0)
+        for j in range(d):
+            key = (key ^ words[i, j] ^ (key >> np.uint64(29))) * _MIXER
+        slot = ((key ^ (key >> np.uint64(32))) * _MIXER >> np.uint64(32)) & mask
+        while table[slot] >= 0:
+            twin, j = table[slot], 0
+            while j < d and words[twin, j] == words[i, j]:
+                j += 1
+            if j == d:
+                weights[twin] += weights[i]
+                break
+            slot = (slot + np.uint64(1)) & mask
+        else:
+            table[slot], weights[count] = count, weights[i]
+            for j in range(d * (count < i)):
+                words[count, j] = words[i, j]
+            count += 1
+    return count
 
 
 @inline

@@ -8,12 +8,15 @@ from numpy import ndarray
 from metaseed.engine.rows.dense import Rows
 
 
-def coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
-    """About `size` rows in memory: half drawn by weight, half by squared distance from the mean."""
-    origin = np.zeros((1, rows.n_features), rows.dtype)
-    first = rows.partition(origin)
+def coreset(rows: Rows, size: int, rng: np.random.Generator, pilot: Rows | None = None) -> Rows:
+    """About `size` rows in memory: half drawn by weight, half by squared distance from the mean.
+
+    With a `pilot`, a sample whose weights stand for all rows, one pass over them is enough.
+    """
+    known = pilot or rows
+    first = known.partition(np.zeros((1, rows.n_features), rows.dtype))
     mean = (first.offsets / first.mass[0]).astype(rows.dtype)
-    totals, seed = rows.partition(mean), int(rng.integers(2**63))
+    totals, seed = known.partition(mean), int(rng.integers(2**63))
     mass, error = totals.mass[0], totals.errors[0] or 1.0
 
     def draw(block: Rows) -> tuple[ndarray, ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
-from metaseed.engine.kernels.summary import cut_into_cells
+from metaseed.engine.kernels.summary import cut_into_cells, merge_equal
 from metaseed.engine.rows.dense import Rows
 
 
@@ -20,7 +20,8 @@ class Summary(NamedTuple):
 def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
     """At most about `size` weighted float64 points that stand for the rows of positive weight.
 
-    A few more rows than that are returned as they are. Raises ValueError if any is not finite.
+    A few more rows than that are returned as they are, equal ones as one.
+    Raises ValueError if any is not finite.
     """
     if rows.local and rows.n_rows <= 2 * size:
         weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
@@ -28,7 +29,7 @@ def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
         points = np.array(rows.block(kept), np.float64)
         if not np.vdot(points, points) < 1e305:
             rows.refuse_values()
-        return Summary(points, weights[kept], 0.0)
+        return Summary(*merge_equal(points, np.array(weights[kept], float)), 0.0)
     if not rows.resident:
         return _summarise_by_blocks(rows, size, rng)
     # Blocks are summarised apart, then their summaries likewise, so the cost is linear.

@@ -117,12 +117,13 @@ class CovarianceRefiner:
         self, start: ndarray, rng: np.random.Generator, budget: float, deadline: float
     ) -> tuple[float, ndarray, ndarray]:
         best = self._descended(self._first_labels(start), deadline)
-        if best.volume not in self._outcomes and budget and perf_counter() < deadline:
-            # Under a fixed covariance the problem is Euclidean, so centres can be relocated.
+        if budget and perf_counter() < deadline:
             view = _View(self.points, self.weights, best.whitener)
-            centers = self._rows.means(best.labels, self._k)
-            self._outcome(best, deadline)
-            labels = view.searched(centers, self._k, rng, budget, deadline)[0]
+            if best.volume in self._outcomes:  # nothing new: start afresh, under this covariance
+                labels = view.labels(self.points[rng.integers(len(self.points), size=self._k)])
+            else:  # under a fixed covariance the problem is Euclidean, so centres can be relocated
+                centers = self._outcome(best, deadline)[1]
+                labels = view.searched(centers, self._k, rng, budget, deadline)[0]
             best = min(best, self._descended(labels, deadline), key=lambda end: end.volume)
         if best.volume < self._least_volume:
             self._least_volume = best.volume

@@ -10,6 +10,7 @@ from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.kernels import csr
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.mapped import MappedRows
 
 _LARGEST_COPY = 1 << 28  # bytes; the unit rows of a larger array are made as they are needed
 
@@ -23,7 +24,7 @@ def _dense_unit_rows(rows: Rows) -> Rows:
     rows = rows.narrowed()
     if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
         zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
-        on_demand = _UnitOnDemand(rows.X, rows.weights, rows.threads).narrowed()
+        on_demand = MappedRows(rows, lambda block: unit_rows(block)[0], rows.dtype)
         return on_demand.without(np.concatenate(zeros))
     unit = np.empty(rows.X.shape, rows.dtype)
     zeros = rows.map(lambda span: unit_rows(rows.block(span), unit[span])[1], rows.n_features)
@@ -37,13 +38,6 @@ def _sparse_unit_rows(rows: Rows) -> Rows:
     _normalise(values, starts, unit, zeros)
     scaled = type(X)((unit, X.indices, X.indptr), X.shape)
     return type(rows)(scaled, rows.weights, rows.threads).without(zeros)
-
-
-class _UnitOnDemand(Rows):
-    in_kernel_layout = False
-
-    def block(self, span: slice | ndarray) -> ndarray:
-        return frozen(unit_rows(super().block(span))[0])
 
 
 def unit_rows(block: ndarray, out: ndarray | None = None) -> tuple[ndarray, ndarray]:

@@ -1,0 +1,23 @@
+"""Rows that are worked out from others, a block at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.dense import Rows
+
+
+class MappedRows(Rows):
+    """`function` maps a block of the given rows to a new one of the same shape, in `dtype`."""
+
+    in_kernel_layout = False
+
+    def __init__(self, given: Rows, function: Callable[[ndarray], ndarray], dtype: Any) -> None:
+        super().__init__(given.X, given.weights, given.threads)
+        self._given, self._function, self.dtype = given, function, np.dtype(dtype)
+
+    def block(self, span: slice | ndarray) -> ndarray:
+        return frozen(self._function(self._given.block(span)))
