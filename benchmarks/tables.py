@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -115,7 +116,8 @@ def run_capped(command, cap):
     limit = partial(resource.setrlimit, resource.RLIMIT_DATA, (cap, cap))
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=limit)
     while process.poll() is None:
-        peak = max(peak, process.memory_info().data)
+        with suppress(psutil.NoSuchProcess):  # under a cap, a child does the work
+            peak = max(peak, sum(p.memory_info().data for p in (process, *process.children())))
         time.sleep(0.02)
     if process.returncode:
         raise SystemExit(f"Failed: {command}")

@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BaseException as error:
         if not process.ran_out_of_memory(error):
             raise
-        tell(f"Error: Not enough memory under this process's limit ({_cause(error)}).")
+        tell(process.NOT_ENOUGH_MEMORY)
         return 1
     finally:
         for number, handler in previous_handlers.items():

@@ -90,3 +90,16 @@ def test_no_room_for_a_thread_gets_one_sentence(monkeypatch, capsys):
     monkeypatch.setattr(cluster, "command", start_thread)
     assert main(["cluster", "in.csv"]) == 1
     assert capsys.readouterr().err.startswith("Error: Not enough memory")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_a_library_that_aborts_for_lack_of_memory_gets_one_sentence():
+    script = (
+        "import os, resource, sys; from metaseed.cli import cluster, main\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))\n"
+        "def command(_): os.write(2, b'memory allocation of 9 bytes failed'); os.abort()\n"
+        "cluster.command = command; sys.exit(main())"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, "cluster", "in.csv"], capture_output=True)
+    assert (ended.returncode, ended.stderr.count(b"\n")) == (1, 1)
+    assert ended.stderr.startswith(b"Error: Not enough memory")
