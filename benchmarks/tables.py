@@ -1,20 +1,24 @@
 """Whole processes from a table to labelled rows, beside a pandas and scikit-learn script.
 
-python benchmarks/tables.py [csv] [xlsx] [help] [big]
+python benchmarks/tables.py [csv] [xlsx] [wide] [encodings] [help] [big]
 
 `big` runs only when named: it writes 4 GB npy and Parquet files, and needs 25 GB of disk.
 """
 
 import argparse
 import os
+import random
 import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
+from collections import Counter
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 METASEED = [sys.executable, "-m", "metaseed.cli"]
@@ -65,6 +69,27 @@ else:
     table.write_excel(path) if path.endswith("xlsx") else table.write_csv(path)
 np.save(f"{path}.groups.npy", np.concatenate(groups))
 """
+TOWNS = [
+    ("cp1252", "München Köln Düsseldorf Nürnberg Berlin Gießen"),
+    ("cp1252", "Orléans Besançon Nîmes Paris Créteil Béziers"),
+    ("cp1252", "Málaga Córdoba León Madrid Logroño Cádiz"),
+    ("cp1252", "Brasília Goiânia Maceió Belém Recife Ribeirão"),
+    ("cp1252", "Malmö Göteborg Västerås Umeå Lund Tromsø"),
+    ("cp1252", "£5 £12 £7"),
+    ("cp1252", "5€ 12€ 7€"),
+    ("cp1250", "Łódź Kraków Gdańsk Poznań Wrocław Częstochowa"),
+    ("cp1250", "Plzeň Brno Děčín Třebíč Přerov České"),
+    ("cp1251", "Москва Казань Самара Омск Пермь Воронеж"),
+    ("cp1253", "Αθήνα Πάτρα Λάρισα Βόλος Θεσσαλονίκη Χανιά"),
+    ("cp1254", "İstanbul Muğla Eskişehir Diyarbakır Çorum Şanlıurfa"),
+    ("cp1255", "ירושלים חיפה אשדוד נתניה חולון רחובות"),
+    ("cp1256", "القاهرة الرياض دبي بيروت عمان الدوحة"),
+    ("cp1257", "Šiauliai Klaipėda Panevėžys Marijampolė Vilnius Telšiai"),
+    ("gb18030", "北京 上海 广州 深圳 成都 杭州"),
+    ("big5", "臺北市 高雄市 臺中市 新竹縣 桃園市 花蓮縣"),
+    ("cp932", "東京都 大阪府 さいたま市 横浜市 札幌市 福岡市"),
+    ("cp949", "서울특별시 부산광역시 대구 인천 광주 대전"),
+]
 
 
 def run(command):
@@ -100,6 +125,31 @@ def beside_peer(table, n_rows, repeats):
         speed = measured["script"][0] / seconds
         print(f"  {name:8} {seconds:6.2f} s {megabytes:6.0f} MB {speed:5.1f}x as fast")
     print(f"  report   {(out / 'report.html').stat().st_size / 1e6:6.2f} MB")
+
+
+def by_width(folder, repeats):
+    times = {}
+    for width in (5, 5_000, 20_000):
+        table = make(folder / "wide.csv", 30, width)
+        command = [*METASEED, "cluster", table, "--out", folder / "out"]
+        times[width], megabytes = best(command, repeats)
+        ratio = times[width] / times[5]
+        print(f"30 x {width:,}: {times[width]:.2f} s, {megabytes:.0f} MB, {ratio:.1f}x as long")
+
+
+def encodings(folder):
+    """Count the tables that are decoded rightly, wrongly with a warning, and wrongly without."""
+    from metaseed.tables import read_table
+
+    rng, counts = random.Random(0), Counter()
+    for (encoding, words), (n_rows, every) in product(TOWNS, [(12, 1), (240, 1), (240, 40)]):
+        towns = [rng.choice(words.split()) if i % every == 0 else "x" for i in range(n_rows)]
+        rows = (f"C{i},{town},{999 * rng.random():.2f}\n" for i, town in enumerate(towns))
+        (folder / "t.csv").write_text("name,town,spend\n" + "".join(rows), encoding)
+        with warnings.catch_warnings(record=True, action="always") as told:
+            is_right = read_table(folder / "t.csv").sample["town"].to_list() == towns
+        counts[("wrong", "right")[is_right] + " with a warning" * bool(told)] += 1
+    print(f"Encodings of {counts.total()} tables: {dict(counts)}")
 
 
 def start_up():
@@ -150,7 +200,7 @@ def past_memory(folder, gigabytes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["csv", "xlsx", "help"])
+    parser.add_argument("parts", nargs="*", default=["csv", "xlsx", "wide", "encodings", "help"])
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--gigabytes", type=float, default=4)
     arguments = parser.parse_args()
@@ -159,6 +209,10 @@ def main():
             beside_peer(Path(folder, "table.csv"), 1_000_000, arguments.repeats)
         if "xlsx" in arguments.parts:
             beside_peer(Path(folder, "table.xlsx"), 100_000, arguments.repeats)
+        if "wide" in arguments.parts:
+            by_width(Path(folder), arguments.repeats)
+        if "encodings" in arguments.parts:
+            encodings(Path(folder))
         if "help" in arguments.parts:
             start_up()
         if "big" in arguments.parts:
