@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from metaseed.cluster.detector import OutlierDetector
     from metaseed.cluster.fit.problem import CentroidProblem
     from metaseed.cluster.kmeans import KMeans, seed_centers
+    from metaseed.cluster.minibatch import MiniBatchKMeans
     from metaseed.cluster.robust import RobustKMeans
     from metaseed.optimize import (
         Optimizer,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CentroidProblem",
     "KMeans",
+    "MiniBatchKMeans",
     "Optimizer",
     "OutlierDetector",
     "Problem",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "CentroidProblem": "cluster.fit.problem",
     "KMeans": "cluster.kmeans",
+    "MiniBatchKMeans": "cluster.minibatch",
     "OutlierDetector": "cluster.detector",
     "RobustKMeans": "cluster.robust",
     "compare": "study",

@@ -178,19 +178,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if not self.__sklearn_is_fitted__():
             budget, rows, rng = self._begin(X, sample_weight)
             self._keep(self._pipeline(rows, budget.share(0.9), rng).fit())
-            self._stream = self._stream.remembering(rows, self._settings(), budget, rng)
+            if self._relocates():
+                self._stream = self._stream.remembering(rows, self._fitted_geometry(), budget, rng)
         else:
             self._validate_params()
             if self.n_clusters != self.n_clusters_ or not hasattr(self, "_stream"):
                 raise ValueError("partial_fit can only go on from a fit with the same n_clusters.")
             budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
-            given = self._fitted_geometry(), self._settings(), budget, self.random_state
+            given = self._fitted_geometry(), self._relocates(), budget, self.random_state
             self._stream, batch = self._stream.add(rows, self.cluster_centers_, *given)
             self.cluster_centers_, self.labels_ = batch.centers, batch.labels
             self.inertia_ = batch.sse
         if is_lazy_frame(X):
             self.labels_ = self.predict(X)
         return self
+
+    def _relocates(self) -> bool:
+        """Whether a stream's centres are searched for, and are not just running means."""
+        return self.optimizer is not None
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> ndarray:
         """Fit, and return the cluster of each row."""

@@ -1,5 +1,6 @@
-"""Clustering rows that arrive in batches, in memory that does not grow with their number."""
+"""Clustering rows that arrive in batches, at a cost for each that does not grow with the stream."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,16 +8,24 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.fit.pipeline import Pipeline, Settings
 from metaseed.cluster.validation import as_generator
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Solution
-from metaseed.engine.reduce.summary import Summary, condensed, joined, summarise
+from metaseed.engine.reduce.micro_clusters import MicroClusters
+from metaseed.engine.reduce.summary import summarise
+from metaseed.engine.refine.quantized import QuantizedRefiner
+from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.tracking import squared_shifts
 
+_GROWTH = 1.7  # of the stream's weight, from one search to the next
 _SURPRISE = 2.0  # a batch whose mean cost is this many times the usual brings a search forward
-_LEAST_SHARE = 0.25  # of the summary's size, for one batch: coarser cells blur the borders
+_NOTICEABLE = 0.01  # ... if it also adds this share to the SSE
+_PIECES = 4, 64  # micro-clusters for each cluster, at least and at most
+_PIECE_VALUES = 1 << 16  # ... and between those, as many as hold this many values
+_ROWS_PER_PIECE = 3  # new rows for each new micro-cluster, since one row alone is never kept
+_SEARCHED_ROWS = 4096  # a search sees a summary of a batch that is over twice as long
 
 
 def _partition(rows: Rows, centers: ndarray) -> tuple[ndarray, Totals]:
@@ -24,89 +33,94 @@ def _partition(rows: Rows, centers: ndarray) -> tuple[ndarray, Totals]:
     return labels, rows.measure(centers, labels) if rows.local else rows.partition(centers)
 
 
-def _searches(rows: Rows, settings: Settings) -> bool:
-    return settings.optimizer is not None and not rows.sketched  # each sketch has axes of its own
-
-
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Each batch moves the centres to running means, and joins a summary of all rows so far.
+    """Each batch moves the centres to running means, and joins their micro-clusters.
 
-    The centres are searched for again on that summary whenever the stream has doubled, or a batch
-    lies far from them. So a group that comes late still gets a centre, whatever the order.
+    When the stream has grown by 70%, or a batch lies far from the centres, a few rounds of
+    search run on the micro-clusters and that batch. So a group that comes late still gets a centre.
     """
 
     means: ndarray
     mass: ndarray
+    pieces: MicroClusters
     searched_mass: float  # at the last search
     usual_cost: float  # of a row, then
-    parts: list[Summary]
     seed: int | None = None  # for the next batch; before the first, `random_state` serves
 
     @classmethod
     def after(cls, solution: Solution) -> "Stream":
         """Go on from a fit whose rows are gone: its clusters stand for them."""
-        means, mass, sse = solution.centers.astype(float), solution.mass, solution.sse
-        summary = Summary(means[mass > 0], mass[mass > 0], sse)
-        return cls(means, mass, mass.sum(), sse / mass.sum(), [summary])
+        means, mass = solution.centers.astype(float), solution.mass
+        pieces = MicroClusters.whole(means, mass, solution.errors)
+        return cls(means, mass, pieces, mass.sum(), solution.sse / mass.sum())
 
     def remembering(
-        self, rows: Rows, settings: Settings, budget: Budget, rng: np.random.Generator
+        self, rows: Rows, geometry: Geometry, budget: Budget, rng: np.random.Generator
     ) -> "Stream":
-        """With a finer summary of the fit's rows than its clusters are."""
-        size = budget.effort.summary_size(*self.means.shape)
-        parts = [summarise(rows, size, rng)] if _searches(rows, settings) else self.parts
-        return replace(self, parts=parts, seed=int(rng.integers(2**63)))
+        """With the clusters of the fit to these rows cut into pieces."""
+        stream = replace(self, seed=int(rng.integers(2**63)))
+        if rows.sketched:
+            return stream
+        none = MicroClusters.whole(self.means[:0], self.mass[:0], self.mass[:0])
+        cut = replace(stream, pieces=none)._searched(rows, geometry, 0, budget, rng)
+        return stream if cut is None else replace(stream, pieces=cut.pieces)
 
     def add(
         self,
         rows: Rows,
         centers: ndarray,
         geometry: Geometry,
-        settings: Settings,
+        searches: bool,
         budget: Budget,
         random_state: Any,
     ) -> tuple["Stream", Solution]:
         """The stream after a batch, and the batch's partition. Clusters keep their numbers."""
-        totals = _partition(rows, centers)[1]
+        labels, totals = _partition(rows, centers)
         rng = as_generator(random_state if self.seed is None else self.seed)
-        sums = totals.offsets + totals.mass[:, None] * (centers - self.means)
-        mass = self.mass + totals.mass
-        means = self.means + sums / np.where(mass > 0, mass, 1)[:, None]
-        stream = replace(self, means=means, mass=mass, seed=int(rng.integers(2**63)))
-        if _searches(rows, settings):
-            error, added = totals.errors.sum(), totals.mass.sum()
-            surprised = error > self.usual_cost * max(_SURPRISE * added, 0.01 * mass.sum())
-            share = 1.0 if error > _SURPRISE * self.usual_cost * added else added / mass.sum()
-            stream = stream._joined_by(rows, budget.effort.summary_size(*means.shape), share, rng)
-            if surprised or mass.sum() >= 2 * self.searched_mass:
-                stream = stream._searched(geometry, settings, budget.share(0.8), rng, rows.threads)
+        stream, mass = None, self.mass + totals.mass
+        searches = searches and not rows.sketched
+        if searches and (self._is_due(totals) or not rows.local):
+            rounds = budget.effort.stream_rounds
+            stream = self._searched(rows, geometry, rounds, budget.share(0.8), rng)
+        if stream is None:
+            means = totals.offsets + totals.mass[:, None] * (centers - self.means)
+            means /= np.where(mass > 0, mass, 1)[:, None]
+            means += self.means
+            if searches and rows.local:
+                pieces = self.pieces.joined_by(rows, labels)
+            else:
+                errors = np.add.reduceat(self.pieces.errors, self.pieces.edges[:-1])
+                pieces = MicroClusters.whole(means, mass, errors + totals.errors)
+            stream = replace(self, means=means, mass=mass, pieces=pieces)
+        stream = replace(stream, seed=int(rng.integers(2**63)))
         centers = geometry.as_centers(stream.means).astype(centers.dtype)
         labels, totals = _partition(rows, centers)
         return stream, Solution(centers, labels, totals.errors, stream.mass, 1, True)
 
-    def _joined_by(self, rows: Rows, size: int, share: float, rng: np.random.Generator) -> "Stream":
-        """A batch like the earlier ones needs only its share of the summary's points."""
-        parts = [*self.parts, summarise(rows, int(size * max(share, _LEAST_SHARE)), rng)]
-        if sum(len(part.points) for part in parts) > 8 * size or len(parts) > 256:
-            parts = [condensed(parts, size, rng, rows.threads)]
-        return replace(self, parts=parts)
+    def _is_due(self, batch: Totals) -> bool:
+        """Whether this batch calls for a search."""
+        mass, added = self.mass.sum(), batch.mass.sum()
+        surprising = self.usual_cost * max(_SURPRISE * added, _NOTICEABLE * mass)
+        return bool(mass + added >= _GROWTH * self.searched_mass or batch.errors.sum() > surprising)
 
     def _searched(
-        self,
-        geometry: Geometry,
-        settings: Settings,
-        budget: Budget,
-        rng: np.random.Generator,
-        n_threads: int,
-    ) -> "Stream":
-        whole, k = joined(self.parts), len(self.means)
-        if len(whole.points) < k:
-            return self
-        rows = Rows(whole.points, whole.weights, n_threads)
-        resumed = replace(settings, init=self.means, n_init=1, verbose=False)
-        solution = Pipeline(rows, k, geometry, resumed, budget, rng).fit().solution
-        means, mass = rows.means(solution.labels, k), solution.mass
-        means[mass <= 0] = solution.centers[mass <= 0]
-        cost = (solution.sse + whole.residual) / mass.sum()
-        return replace(self, means=means, mass=mass, searched_mass=mass.sum(), usual_cost=cost)
+        self, rows: Rows, geometry: Geometry, rounds: int, budget: Budget, rng: np.random.Generator
+    ) -> "Stream | None":
+        """After a search on the micro-clusters and the batch, if their values allow one."""
+        old, (k, d) = self.pieces, self.means.shape
+        count = k * min(max(_PIECE_VALUES // (k * d), _PIECES[0]), _PIECES[1])
+        batch = summarise(rows, max(_SEARCHED_ROWS, count), rng)
+        count = max(min(count, len(old.mass) + len(batch.points) // _ROWS_PER_PIECE), k)
+        weights = np.concatenate([old.mass, batch.weights])
+        points = Rows(np.concatenate([old.means, batch.points]), weights, rows.threads)
+        inner = np.concatenate([old.errors, batch.residual / batch.weights.sum() * batch.weights])
+        with suppress(Unresolved):
+            quick = Rows(points.X.astype(rows.dtype, copy=False), weights, rows.threads)
+            refiner = QuantizedRefiner(quick, spherical=geometry.spherical)
+            labels, owners = refiner.cut(self.means, count, rounds, rng, budget.deadline)
+            pieces = MicroClusters.of(points, inner, labels, owners, self.means)
+            means, mass, sse = pieces.clusters()
+            sse += mass @ squared_shifts(means, geometry.as_centers(means))
+            return Stream(means, mass, pieces, mass.sum(), sse / mass.sum())
+        return None

@@ -4,13 +4,17 @@ import pickle
 
 import numpy as np
 import pytest
+import sklearn.cluster
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 from sklearn.cluster import KMeans as Reference
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
-from metaseed import KMeans
+from metaseed import KMeans, MiniBatchKMeans
+from metaseed.cluster import streaming
+from metaseed.engine.refine.quantized import QuantizedRefiner
 
 CENTERS = 12.0 * np.mgrid[1:4, 1:4].reshape(2, -1).T
 
@@ -86,3 +90,65 @@ def test_without_an_optimizer_centres_are_running_means(blobs):
     model = streamed(KMeans(9, optimizer=None, init=CENTERS), X, 500)
     means = [X[truth == c].mean(axis=0) for c in range(9)]
     np.testing.assert_allclose(model.cluster_centers_, means)
+
+
+def stored_vectors(value, d):
+    if isinstance(value, dict):
+        return [found for part in value.values() for found in stored_vectors(part, d)]
+    return list(value) if isinstance(value, np.ndarray) and value.shape[1:] == (d,) else []
+
+
+@pytest.mark.parametrize("size", [40, 700])
+def test_a_pickle_holds_no_row_that_is_not_a_centre(size):
+    X = np.random.default_rng(0).standard_t(2, (1400, 6))
+    model = KMeans(30, random_state=0)
+    for batch in np.split(X, len(X) // size):
+        stored = stored_vectors(model.partial_fit(batch).__getstate__(), 6)
+        others = cdist(stored, model.cluster_centers_).min(axis=1) > 1e-9
+        assert (cdist(stored, X).min(axis=1)[others] > 1e-6).all()
+    assert others.sum() > 30
+
+
+def test_no_search_sees_more_than_the_batch_and_a_bounded_summary(monkeypatch):
+    sizes, rng = [], np.random.default_rng(0)
+
+    def noting(rows, **options):
+        sizes.append(rows.n_rows)
+        return QuantizedRefiner(rows, **options)
+
+    monkeypatch.setattr(streaming, "QuantizedRefiner", noting)
+    model = KMeans(4, random_state=0)
+    for step in range(30):  # every batch is a surprise
+        model.partial_fit(rng.standard_normal((300, 2)) + 4.0**step)
+    assert len(sizes) == 30
+    assert max(sizes) <= 300 + 4 * 64
+
+
+def test_wide_groups_that_come_one_after_another_all_get_a_centre():
+    X, truth = make_blobs(6000, 80, centers=100, random_state=0)
+    model = streamed(KMeans(100, random_state=0), X[truth.argsort()].astype(np.float32), 500)
+    assert adjusted_rand_score(truth, model.predict(X.astype(np.float32))) > 0.99
+
+
+def test_mini_batch_kmeans_takes_scikit_learns_arguments_and_ends_below_it(blobs):
+    X, peer = blobs[0], sklearn.cluster.MiniBatchKMeans(20, random_state=0, batch_size=500)
+    model = MiniBatchKMeans(**peer.get_params())
+    assert MiniBatchKMeans().get_params() == sklearn.cluster.MiniBatchKMeans().get_params()
+    assert model.fit(X).inertia_ < peer.fit(X).inertia_
+    assert np.array_equal(model.labels_, cdist(X, model.cluster_centers_).argmin(axis=1))
+    assert model.n_steps_ == 36 * model.n_iter_
+    model, peer = (streamed(clone(each), X, 500) for each in (model, peer))
+    assert pickle.loads(pickle.dumps(model)).score(X) > peer.score(X)
+    assert model.n_steps_ == peer.n_steps_
+
+
+def test_mini_batch_kmeans_without_labels_or_reassignment(blobs):
+    X, truth = blobs
+    model = MiniBatchKMeans(9, random_state=0, compute_labels=False, reassignment_ratio=0)
+    assert adjusted_rand_score(truth, model.fit_predict(X)) == 1
+    before = model.cluster_centers_
+    model.partial_fit(np.full((50, 2), 1e3))
+    assert not hasattr(model, "labels_")
+    assert 0 < np.abs(model.cluster_centers_ - before).max() < 30
+    with pytest.raises(ValueError, match="'batch_size' parameter"):
+        MiniBatchKMeans(batch_size=0).fit(X)

@@ -20,6 +20,7 @@ class Effort(NamedTuple):
     review: float  # starts' worth of relocation on the rows themselves, after a coarse summary
     min_gain: float  # on many rows, the last stage stops when a pass gains less than this share
     rounds: tuple[float, float]  # of the 8-bit search, for few clusters and for many
+    stream_rounds: int  # of that search, each time that a stream calls for it
     exact_gain: float  # `min_gain` after that search, for an exact pass that costs one round
     covariances: int  # candidates under Mahalanobis distance
 
@@ -45,6 +46,7 @@ EFFORTS = {
         review=0,
         min_gain=3e-5,
         rounds=(1, 1.5),
+        stream_rounds=2,
         exact_gain=2e-2,
         covariances=4,
     ),
@@ -59,6 +61,7 @@ EFFORTS = {
         review=0.75,
         min_gain=1e-6,
         rounds=(3.5, 10),
+        stream_rounds=2,
         exact_gain=5e-4,
         covariances=12,
     ),
@@ -73,6 +76,7 @@ EFFORTS = {
         review=10,
         min_gain=1e-7,
         rounds=(100, 400),
+        stream_rounds=10,
         exact_gain=1e-6,
         covariances=60,
     ),

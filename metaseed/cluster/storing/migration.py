@@ -30,9 +30,9 @@ _RECORDS = {
     ): "mahalanobis",
     _stand_in("metaseed.cluster.outliers", "OutlierModel", "ellipsoids threshold"): "outlier_model",
     _stand_in("metaseed.cluster.selection", "KSelection"): "k_selection",
-    _stand_in("metaseed.engine.summary", "Summary", "points weights residual"): "summary",
 }
 _STREAM = _stand_in("metaseed.cluster.stream", "Stream")
+_stand_in("metaseed.engine.summary", "Summary", "points weights residual")
 _stand_in("metaseed.engine.lloyd", "Solution", "centers labels errors mass n_iter converged")
 
 
@@ -54,19 +54,24 @@ def _converted(value: Any) -> Any:
 
 
 def _stream(old: Any) -> dict[str, Any]:
+    """Its summary held training rows, so from here on the clusters stand for them."""
     if (fit := old._fit) is not None:  # no batch has followed the fit
-        means, mass, sse = fit.centers.astype(float), fit.mass, float(fit.errors.sum())
-        summary = {"points": means[mass > 0], "weights": mass[mass > 0], "residual": sse}
-        parts, searched, cost = [{"record": "summary", **summary}], mass.sum(), sse / mass.sum()
+        means, mass, searched = fit.centers.astype(float), fit.mass, fit.mass.sum()
+        cost = fit.errors.sum() / searched
     else:
         means, mass, searched, cost = old._means, old._mass, old._searched_mass, old._usual_cost
-        parts = [_converted(part) for part in old._parts]
+    pieces = {
+        "means": means,
+        "mass": mass,
+        "errors": cost * mass,
+        "edges": np.arange(len(mass) + 1),
+    }
     return {
         "record": "stream",
         "means": means,
         "mass": mass,
+        "pieces": {"record": "micro_clusters", **pieces},
         "searched_mass": searched,
         "usual_cost": cost,
-        "parts": parts,
         "seed": None if fit is not None else int(old._rng.integers(2**63, dtype=np.int64)),
     }

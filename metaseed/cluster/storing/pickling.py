@@ -18,7 +18,7 @@ from metaseed.engine.geometry.ellipsoids import Ellipsoids
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.spherical import Spherical
-from metaseed.engine.reduce.summary import Summary
+from metaseed.engine.reduce.micro_clusters import MicroClusters
 
 FORMAT = 1
 _RECORDS: dict[str, Any] = {
@@ -26,10 +26,10 @@ _RECORDS: dict[str, Any] = {
     "euclidean": Geometry,
     "k_selection": KSelection,
     "mahalanobis": Mahalanobis,
+    "micro_clusters": MicroClusters,
     "outlier_model": OutlierModel,
     "spherical": Spherical,
     "stream": Stream,
-    "summary": Summary,
 }
 _NAMES = {kind: name for name, kind in _RECORDS.items()}
 

@@ -157,6 +157,24 @@ class QuantizedRefiner:
         centers, errors, work = zip(*outcomes, strict=True)
         return Refined(np.array(centers, float), np.array(errors) * self._unit, sum(work))
 
+    def cut(
+        self, start: ndarray, count: int, rounds: int, rng: np.random.Generator, deadline: float
+    ) -> tuple[ndarray, ndarray]:
+        """Improve the clusters of `start` for some rounds, and cut them into up to `count` pieces.
+
+        Returns each row's piece, and each piece's cluster.
+        """
+        partition = self._partition(start, rng, deadline)
+        for done in range(rounds):
+            if done and perf_counter() > deadline:
+                break
+            splitting.relocate(partition, 0.0, deadline)
+            partition.step(deadline)
+        finer, owners = splitting.pieces(partition, count, deadline)
+        labels, (starts, _, stops) = np.zeros(self._rows.n_rows, np.int32), finer.cells.spans.T
+        labels[finer.members.order[: finer.count]] = np.repeat(np.arange(count), stops - starts)
+        return labels, owners
+
     def _partition(self, start: ndarray, rng: np.random.Generator, deadline: float) -> Partition:
         """The rows by their nearest centres; for a start from `seed`, its own partition."""
         for i, (seed, partition) in enumerate(self._seeded):

@@ -1,5 +1,6 @@
 """Growing a partition by halving its cells, and moving centres from cheap pairs to such halves."""
 
+from collections.abc import Sequence
 from time import perf_counter
 
 import numpy as np
@@ -18,10 +19,12 @@ FEW_CLUSTERS = 32  # up to here, one misplaced group of rows can cost a percent 
 _FLAT = 128  # with more cells than this, rows are first placed among coarse ones
 _BRANCHES = 40  # cells in each coarse one, on average: most then fit in one panel
 _SAMPLED = 1 / 6  # the share of the rows that cells are grown on
-_ROWS_PER_CELL = 16, 200  # ... within these limits
+_ROWS_PER_CELL = 12, 200  # ... within these limits
 _PIECES = 8  # for each cell, in `recombine`
 _PIECE_PASSES = 50  # ... and the work of each search among them
 _WAVE = 0.25  # cells are halved together if they gain at least this share of the highest gain
+_SMALLEST_WAVE = 16  # a wave fills half the empty cells at most, or else this many
+_WAVE_WORK = 1.5e5  # in Python
 
 
 def sample_size(n_rows: int, k: int) -> float:
@@ -37,7 +40,7 @@ def grow(partition: Partition, deadline: float) -> None:
         grow(coarse, deadline)
         partition.inherit(coarse)
     sample, rest = partition.subset(taken), partition.subset(~taken)
-    ancestors = _divide(sample, _empty_cells(sample), deadline)
+    ancestors = _divide(sample, deadline)
     if k <= _FLAT and 4 * sample.count < count:  # a round costs little here
         sample.step(deadline)
         if k <= FEW_CLUSTERS:
@@ -62,8 +65,8 @@ def grow(partition: Partition, deadline: float) -> None:
 
 def fill(partition: Partition, deadline: float) -> None:
     """Halve cells until none is empty, or no cell holds two distinct rows."""
-    if empty := _empty_cells(partition):
-        _divide(partition, empty, deadline)
+    if not partition.cells.mass.all():
+        _divide(partition, deadline)
         partition.measure()
 
 
@@ -82,7 +85,15 @@ def relocate(partition: Partition, daring: float, deadline: float) -> None:
     losses = _separation(partition, wards, means, mass, pairs) * (1 - daring)
     order = losses.argsort(kind="stable")
     offers = zip(losses[order].tolist(), *pairs[order].T.tolist(), strict=True)
-    _divide(partition, [*_empty_cells(partition), *offers], deadline)
+    _divide(partition, deadline, list(offers))
+
+
+def pieces(partition: Partition, count: int, deadline: float) -> tuple[Partition, ndarray]:
+    """A finer partition, of up to `count` cells, and the cell that each was cut from."""
+    finer = Partition(partition.points, count, partition.rng)
+    finer.inherit(partition)
+    ancestors = _divide(finer, deadline)
+    return finer, np.where(finer.cells.mass > 0, ancestors, 0)
 
 
 def recombine(partition: Partition, deadline: float) -> None:
@@ -92,26 +103,20 @@ def recombine(partition: Partition, deadline: float) -> None:
     Errors hold again after the next step.
     """
     k, points, rng = partition.k, partition.points, partition.rng
-    finer = Partition(points, _PIECES * k, rng)
-    finer.inherit(partition)
-    _divide(finer, _empty_cells(finer), deadline)
+    finer, _ = pieces(partition, _PIECES * k, deadline)
     spans, _, means, mass, _ = finer.cells
     used = np.flatnonzero(mass)
     partition.members, partition.work = finer.members, finer.work
-    pieces = means[used].astype(float)
-    tiles = TileRefiner(Summary(pieces, mass[used], 0.0), points.n_threads, points.spherical)
+    middles = means[used].astype(float)
+    tiles = TileRefiner(Summary(middles, mass[used], 0.0), points.n_threads, points.spherical)
     starts = np.array([partition.centers, tiles.seed(k, 1, rng).centers[0]], float)
     found = tiles.refine(starts, rng, budget=_PIECE_PASSES * tiles.pass_work(k), deadline=deadline)
     centers = found.centers[found.sse.argmin()]
-    labels = Rows(pieces, None, 1).nearest(centers)
+    labels = Rows(middles, None, 1).nearest(centers)
     partition.members.keys[:] = np.repeat(2 * labels, (spans[:, 2] - spans[:, 0])[used])
     partition.regroup()
     partition.cells.means[:], partition.cells.mass[:] = centers, np.bincount(labels, mass[used], k)
     partition.work += found.work + 1e6
-
-
-def _empty_cells(partition: Partition) -> list[Offer]:
-    return [(0.0, cell, cell) for cell in np.flatnonzero(partition.cells.mass == 0).tolist()]
 
 
 def _separation(
@@ -126,48 +131,38 @@ def _separation(
     return np.asarray(wards + whole - off(means[one], mass[one]) - off(means[other], mass[other]))
 
 
-def _divide(partition: Partition, offers: list[Offer], deadline: float) -> ndarray:
-    """Halve the cells that gain most, for as long as that is more than the next offer loses.
+def _divide(partition: Partition, deadline: float, offers: Sequence[Offer] = ()) -> ndarray:
+    """Halve the cells that gain most: into empty cells, then while that beats the next offer.
 
     Offers come cheapest first. Returns the cell that each one stems from.
     """
     k, (spans, centers, means, mass, errors) = partition.k, partition.cells
     halves, ancestors, gains = Halves.empty(means), np.arange(k), np.zeros(k)
-    fresh, offers, runs = np.flatnonzero(mass), offers[::-1], []
-    touched: set[int] = set()
-    free, centers[:] = k - len(fresh), means
-    if not free:  # the lesser half of the cells seldom gains enough
-        fresh = fresh[errors.argsort(kind="stable")[k // 2 :]]
-    while offers and perf_counter() < deadline:
-        gains[fresh] = 0
-        _halve(partition, fresh[errors[fresh] >= offers[-1][0]], halves, gains)
+    fresh, empty, waiting = np.flatnonzero(mass), np.flatnonzero(mass == 0), list(offers[::-1])
+    touched, runs, centers[:] = set[int](), [np.empty((0, 3), np.int64)], means
+    if not len(empty):  # the lesser half of the cells seldom gains enough
+        fresh = errors.argsort(kind="stable")[k // 2 :]
+    while (len(empty) or waiting) and perf_counter() < deadline:
+        least, gains[fresh] = 0.0 if len(empty) else waiting[-1][0], 0
+        _halve(partition, fresh[errors[fresh] >= least], halves, gains)
         # Halves may gain more than the cells next in line, so those wait for the next wave.
-        ranked = np.flatnonzero(gains > max(offers[-1][0], _WAVE * gains.max()))
+        ranked = np.flatnonzero(gains > max(least, _WAVE * gains.max()))
         ranked = ranked[np.argsort(-gains[ranked], kind="stable")]
-        moves = _matched(ranked[: max(free // 2, 8) if free > 0 else k], gains, offers, touched)
-        if not moves:
-            break
-        parents, freed, heirs = np.array(moves).T
-        runs.append(np.column_stack([spans[freed, ::2], heirs]))
-        if len(moves) > free:
-            share = (mass[freed] / (mass[freed] + mass[heirs] + 1e-300)).astype(means.dtype)
-            centers[heirs] = means[heirs] = means[heirs] + share[:, None] * (
-                means[freed] - means[heirs]
-            )
+        if len(empty):
+            parents = ranked[: min(max(len(empty) // 2, _SMALLEST_WAVE), len(empty))]
+            freed, empty = np.split(empty, [len(parents)])
+            touched.update(parents.tolist())
+        else:
+            parents, freed, heirs = _matched(ranked, gains, waiting, touched)
+            runs.append(np.column_stack([spans[freed, ::2], heirs]))
+            share = (mass[freed] / (mass[freed] + mass[heirs])).astype(means.dtype)[:, None]
+            centers[heirs] = means[heirs] = means[heirs] + share * (means[freed] - means[heirs])
             mass[heirs] += mass[freed]
-        # The heavier half keeps the number, and so stays the point that rows are rounded about.
-        both, sizes = np.column_stack([parents, freed]), halves.mass[parents]
-        fresh = np.where(sizes[:, :1] >= sizes[:, 1:], both, both[:, ::-1]).ravel()
-        spans[fresh, ::2] = spans[parents][:, [0, 1, 1, 2]].reshape(-1, 2)
-        centers[fresh] = means[fresh] = halves.means[parents].reshape(len(fresh), -1)
-        mass[fresh], errors[fresh] = (
-            sizes.ravel(),
-            (errors - halves.gains)[parents].clip(0).repeat(2),
-        )
-        ancestors[freed], partition.radii[freed] = ancestors[parents], partition.radii[parents]
-        free -= len(moves)
-        partition.work += 1.5e5
-    if runs:
+        if not len(parents):
+            break
+        fresh = _part(partition, parents, freed, halves)
+        ancestors[freed] = ancestors[parents]
+    if touched:
         table = np.concatenate([np.column_stack([spans[:, ::2], np.arange(k)]), *runs])
         starts, stops, labels = table[table[:, 0].argsort()].T
         partition.members.keys[:] = np.repeat(2 * labels, stops - starts)
@@ -175,10 +170,24 @@ def _divide(partition: Partition, offers: list[Offer], deadline: float) -> ndarr
     return ancestors
 
 
-def _matched(
-    ranked: ndarray, gains: ndarray, offers: list[Offer], touched: set[int]
-) -> list[tuple[int, int, int]]:
-    """Give the ranked cells the last offers while that pays: (cell, freed cell, heir) each.
+def _part(partition: Partition, parents: ndarray, freed: ndarray, halves: Halves) -> ndarray:
+    """Give one half of each parent to a freed cell; return all these cells.
+
+    The heavier half keeps the number, and so stays the point that rows are rounded about.
+    """
+    spans, centers, means, mass, errors = partition.cells
+    both, sizes = np.column_stack([parents, freed]), halves.mass[parents]
+    cells = np.where(sizes[:, :1] >= sizes[:, 1:], both, both[:, ::-1]).ravel()
+    spans[cells, ::2] = spans[parents][:, [0, 1, 1, 2]].reshape(-1, 2)
+    centers[cells] = means[cells] = halves.means[parents].reshape(len(cells), -1)
+    errors[cells] = np.maximum(errors[parents] - halves.gains[parents], 0).repeat(2)  # at most
+    mass[cells], partition.radii[freed] = sizes.ravel(), partition.radii[parents]
+    partition.work += _WAVE_WORK
+    return cells
+
+
+def _matched(ranked: ndarray, gains: ndarray, offers: list[Offer], touched: set[int]) -> ndarray:
+    """Give the ranked cells the last offers while that pays. Returns cells, freed cells, heirs.
 
     No cell is joined that has already been halved or joined, and none is halved once joined.
     """
@@ -194,7 +203,7 @@ def _matched(
         moves.append((cell, freed, heir))
         touched.update(moves[-1])
         gains[freed] = gains[heir] = 0
-    return moves
+    return np.array(moves, np.int64).reshape(-1, 3).T
 
 
 def _halve(partition: Partition, listed: ndarray, halves: Halves, gains: ndarray) -> None:
