@@ -38,7 +38,9 @@ def _stretched(rng, n, d):
 
 
 def _flat(rng, n, d):
-    return turned(rng, rng.uniform(-1.6, 1.6, (n, d))) if rng.random() < 0.5 else 2 * ball(rng, n, d)
+    return (
+        turned(rng, rng.uniform(-1.6, 1.6, (n, d))) if rng.random() < 0.5 else 2 * ball(rng, n, d)
+    )
 
 
 def _skewed(rng, n, d):
@@ -97,6 +99,15 @@ CLOUDS = {
         (rng.normal(3, 0.7, (n, 1)) + _gaussian(rng, n, d)).round(), 1, 5
     ),
 }
+
+
+def large_and_small(rng):
+    """Discs of one density and unequal sizes: the lowest SSE cuts the largest in two."""
+    k = rng.integers(4, 9)
+    radii = np.where(np.arange(k) < k // 2, rng.uniform(2, 3.2, k), rng.uniform(1, 1.3, k))
+    labels = np.repeat(np.arange(k), (rng.uniform(25, 60) * radii**2).astype(int))
+    X = ball(rng, len(labels), 2) * radii[labels, None]
+    return X + placed(rng, radii + rng.uniform(0.3, 0.7), 2)[labels], labels
 
 
 def groups(rng, family):

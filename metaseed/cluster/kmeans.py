@@ -287,14 +287,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return range(int(self.n_clusters), int(self.n_clusters) + 1)
         if is_array(self.init):
             raise ValueError(f"An array as init fixes k, so n_clusters={self.n_clusters!r} cannot.")
-        return allowed_counts(self.n_clusters, rows.n_rows)
+        return allowed_counts(self.n_clusters, rows.n_rows, rows.weights)
 
     def _pipeline(self, rows: Rows, budget: Budget, rng: np.random.Generator) -> Pipeline:
         """For the k that was given, or else is chosen here."""
         counts, geometry = self._counts(rows), self._unfitted_geometry()
         k, self.k_selection_ = counts[0], None
         if not isinstance(self.n_clusters, Integral):
-            self.k_selection_ = selection = choose_k(rows, counts, rng, geometry.adaptive)
+            selection = choose_k(
+                rows, counts, unit_free=geometry.adaptive, budget=budget.share(_CHOOSING_K)
+            )
+            self.k_selection_ = selection
             k = selection.k
             if selection.at_edge or (k > 1 and not selection.separated):
                 warnings.warn(str(selection), UserWarning, stacklevel=4)

@@ -14,7 +14,7 @@ from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.sparse import in_memory
 
-_SKETCH_WIDTH = 64
+SKETCH_WIDTH = 64
 _STRIP_VALUES = 1 << 21
 _MOST_SORTED = 1 << 20  # rows; sorting more would outlast the fit
 _FAR = 4  # rows beyond this many mean squared distances are drawn more often, and weigh less
@@ -96,6 +96,9 @@ class Sample(NamedTuple):
     def nearest(self, centers: ndarray) -> ndarray:
         return in_memory(self.points).nearest(centers)
 
+    def distances(self, centers: ndarray) -> ndarray:
+        return in_memory(self.points).distances(centers)
+
     def narrowed(self, rng: np.random.Generator, remainder: bool = False) -> "Sample":
         """Dense points with much the same distances: the leading axes of sparse or wide ones.
 
@@ -104,10 +107,10 @@ class Sample(NamedTuple):
         points = self.points
         if not is_diagonal(points):
             return self
-        if points.shape[1] <= _SKETCH_WIDTH:
+        if points.shape[1] <= SKETCH_WIDTH:
             return self._replace(points=points.toarray(order="C"))
         # Subspace iteration on the side of the rows, which is bounded however wide they are.
-        basis = rng.standard_normal((points.shape[0], min(_SKETCH_WIDTH, points.shape[0])))
+        basis = rng.standard_normal((points.shape[0], min(SKETCH_WIDTH, points.shape[0])))
         for _ in range(3):
             basis = np.linalg.qr(self._gram_times(basis)).Q
         image = self._gram_times(basis)
@@ -220,13 +223,15 @@ def search(
     rng: np.random.Generator,
     start: ndarray | None = None,
     passes: int = 30,
+    deadline: float = np.inf,
 ) -> tuple[ndarray, float]:
     """Good centres and their SSE, for about the work of `passes`. A `start` may have fewer than k.
 
     With no passes to spend, no centre is relocated: they only descend.
     """
-    starts = workspace.seed(k, 1, rng).centers if start is None else start[None]
-    refined = workspace.refine(starts, rng, k=k, budget=passes * workspace.pass_work(k), breath=3)
+    starts = workspace.seed(k, 1, rng, deadline=deadline).centers if start is None else start[None]
+    work = passes * workspace.pass_work(k)
+    refined = workspace.refine(starts, rng, k=k, budget=work, breath=3, deadline=deadline)
     return refined.centers[0], float(refined.sse[0])
 
 

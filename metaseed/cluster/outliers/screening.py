@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.spatial.distance import cdist
 
-from metaseed.cluster.choose_k.selection import select
+from metaseed.cluster.choose_k.selection import choose_k
 from metaseed.cluster.outliers.hypotheses import FEWEST, HANDFUL, Likelihood, Reading
 from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.sample import Sample, merge_cheapest, search, size_for
@@ -54,7 +54,8 @@ def screen(
         nonlocal counts
         if len(counts) == 1:
             return search(part.workspace(), counts[0], rng, passes=100)[0]
-        centers = select(part, counts, rng)[1]
+        k = choose_k(Rows(part.points, part.weights, 1), counts).k
+        centers = search(part.workspace(), k, rng, passes=100)[0]
         if len(centers) > 1:  # other shares of outliers will not change k by much
             counts = counts[: 2 * counts.index(len(centers)) + 10]
         return centers

@@ -35,7 +35,7 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
     for j in np.argsort(_peakedness(standard), kind="stable")[:_COLUMNS]:
         name, values = names[j], standard[~np.isnan(standard[:, j]), j]
         counts = allowed_counts("auto", len(values))[:_MOST_GROUPS]
-        selection = choose_k(in_memory(values[:, None]), counts, rng)
+        selection = choose_k(in_memory(values[:, None]), counts)
         if selection.separated and not selection.at_edge:
             found[name] = selection.k
     # Were one column to hold as many groups as were found, they would be no slices.
