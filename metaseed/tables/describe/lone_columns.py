@@ -12,7 +12,7 @@ _ROWS, _COLUMNS, _MOST_GROUPS = 2_000, 20, 12
 def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool) -> dict[str, int]:
     """Return the columns that alone fall into separated groups, and into how many.
 
-    They are sought only if all columns together show none, or the clusters slice a flat column.
+    They are sought only if all columns together show none, or beside a flat column.
     """
     from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
     from metaseed.engine.rows.sparse import in_memory
@@ -27,8 +27,9 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
     at = np.flatnonzero((n_steps > 1) & [not column.length for column in columns])
     names, features = [columns[j].name for j in at], features[:, at]
     is_divided = np.ptp(contrasts[:, at], axis=0) > 1
-    sliced = {names[j] for j in np.flatnonzero(is_divided) if _is_flat(features[:, j])}
-    if separated and not sliced:
+    flat = [j for j in range(len(names)) if _is_flat(features[:, j])]
+    sliced = {names[j] for j in flat if is_divided[j]}
+    if separated and not flat:
         return {}
     standard = (features - np.nanmean(features, axis=0)) / np.nanstd(features, axis=0)
     found = {}
@@ -38,6 +39,8 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
         selection = choose_k(in_memory(values[:, None]), counts)
         if selection.separated and not selection.at_edge:
             found[name] = selection.k
+    if separated and not sliced:
+        return {name: k for name, k in found.items() if k > rows.n_clusters}
     # Were one column to hold as many groups as were found, they would be no slices.
     are_real = separated and (sliced <= found.keys() or rows.n_clusters in found.values())
     return {} if are_real else found
