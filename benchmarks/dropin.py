@@ -19,15 +19,19 @@ from sklearn.preprocessing import normalize
 import metaseed
 
 SHAPES = [  # rows, features, k
+    (20_000, 4, 8),
     (100_000, 2, 8),
     (1_000_000, 3, 16),
     (300_000, 16, 20),
     (100_000, 32, 8),
     (100_000, 32, 64),
+    (20_000, 32, 256),
     (1, 16, 8),
     (1, 768, 256),
+    (20_000, 64, 256),
     (20_000, 128, 64),
-    (10_000, 768, 256),
+    (20_000, 768, 10),
+    (20_000, 768, 256),
 ]
 
 
@@ -45,7 +49,7 @@ def new_rows(shapes=SHAPES):
     for n, d, k in shapes:
         centers = rng.normal(size=(k, d))
         rows = centers[rng.integers(k, size=n)] + rng.normal(size=(n, d))
-        target = 2 if n >= 100_000 and d <= 32 else 1
+        target = 2 if n >= 20_000 and (d <= 32 or k >= 256) else 1
         for X in rows.astype(np.float32), rows:
             theirs, ours = sklearn.cluster.KMeans(1).fit(X[:9]), metaseed.KMeans(1).fit(X[:9])
             theirs.cluster_centers_ = ours.cluster_centers_ = centers.astype(X.dtype)

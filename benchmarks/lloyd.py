@@ -18,12 +18,13 @@ import metaseed
 PASSES = 20
 SHAPES = [
     "800000x2x40", "600000x5x12", "400000x12x100", "250000x16x30", "200000x24x64",
-    "150000x32x200", "60000x128x100", "40000x300x200", "15000x768x256",
+    "150000x32x200", "150000x64x16", "60000x128x100", "40000x300x200", "20000x768x10",
+    "15000x768x256",
 ]  # fmt: skip
 
 
 def target(n_features):
-    return 3 if n_features <= 16 else 2.5 if n_features <= 32 else 1.4
+    return 3 if n_features <= 16 else 2
 
 
 def overlapping(n_rows, n_features, k, dtype):

@@ -64,3 +64,34 @@ def test_other_peoples_functions_compile_as_before():
     made = {}
     exec("def double(x): return 2 * x", made)
     assert numba.njit(made["double"])(4) == 8
+
+
+ASSEMBLY = """
+import numba, numpy as np
+from metaseed.engine.jit.int8 import tile_products
+from metaseed.engine.jit.simd import store
+
+@numba.njit("void(i1[:, ::1], i4[:, ::1], i4[::1], i4[:, ::1], f4[:, ::1])", _nrt=False)
+def run(codes, offsets, chosen, tile, out):
+    dots = tile_products(codes, offsets, chosen, 0, tile)
+    store(out, (0, 0), dots[0] + dots[1] + dots[2] + dots[3] + dots[4] + dots[5])
+
+print(*run.inspect_asm().values())
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
+@pytest.mark.parametrize(
+    ("features", "instruction"),
+    [
+        ("+avx,+avx2", r"vpmaddubsw\s.*%ymm"),
+        ("+avx,+avx2,+avxvnni", r"vpdpbusd\s.*%ymm"),
+        ("+avx,+avx2,+avx512f,+avx512bw", r"vpmaddubsw\s.*%zmm"),
+        ("+avx,+avx2,+avx512f,+avx512bw,+avx512vnni", r"vpdpbusd\s.*%zmm"),
+    ],
+)
+def test_each_processor_gets_its_instruction_for_8_bits(features, instruction):
+    """The code is compiled but not run, so any x86 host checks them all."""
+    environment = os.environ | {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    assembly = subprocess.check_output([sys.executable, "-c", ASSEMBLY], env=environment, text=True)
+    assert len(re.findall(instruction, assembly)) >= 12
