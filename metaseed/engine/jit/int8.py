@@ -24,6 +24,7 @@ from metaseed.engine.jit.vector import (
     INT32,
     Vector,
     address,
+    call_llvm,
     folded,
     lanewise,
     least,
@@ -190,32 +191,35 @@ tile_products = _products_of(Vector(types.float32).count)
 
 
 @intrinsic
-def pair_sums(_: Any, vector: Any) -> Any:
-    """Lanes 2i and 2i + 1 both get their sum."""
+def pair_sizes(_: Any, first: Any, second: Any) -> Any:
+    """What `PAIR_LIMIT` limits, for each pair of lanes of two vectors, in some order."""
 
-    def emit(builder: Any, value: Any) -> Any:
-        swapped = shuffle(builder, value, value, [i ^ 1 for i in range(vector.count)])
-        return builder.fadd(value, swapped)
+    def emit(builder: Any, *both: Any) -> Any:
+        n = first.count
+        evens = [i + offset for i in range(0, n, 4) for offset in (0, 2, n, n + 2)]
+        sides = (shuffle(builder, *both, [i + side for i in evens]) for side in (0, 1))
+        one, other = (call_llvm(builder, "fabs", side.type, [side]) for side in sides)
+        if SHORT_SUMS:
+            return builder.fadd(one, other)
+        return builder.select(builder.fcmp_ordered(">", one, other), one, other)
 
-    return lanewise(emit, vector)
+    return lanewise(emit, first, second)
 
 
 @intrinsic
 def short_totals(_: Any, vector: Any) -> Any:
-    """The totals of the lanes that go into the first short sum, and into the second."""
-    returns = types.UniTuple(vector.dtype, 2)
+    """Four lanes: the total for the first short sum in two, and for the second in two."""
 
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def lower(_context: Any, builder: Any, _: Any, values: Any) -> Any:
         value, count = values[0], vector.count
+        add = builder.fadd if vector.dtype == types.float32 else builder.add
         while count > 4:
             count //= 2
             halves = (shuffle(builder, value, value, list(range(i, i + count))) for i in (0, count))
-            value = builder.fadd(*halves)
-        value = builder.fadd(value, shuffle(builder, value, value, [1, 0, 3, 2]))
-        totals = [builder.extract_element(value, INT32(lane)) for lane in (0, 2)]
-        return context.make_tuple(builder, returns, totals)
+            value = add(*halves)
+        return add(value, shuffle(builder, value, value, [1, 0, 3, 2]))
 
-    return returns(vector), lower
+    return Vector(vector.dtype, 4)(vector), lower
 
 
 @intrinsic
@@ -233,16 +237,16 @@ def load_panel(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def store_last_bytes(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write the least significant byte of each float32 lane into an int8 array."""
+def store_last_bytes(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Write the least significant byte of each lane of two int32 vectors into an int8 array."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = ir.VectorType(ir.IntType(8), vector.count)
-        whole = builder.bitcast(values[2], ir.VectorType(INT32, vector.count))
+        target = ir.VectorType(ir.IntType(8), 2 * first.count)
+        both = shuffle(builder, values[2], values[3], list(range(target.count)))
         pointer = address(context, builder, signature.args, values, target)
-        builder.store(builder.trunc(whole, target), pointer, align=1)
+        builder.store(builder.trunc(both, target), pointer, align=1)
 
-    return types.none(array, index, vector), lower
+    return types.none(array, index, first, second), lower
 
 
 @intrinsic

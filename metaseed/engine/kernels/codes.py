@@ -13,11 +13,24 @@ from metaseed.engine.jit.int8 import (
     RUN,
     RUN_LIMIT,
     SHORT_SUMS,
-    pair_sums,
+    pair_sizes,
     short_totals,
     store_last_bytes,
 )
-from metaseed.engine.jit.simd import aligned_zeros, fma, full, lanes, largest, load, maximum, total
+from metaseed.engine.jit.simd import (
+    aligned_zeros,
+    fma,
+    full,
+    full_integer,
+    lane_of,
+    lanes,
+    largest,
+    load,
+    maximum,
+    reinterpreted,
+    total,
+)
+from metaseed.engine.jit.tile import Lanes
 
 _ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
 _ROOM, _FAINT = np.float32(1.001), np.float32(1e-6)  # factors that cover float32's own rounding
@@ -83,46 +96,51 @@ class Codes(NamedTuple):
 def _step(row: ndarray) -> tuple[np.float32, np.float32]:
     """The finest step at which `int8.products` is exact, and the row's squared length."""
     reach = zero = full(row, 0.0)
-    square = longest = np.float32(0)
+    square = longest = short_totals(zero)
     for first in range(0, row.shape[0], RUN):
         squares = zero
-        for j in range(0, RUN, lanes(row)):
-            x = load(row, first + j)
-            size = maximum(x, zero - x)
-            reach = maximum(pair_sums(size) if SHORT_SUMS else size, reach)
-            squares = fma(x, x, squares)
-        one, other = short_totals(squares)
-        square, longest = square + one + other, max(longest, one, other)
-    step = max(largest(reach) * _PER_REACH, np.sqrt(longest) * _PER_LENGTH)
-    return max(step, _SMALLEST_STEP), square
+        for j in range(0, RUN, 2 * lanes(row)):
+            x, y = load(row, first + j), load(row, first + j + lanes(row))
+            reach, squares = maximum(pair_sizes(x, y), reach), fma(x, x, fma(y, y, squares))
+        sums = short_totals(squares)
+        square, longest = square + sums, maximum(sums, longest)
+    step = max(largest(reach) * _PER_REACH, np.sqrt(largest(longest)) * _PER_LENGTH)
+    return max(step, _SMALLEST_STEP), lane_of(square, 0) + lane_of(square, 2)
 
 
 @inline
-def encode_row(row: ndarray, codes: Codes, i: int) -> bool:
+def _rounded(row: ndarray, j: int, inverse: np.float32) -> tuple[Lanes, Lanes]:
+    """Integers that end in the codes, and what the rounding lost."""
+    x = load(row, j)
+    shifted = fma(x, inverse, _ROUNDER)  # vector operators are never reassociated
+    return reinterpreted(shifted), fma(x, inverse, _ROUNDER - shifted)
+
+
+@inline
+def encode_row(row: ndarray, codes: Codes, i: int, with_error: bool = True) -> bool:
     """Round a float32 row that is on the grid, and padded with zeros.
 
     A row that is not finite, or lies too far out, gets no step and an infinite length.
+    Not `with_error`, it is quicker, and the error is set to infinity.
     """
     step, square = _step(row)
-    inverse, offset = np.float32(1) / step, 0
-    lost = zero = full(row, 0.0)
+    inverse, offset, lost = np.float32(1) / step, 0, full(row, 0.0)
     for run in range(row.shape[0] // RUN):
-        negated = zero
-        for j in range(0, RUN, lanes(row)):
-            x = load(row, run * RUN + j)
-            shifted = fma(x, inverse, _ROUNDER)
-            store_last_bytes(codes.values, (i, run * RUN + j), shifted)
-            minus_whole = _ROUNDER - shifted  # vector operators are never reassociated
-            rest = fma(x, inverse, minus_whole)
-            lost, negated = fma(rest, rest, lost), negated + minus_whole
+        sums = full_integer(row, 0)
+        for j in range(0, RUN, 2 * lanes(row)):
+            x, rest = _rounded(row, run * RUN + j, inverse)
+            y, other_rest = _rounded(row, run * RUN + j + lanes(row), inverse)
+            store_last_bytes(codes.values, (i, run * RUN + j), x, y)
+            lost, sums = fma(rest, rest, fma(other_rest, other_rest, lost)), sums + (x + y)
         if codes.offsets.shape[1]:
-            one, other = short_totals(negated)
+            totals = short_totals(sums) * -128  # the bits of `_ROUNDER` overflow and are gone
             if SHORT_SUMS:
-                codes.offsets[i, run] = 128 * np.int32(one) & 0xFFFF | 128 * np.int32(other) << 16
+                codes.offsets[i, run] = lane_of(totals, 0) & 0xFFFF | lane_of(totals, 2) << 16
             else:
-                codes.offsets[i, 0] = offset = offset + 128 * int(one + other)
-    # The second term covers float32's own rounding, on the way to the grid and above.
-    error = step * (np.sqrt(total(lost)) * _ROOM + _FAINT) + np.sqrt(square) * _FAINT
+                codes.offsets[i, 0] = offset = offset + lane_of(totals, 0) + lane_of(totals, 2)
+    error = np.float32(np.inf)
+    if with_error:  # the last term covers float32's own rounding, on the way to the grid and above
+        error = step * (np.sqrt(total(lost)) * _ROOM + _FAINT) + np.sqrt(square) * _FAINT
     fits = bool((step < _LARGEST_STEP) & (square < np.inf))
     codes.steps[i], codes.errors[i] = (step, error) if fits else (np.float32(0), np.float32(0))
     codes.squares[i] = square if fits else np.inf
