@@ -22,7 +22,7 @@ from metaseed.engine.jit.simd import (
     prefetch,
     where,
 )
-from metaseed.engine.jit.tile_loops import transpose
+from metaseed.engine.jit.tile_loops import four_distances, transpose
 from metaseed.engine.jit.vector import VECTOR_BYTES
 
 Lanes = Any  # a simd.Vector
@@ -63,22 +63,6 @@ def pack(
 
 
 @inline
-def four_distances(
-    tile: ndarray, centers: ndarray, listed: ndarray, start: int
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Squared distances from the tile's rows to the centres `listed[start : start + 4]`."""
-    c0, c1 = np.uint64(listed[start]), np.uint64(listed[start + 1])
-    c2, c3 = np.uint64(listed[start + 2]), np.uint64(listed[start + 3])
-    s0 = s1 = s2 = s3 = full(tile, 0.0)
-    for j in range(tile.shape[0]):
-        x = load(tile, (j, 0))
-        e0, e1 = x - centers[c0, j], x - centers[c1, j]
-        e2, e3 = x - centers[c2, j], x - centers[c3, j]
-        s0, s1, s2, s3 = fma(e0, e0, s0), fma(e1, e1, s1), fma(e2, e2, s2), fma(e3, e3, s3)
-    return s0, s1, s2, s3
-
-
-@inline
 def keep_two(
     cost: Lanes, center: int, best: Lanes, second: Lanes, label: Lanes
 ) -> tuple[Lanes, Lanes, Lanes]:
@@ -102,10 +86,10 @@ def nearest_two(
     label = full_integer(tile, 0)
     for i in range(0, count, 4):
         s0, s1, s2, s3 = four_distances(tile, centers, listed, i)
-        best, second, label = keep_two(s0, listed[i], best, second, label)
-        best, second, label = keep_two(s1, listed[i + 1], best, second, label)
-        best, second, label = keep_two(s2, listed[i + 2], best, second, label)
-        best, second, label = keep_two(s3, listed[i + 3], best, second, label)
+        best, second, label = keep_two(s0, listed[np.uint64(i)], best, second, label)
+        best, second, label = keep_two(s1, listed[np.uint64(i + 1)], best, second, label)
+        best, second, label = keep_two(s2, listed[np.uint64(i + 2)], best, second, label)
+        best, second, label = keep_two(s3, listed[np.uint64(i + 3)], best, second, label)
     return best, second, label
 
 

@@ -145,6 +145,73 @@ def transpose_codes(_: Any, codes: Any, chosen: Any, start: Any, tile: Any) -> A
     return types.none(codes, chosen, types.intp, tile), lower
 
 
+@intrinsic
+def four_distances(_: Any, tile: Any, centers: Any, listed: Any, start: Any) -> Any:
+    """Squared distances from the tile's rows to the centres `listed[start : start + 4]`."""
+    vector = Vector(tile.dtype)
+    returns = types.UniTuple(vector, 4)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        features, table = (
+            _data(context, builder, tile, values[0]),
+            _data(context, builder, centers, values[1]),
+        )
+        d = _extent(context, builder, tile, values[0], 0)
+        numbers = _numbers(context, builder, listed, values[2], values[3], 4)
+        rows = [builder.gep(table, [builder.mul(c, d)]) for c in numbers]
+        kind = context.get_value_type(vector)
+        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in rows]
+        with plain_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
+            place = builder.mul(j, _SIZE(vector.count))
+            x = builder.load(_vector_at(builder, features, place, vector.count), align=1)
+            for row, total in zip(rows, sums, strict=True):
+                value = builder.load(builder.gep(row, [j]))
+                offset = builder.fsub(x, spread(context, builder, value, centers.dtype, vector))
+                terms = [offset, offset, builder.load(total)]
+                builder.store(call_llvm(builder, "fmuladd", kind, terms), total)
+        return context.make_tuple(builder, returns, [builder.load(total) for total in sums])
+
+    return returns(tile, centers, listed, types.intp), lower
+
+
+@intrinsic
+def box_gaps(_: Any, lows: Any, highs: Any, first: Any, low: Any, high: Any) -> Any:
+    """Squared distances from one box to the boxes whose corners are the columns from `first` on.
+
+    A point is a box whose corners are the same.
+    """
+    vector = Vector(lows.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        many, one = (
+            [_data(context, builder, signature.args[i], values[i]) for i in pair]
+            for pair in ((0, 1), (3, 4))
+        )
+        d, width = (_extent(context, builder, lows, values[0], axis) for axis in (0, 1))
+        kind = context.get_value_type(vector)
+        total = cgutils.alloca_once_value(builder, kind(None))
+
+        def greater(*pair: Any) -> Any:
+            return call_llvm(builder, "maxnum", kind, list(pair), fastmath=("nnan", "nsz"))
+
+        with plain_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
+            place = builder.add(builder.mul(j, width), values[2])
+            starts, ends = (
+                builder.load(_vector_at(builder, a, place, vector.count), align=1) for a in many
+            )
+            start, end = (
+                spread(context, builder, builder.load(builder.gep(a, [j])), low.dtype, vector)
+                for a in one
+            )
+            gap = greater(greater(builder.fsub(starts, end), builder.fsub(start, ends)), kind(None))
+            builder.store(
+                call_llvm(builder, "fmuladd", kind, [gap, gap, builder.load(total)]), total
+            )
+        return builder.load(total)
+
+    return vector(lows, highs, types.intp, low, high), lower
+
+
 def _scores_of(count: int) -> Any:
     @intrinsic
     def scores(

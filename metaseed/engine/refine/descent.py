@@ -18,7 +18,6 @@ from metaseed.engine.jit.simd import (
     aligned_zeros,
     append_lanes,
     bits,
-    fma,
     full,
     full_integer,
     lane_integer,
@@ -33,7 +32,8 @@ from metaseed.engine.jit.simd import (
     total,
     where,
 )
-from metaseed.engine.jit.tile import Lanes, distance, four_distances, keep_two, nearest_two
+from metaseed.engine.jit.tile import Lanes, distance, keep_two, nearest_two
+from metaseed.engine.jit.tile_loops import box_gaps, four_distances
 from metaseed.engine.refine.packed import Packed
 
 # Kinds of pass, and bits of State.awake. For a plain int, numba would compile a copy per value.
@@ -62,6 +62,7 @@ class State(NamedTuple):
     account: ndarray  # SSE, and work done
     scores: ndarray  # (3, slots): scratch twice, and how much splitting the cluster promises
     masses: ndarray  # scratch, beside `columns`
+    path: ndarray  # scratch: the box around one centre's move
     near: ndarray  # scratch: the centres that can matter to one tile
     stop: ndarray  # another thread sets its one item to end the work
 
@@ -86,7 +87,7 @@ class State(NamedTuple):
         memory = aligned_zeros((sum(sizes) // 8,), np.int64)
         starts = accumulate(sizes[:-1], initial=0)
         views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
-        floats = [np.zeros(2), np.zeros((3, slots)), np.zeros(padded, real)]
+        floats = [np.zeros(2), np.zeros((3, slots)), np.zeros(padded, real), np.zeros((2, d), real)]
         return cls._make(
             [*views, memory, *floats, np.zeros(padded + 4, np.int32), np.zeros(1, np.int8)]
         )
@@ -102,13 +103,9 @@ class State(NamedTuple):
 @inline
 def _list_near(p: Packed, s: State, t: int, limit: float) -> int:
     """Fill `s.near` with the centres within `limit` of tile t's box; return how many."""
-    count = 0
+    count, low, high = 0, p.boxes[np.uint64(t), 0], p.boxes[np.uint64(t), 1]
     for first in range(0, s.columns.shape[1], lanes(s.columns)):
-        gap = full(s.columns, 0.0)
-        for j in range(s.columns.shape[0]):
-            c = load(s.columns, (j, first))
-            outside = maximum(maximum(p.low[j, t] - c, c - p.high[j, t]), 0.0)
-            gap = fma(outside, outside, gap)
+        gap = box_gaps(s.columns, s.columns, first, low, high)
         count = append_lanes(s.near, count, first, gap <= limit)
     for extra in range(3):
         s.near[np.uint64(count + extra)] = s.sums.shape[0]
@@ -118,21 +115,17 @@ def _list_near(p: Packed, s: State, t: int, limit: float) -> int:
 @part
 def publish(p: Packed, s: State, c: int) -> None:
     """Wake the tiles within reach of centre c's move, and record its new place."""
-    d = s.centers.shape[1]
-    # A centre that appears or vanishes has only one place, not a path to infinity.
-    old = s.columns[:, c] if s.columns[0, c] < np.inf else s.centers[c]
-    new = s.centers[c] if s.centers[c, 0] < np.inf else s.columns[:, c]
-    for first in range(0, p.tiles.shape[0], lanes(p.low)):
-        gap = full(p.low, 0.0)
-        for j in range(d):
-            below = load(p.low, (j, first)) - max(old[j], new[j])
-            above = min(old[j], new[j]) - load(p.high, (j, first))
-            outside = maximum(maximum(below, above), 0.0)
-            gap = fma(outside, outside, gap)
-        reached = gap <= load(s.reach, (0, first)) * 1.001
-        store(s.awake, first, where(reached, _DISTURBED, load(s.awake, first)))
+    d, low, high = s.centers.shape[1], s.path[0], s.path[1]
     for j in range(d):
-        s.columns[j, c] = s.centers[c, j]
+        old, new = s.columns[j, np.uint64(c)], s.centers[np.uint64(c), j]
+        # A centre that appears or vanishes has only one place, not a path to infinity.
+        low[j] = min(old, new)
+        high[j] = max(old, new) if max(old, new) < np.inf else low[j]
+        s.columns[j, np.uint64(c)] = new
+    disturbed = full_integer(p.low, _DISTURBED)
+    for first in range(0, p.tiles.shape[0] * (low[0] < np.inf), lanes(p.low)):
+        reached = box_gaps(p.low, p.high, first, low, high) <= load(s.reach, (0, first)) * 1.001
+        store(s.awake, first, load(s.awake, first) | where(reached, disturbed, 0))
     s.account[WORK] += 15 + d + p.low.shape[1] // lanes(p.low) * (2 + d)
 
 
@@ -270,6 +263,8 @@ def sweep(p: Packed, s: State, mode: np.int64) -> None:
             if count > scanned:
                 if mode == HARTIGAN:
                     best, second, label = _cheapest_homes(p, s, t, count)
+                elif mode == LLOYD:  # this compiles to a loop without the second nearest
+                    best, _, label = nearest_two(p.tiles[t], s.centers, s.near, count)
                 else:
                     best, second, label = nearest_two(p.tiles[t], s.centers, s.near, count)
                 work += 15 + (count + 1.5) * (1 + 0.55 * d + 3 * (mode == HARTIGAN))

@@ -20,6 +20,7 @@ class Packed(NamedTuple):
     tiles: ndarray  # (tiles, d, lanes)
     low: ndarray  # (d, tiles rounded up to whole vectors): the boxes' corners
     high: ndarray
+    boxes: ndarray  # (tiles, 2, d): the same, tile by tile
     sphere: ndarray  # float64: its centre, then its radius; empty where centres may lie anywhere
 
 
@@ -64,11 +65,12 @@ def pack_rows(points: ndarray, weights: ndarray, frame: Frame, dtype: np.dtype) 
     order[n:] = order[n - 1]
     ordered_weights = np.maximum(weights.take(order) * frame.weight_scale, 1e-30).astype(dtype)
     ordered_weights[n:] = 0
-    boxes = aligned_zeros((2, d, -(-count // width) * width), dtype)
+    low, high = aligned_zeros((2, d, -(-count // width) * width), dtype)
+    boxes = np.empty((count, 2, d), dtype)
     tiles = aligned_zeros((count, d, width), dtype)
     sphere = np.append(-frame.origin, 1) * frame.scale if frame.spherical else np.empty(0)
     packed = Packed(
-        np.empty((len(order), d), dtype), ordered_weights, tiles, boxes[0], boxes[1], sphere
+        np.empty((len(order), d), dtype), ordered_weights, tiles, low, high, boxes, sphere
     )
     _fill(points, order, frame.origin, frame.scale, packed)
     return packed
@@ -95,6 +97,7 @@ def _fill(points: ndarray, order: ndarray, origin: ndarray, scale: float, p: Pac
         for j in range(points.shape[1]):
             values = load(p.tiles, (t, j, 0))
             p.low[j, t], p.high[j, t] = -largest(0 - values), largest(values)
+            p.boxes[t, 0, j], p.boxes[t, 1, j] = p.low[j, t], p.high[j, t]
 
 
 @kernel

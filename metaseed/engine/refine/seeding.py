@@ -19,7 +19,7 @@ from metaseed.engine.jit.simd import (
     store,
     total,
 )
-from metaseed.engine.jit.tile import four_distances
+from metaseed.engine.jit.tile_loops import box_gaps, four_distances
 from metaseed.engine.refine.packed import Packed
 
 _UNSEEDED = 1e20  # beyond any squared distance in a Frame
@@ -96,13 +96,8 @@ def _seed(
             for first in range(0, count, width):
                 least = full(reach, np.inf)
                 for trial in range(group, group + 4):
-                    gap, row = full(reach, 0.0), np.uint32(tried[trial])
-                    for j in range(d):
-                        x = p.points[row, j]
-                        below, above = load(p.low, (j, first)) - x, x - load(p.high, (j, first))
-                        outside = maximum(maximum(below, above), 0.0)
-                        gap = fma(outside, outside, gap)
-                    least = minimum(gap, least)
+                    point = p.points[np.uint32(tried[trial])]
+                    least = minimum(box_gaps(p.low, p.high, first, point, point), least)
                 listed = append_lanes(lists[1 - kept], listed, first, least < load(reach, first))
             g0 = g1 = g2 = g3 = full(nearest, 0.0)
             for position in range(listed):
