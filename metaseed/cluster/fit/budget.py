@@ -25,7 +25,8 @@ class Effort(NamedTuple):
     covariances: int  # candidates under Mahalanobis distance
 
     def summary_size(self, k: int, n_features: int) -> int:
-        size = self.points * max(k**0.5, k / 16) / (4 if n_features == 1 else 1)
+        # In few dimensions, few cells lie on a border between clusters.
+        size = self.points * max(k**0.5, k / 16) * min((n_features + 1) / 8, 1)
         return max(4 * k, min(int(size), LARGEST_SUMMARY // n_features))
 
     def work(self, n_rows: int, n_points: int, n_features: int, k: int) -> float:
