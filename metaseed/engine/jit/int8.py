@@ -194,10 +194,10 @@ tile_products = _products_of(Vector(types.float32).count)
 def pair_sizes(_: Any, first: Any, second: Any) -> Any:
     """What `PAIR_LIMIT` limits, for each pair of lanes of two vectors, in some order."""
 
-    def emit(builder: Any, *both: Any) -> Any:
+    def emit(builder: Any, x: Any, y: Any) -> Any:
         n = first.count
         evens = [i + offset for i in range(0, n, 4) for offset in (0, 2, n, n + 2)]
-        sides = (shuffle(builder, *both, [i + side for i in evens]) for side in (0, 1))
+        sides = (shuffle(builder, x, y, [i + side for i in evens]) for side in (0, 1))
         one, other = (call_llvm(builder, "fabs", side.type, [side]) for side in sides)
         if SHORT_SUMS:
             return builder.fadd(one, other)
