@@ -34,6 +34,7 @@ from metaseed.cluster.validation import (
 )
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
+from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
 from metaseed.engine.rows.dense import Rows
 
@@ -59,6 +60,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         learnt along with them, and the columns' units do not matter.
     covariance : {"pooled", "per_cluster"}
         For "mahalanobis": one shape for all clusters, or a shape each.
+    missing : {"error", "ignore"}
+        With "ignore", a NaN cell counts for nothing in distances, centres and the SSE, and a row
+        with no other cell gets the label -1. For dense rows and the Euclidean metric.
     init : {"k-means++", "random"}, array or callable
         First candidates. The result is never worse than they are.
     n_init : "auto" or int
@@ -97,6 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         "time_limit": [Interval(Real, 0, np.inf, closed="neither"), None],
         "metric": [StrOptions({"euclidean", "cosine", "mahalanobis"})],
         "covariance": [StrOptions({"pooled", "per_cluster"})],
+        "missing": [StrOptions({"error", "ignore"})],
         "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
         "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -116,6 +121,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     n_clusters_: int
     _stream: Stream
     _geometry: Geometry | None = None  # as fitted
+    missing = "error"  # for a pickle from before this parameter
 
     def __init__(
         self,
@@ -126,6 +132,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         time_limit: float | None = None,
         metric: str = "euclidean",
         covariance: str = "pooled",
+        missing: str = "error",
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -142,6 +149,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.time_limit = time_limit
         self.metric = metric
         self.covariance = covariance
+        self.missing = missing
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -275,10 +283,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _unfitted_geometry(self) -> Geometry:
         if self.metric == "mahalanobis":
             return Mahalanobis(pooled=self.covariance == "pooled")
-        return Spherical() if self.metric == "cosine" else Geometry()
+        if self.metric == "cosine":
+            return Spherical()
+        return Observed() if self.missing == "ignore" else Geometry()
 
     def _fitted_geometry(self) -> Geometry:
-        return self._geometry or self._unfitted_geometry()  # users may set the centres by hand
+        geometry = self._geometry or self._unfitted_geometry()  # users may set the centres by hand
+        # New rows may miss cells, though the fitted ones did not.
+        return Observed() if self.missing == "ignore" and type(geometry) is Geometry else geometry
 
     def _counts(self, rows: Rows) -> range:
         """The numbers of clusters to choose from."""
@@ -329,6 +341,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = isinstance(self._unfitted_geometry(), Observed)
         return tags
 
 

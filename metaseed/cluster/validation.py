@@ -50,8 +50,8 @@ def as_rows(
         rows = _for_many_passes(rows, keep_small_types=estimator is not None)
     if isinstance(rows, sparse.WideSparseRows):
         rows.check_range()
-    if reset and len(rows.blank) and not np.any(rows.weights):
-        raise ValueError("X holds only rows of zeros, which have no direction for metric='cosine'.")
+    if geometry and reset and len(rows.blank) and not np.any(rows.weights):
+        raise ValueError(geometry.all_blank)
     if not reset and hasattr(estimator, "cluster_centers_"):
         check_center_width(estimator, rows)
     return rows

@@ -25,6 +25,10 @@ def mostly_zero(X):
     return csr_array(X * (np.random.default_rng(0).random(X.shape) < 0.05))
 
 
+def with_gaps(X):
+    return np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+
+
 WIDE = 96
 # The rows, the estimator's arguments, and the plan that they must lead to.
 PATHS = {
@@ -34,6 +38,7 @@ PATHS = {
     "sparse": (mostly_zero(blobs(500, 400, 5)), {"n_clusters": 5}, plan.SketchPlan),
     "cosine": (blobs(600, 8, 8), {"n_clusters": 8, "metric": "cosine"}, None),
     "mahalanobis": (blobs(300, 3, 4), {"n_clusters": 4, "metric": "mahalanobis"}, None),
+    "missing": (with_gaps(blobs(400, 6, 5)), {"n_clusters": 5, "missing": "ignore"}, None),
     "robust": (blobs(400, 3, 4), {"n_clusters": 4}, None),
     "automatic k": (blobs(400, 6, 4), {"n_clusters": range(2, 7)}, None),
     "stream": (blobs(900, 3, 8), {"n_clusters": 8}, None),

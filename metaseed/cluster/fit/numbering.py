@@ -37,7 +37,7 @@ def numbered(rows: Rows, solution: Solution, geometry: Geometry, order: ndarray)
             moved = again != labels[some]
             untied |= bool((moved if rows.weights is None else rows.weights[some][moved]).any())
             labels[some] = again
-    labels[rows.blank] = 0
+    labels[rows.blank] = geometry.blank_label
     return Numbered(solution, geometry, untied)
 
 

@@ -76,6 +76,7 @@ class Pipeline:
         budget: Budget,
         rng: np.random.Generator,
     ) -> None:
+        geometry = geometry.suited_to(rows)
         self._rows, self._k, self._geometry = rows, k, geometry
         self._settings, self._budget, self._rng = settings, budget, rng
         self._plans = plans_for(rows, k, geometry, budget)
@@ -161,7 +162,9 @@ class Pipeline:
                 yield Start(self._initial_centers(), self._geometry)
 
     def _initial_centers(self) -> ndarray:
-        centers = initial_centers(self._settings.init, self._rows, self._k, self._rng)
+        init = self._settings.init
+        rows = self._rows if is_array(init) else self._geometry.complete(self._rows)
+        centers = initial_centers(init, rows, self._k, self._rng)
         return self._geometry.as_centers(centers)
 
     def _best_from(self, starts: Iterator[Start]) -> tuple[Solution, Geometry]:

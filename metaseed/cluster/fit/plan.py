@@ -18,17 +18,22 @@ from metaseed.engine import memory
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
-from metaseed.engine.reduce.coreset import coreset
+from metaseed.engine.geometry.observed import Observed
+from metaseed.engine.reduce.coreset import coreset, gappy_coreset
 from metaseed.engine.reduce.row_space import RowSpace
 from metaseed.engine.reduce.sketch import Sketch, rank_for
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine import quantized
+from metaseed.engine.refine.observed import ObservedRefiner
 from metaseed.engine.refine.tiles import TileRefiner
-from metaseed.engine.rows import screen
+from metaseed.engine.rows import gappy, screen
 from metaseed.engine.rows.dense import Rows
 
 _WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
 _TIMED_SHARE = 32
+_FOR_GAPS = 1.0  # times the work of a search on complete rows
+_PASSES_A_SEARCH = 30  # over its sample, that a search with missing cells should afford
+_FEWEST_A_CLUSTER = 40  # rows in that sample
 _SLOW_MACHINE = 2  # times the estimated work
 _SLOW_TO_SETTLE = 400  # clusters, from which the 8-bit search gets its most rounds
 _CHEAP_ROUND = 4e6  # work
@@ -230,11 +235,52 @@ class CovariancePlan(Plan):
         return 80 * min(self.rows.n_rows, size_for(self.k)) * self.n_features
 
 
+class ObservedPlan(SummaryPlan):
+    """Rows with missing cells, all of them or a weighted sample: no mean can stand for several."""
+
+    def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
+        super().__init__(rows, k, geometry, budget)
+        # The effort buys about the time that it would on complete rows, whichever plan those get.
+        complete = plans_for(rows, k, Geometry(), budget)[0]
+        self._work, self._stopping = _FOR_GAPS * complete.cost(), complete.stopping()
+
+    @property
+    def size(self) -> int:
+        each = _PASSES_A_SEARCH * gappy.pass_work(self.n_features, self.k)
+        affordable = max(int(self._work / each), _FEWEST_A_CLUSTER * self.k)
+        return min(2 * super().size, affordable)
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        sample = gappy.marked(gappy_coreset(self.rows, self.size, rng))
+        return Reduction(ObservedRefiner(sample), self.geometry)
+
+    def allowance(self, n_points: int) -> Allowance:
+        passes = self._work / (n_points * gappy.pass_work(self.n_features, self.k))
+        shares = min(math.ceil(passes / _PASSES_A_SEARCH), self.effort.candidates)
+        return Allowance(self._work, shares)
+
+    def stopping(self) -> dict[str, Any]:
+        return self._stopping | {"lazy": False}  # the centres come from a sample
+
+    def pass_work(self) -> float:
+        return self.rows.n_rows * (gappy.pass_work(self.n_features, self.k) + self.n_features)
+
+    def pass_seconds(self, reducing: float) -> float:
+        return max(reducing, _SLOW_MACHINE * self.pass_work() / 1e9 / self.rows.threads)
+
+    def needed_bytes(self) -> float:
+        rows, d = self.rows, self.n_features
+        sample = min(rows.n_rows, self.size) * (20 * d + 60 * rows.threads)
+        return max(sample, 9 * rows.n_rows * rows.local) + 100 * rows.threads * self.k * d
+
+
 def plans_for(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> list[Plan]:
     """The plans to try, cheapest first. The last has full precision, and always serves."""
     given = rows, k, geometry, budget
     if geometry.adaptive:
         return [CovariancePlan(*given)]
+    if isinstance(geometry, Observed):
+        return [ObservedPlan(*given)]
     if rows.sketched:
         return [SketchPlan(*given)]
     exact, rivals = SummaryPlan(*given), list[Plan]()

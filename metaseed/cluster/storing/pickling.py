@@ -17,6 +17,7 @@ from metaseed.cluster.streaming import Stream
 from metaseed.engine.geometry.ellipsoids import Ellipsoids
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
+from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
 from metaseed.engine.reduce.micro_clusters import MicroClusters
 
@@ -27,6 +28,7 @@ _RECORDS: dict[str, Any] = {
     "k_selection": KSelection,
     "mahalanobis": Mahalanobis,
     "micro_clusters": MicroClusters,
+    "observed": Observed,
     "outlier_model": OutlierModel,
     "spherical": Spherical,
     "stream": Stream,

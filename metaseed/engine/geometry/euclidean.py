@@ -20,9 +20,21 @@ class Geometry:
 
     spherical: ClassVar[bool] = False  # whether rows and centres have length 1
     adaptive: ClassVar[bool] = False  # whether the distance is learnt along with the centres
+    blank_label: ClassVar[int] = 0  # of a row with nothing to cluster
+    all_blank: ClassVar[str] = (
+        "X holds only rows of zeros, which have no direction for metric='cosine'."
+    )
 
     def view(self, rows: Rows) -> Rows:
         """The rows in the coordinates that are clustered."""
+        return rows
+
+    def suited_to(self, rows: Rows) -> "Geometry":
+        """The simplest geometry that is the same as this one on these rows."""
+        return self
+
+    def complete(self, rows: Rows) -> Rows:
+        """Rows with a number in every cell, from which first centres can be drawn."""
         return rows
 
     def as_centers(self, points: ndarray) -> ndarray:
@@ -48,8 +60,11 @@ class Geometry:
     ) -> tuple[Solution, Self]:
         """Lloyd on all rows, with its `options`. `tol` is a share of the columns' mean variance."""
         centers = self.as_centers(centers).astype(rows.dtype)
-        tol = tol and tol * rows.mean_variance()
+        tol = tol and tol * self.mean_variance(rows)
         return lloyd(self.step(rows, centers), centers, tol=tol, **options), self
+
+    def mean_variance(self, rows: Rows) -> float:
+        return rows.mean_variance()
 
     def step(self, rows: Rows, centers: ndarray) -> Step:
         """The assignment step for Lloyd's loop from `centers`."""

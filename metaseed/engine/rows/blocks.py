@@ -15,6 +15,10 @@ from metaseed.engine.kernels.widening import fits_float32, widened
 Outcome = TypeVar("Outcome")
 _LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'
 _TABLE_VALUES = 1 << 21  # in all the tables of one pass, unless two are more
+_MISSING_HINT = (
+    ' KMeans and RobustKMeans take missing cells with missing="ignore", if X is dense and the'
+    " metric is Euclidean."
+)
 
 
 def frozen(array: ndarray) -> ndarray:
@@ -178,8 +182,8 @@ class Blocks:
         """Raise ValueError, naming the first row and column that holds NaN or infinity."""
         if found := self.first_not_finite():
             row, column, value = self.first_row + found[0], *found[1:]
-            name = "NaN" if np.isnan(value) else "infinity"
-            raise ValueError(f"Input X contains {name}, first at row {row}, column {column}.")
+            name, hint = ("NaN", _MISSING_HINT) if np.isnan(value) else ("infinity", "")
+            raise ValueError(f"Input X contains {name}, first at row {row}, column {column}.{hint}")
 
     def first_not_finite(self) -> tuple[int, int, float] | None:
         def search_span(span: slice) -> tuple[int, int, float] | None:

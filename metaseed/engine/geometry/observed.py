@@ -1,0 +1,127 @@
+"""K-means on the observed cells only: the objective of k-POD (Chi, Chi and Baraniuk 2016).
+
+A row costs its squared distance over the cells that it has. Each cell of the best centre is the
+mean over the cluster's rows that have it, and where none has, the column's mean.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.kernels.observed import NO_CELL, OFFSETS
+from metaseed.engine.lloyd.loop import Step
+from metaseed.engine.rows import gappy
+from metaseed.engine.rows.blocks import Totals
+from metaseed.engine.rows.dense import Rows
+
+
+class Observed(Geometry):
+    """Rows without a missing cell take the Euclidean passes, and so get the same bytes."""
+
+    blank_label = NO_CELL
+    all_blank = "X holds only missing cells."
+
+    def view(self, rows: Rows) -> Rows:
+        return rows.transformed(gappy.marked)
+
+    def suited_to(self, rows: Rows) -> Geometry:
+        return self if gappy.has_gaps(rows) else Geometry()
+
+    def complete(self, rows: Rows) -> Rows:
+        return gappy.mean_filled(rows)
+
+    def nearest(self, rows: Rows, centers: ndarray) -> Any:
+        return rows.by_chunk(partial(_nearest, centers), np.int32)
+
+    def distances(self, rows: Rows, centers: ndarray) -> Any:
+        dtype = np.result_type(rows.dtype, centers.dtype)
+        return rows.by_chunk(partial(_distances, centers), dtype, len(centers))
+
+    def sse(self, rows: Rows, centers: ndarray) -> float:
+        if not gappy.has_gaps(rows):
+            return rows.sse(centers)
+        return float(gappy.partition(rows, centers).totals.errors.sum())
+
+    def mean_variance(self, rows: Rows) -> float:
+        sums = gappy.partition(rows, gappy.column_means(rows)[None])
+        return float(sums.totals.errors.sum() / sums.cell_mass.sum())
+
+    def step(self, rows: Rows, centers: ndarray) -> Step:
+        return _Step(rows, centers)
+
+
+def _nearest(centers: ndarray, rows: Rows) -> ndarray:
+    return gappy.nearest(rows, centers) if gappy.has_gaps(rows) else rows.nearest(centers)
+
+
+def _distances(centers: ndarray, rows: Rows) -> ndarray:
+    return gappy.distances(rows, centers) if gappy.has_gaps(rows) else rows.distances(centers)
+
+
+class _Step:
+    """Rows at hand are skipped by bounds. For others, nothing is carried from pass to pass."""
+
+    def __init__(self, rows: Rows, centers: ndarray) -> None:
+        self._rows, self._centers = rows, centers.astype(float)
+        self._tracker = gappy.Tracker(rows, centers) if rows.local else None
+        self._sums = gappy.Sums(np.zeros((len(centers), 3, rows.n_features + 1)))
+        self._column_means: ndarray | None = None
+        self._fresh = True  # whether the sums are free of earlier passes' rounding
+
+    def assignment(self) -> tuple[ndarray | None, ndarray | None]:
+        if self._tracker is None:
+            return None, None
+        return self._tracker.labels, np.flatnonzero(self._tracker.margins <= 0)
+
+    @property
+    def mass(self) -> ndarray:
+        return self._sums.totals.mass
+
+    def assign(self, centers: ndarray) -> None:
+        if self._tracker is None:
+            self._sums = gappy.partition(self._rows, centers.copy())
+        else:
+            table, self._fresh = self._sums.table, self._column_means is None
+            table[:, OFFSETS, :-1] -= self._sums.cell_mass * (centers - self._centers)
+            table += self._tracker.follow(centers)
+            self._centers[:] = centers
+        if self._column_means is None:
+            self._column_means = self._sums.pooled_means(self._centers)
+
+    def means(self, centers: ndarray) -> ndarray:
+        assert self._column_means is not None
+        means = self._sums.means(centers, self._column_means).astype(centers.dtype)
+        if len(empty := np.flatnonzero(self.mass <= 0)):
+            means[empty] = centers[empty]
+            find = partial(_farthest, means.copy(), len(empty))
+            points = self._rows.reduce(find, partial(_costliest, len(empty)))[1]
+            means[empty[: len(points)]] = points
+        return means
+
+    def measure(self, centers: ndarray) -> Totals:
+        if self._tracker and not self._fresh:
+            self._sums, self._fresh = gappy.measure(self._rows, centers, self._tracker.labels), True
+        return self._sums.totals
+
+
+def _farthest(centers: ndarray, count: int, rows: Rows) -> tuple[ndarray, ndarray]:
+    """The costs of the farthest rows, and those rows with their centres' values in the gaps."""
+    labels, costs = gappy.nearest(rows, centers), np.zeros(rows.n_rows)
+    gappy.measure(rows, centers, labels, costs)
+    # Equal rows, off their centre by rounding alone, have nothing to give.
+    rounding = ((4 * np.finfo(centers.dtype).eps * centers.astype(float)) ** 2).sum(axis=1)
+    costs *= (costs > rounding[labels]) & (rows.weights is None or rows.weights > 0)
+    chosen = np.argpartition(costs, -min(count, len(costs)))[-count:]
+    chosen = chosen[costs[chosen] > 0]
+    points = rows.block(chosen)
+    return costs[chosen], np.where(np.isnan(points), centers[labels[chosen]], points)
+
+
+def _costliest(count: int, parts: Sequence[tuple[ndarray, ndarray]]) -> tuple[ndarray, ndarray]:
+    costs, points = map(np.concatenate, zip(*parts, strict=True))
+    chosen = np.argsort(-costs, kind="stable")[:count]
+    return costs[chosen], points[chosen]
