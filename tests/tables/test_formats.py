@@ -158,7 +158,11 @@ def test_hidden_columns_are_left_out_unless_named(tmp_path):
         for i, row in enumerate([[*HEADER, "h1", "h2"], *([*row, *RNG.random(2)] for row in ROWS)]):
             sheet.write_row(i, 1, row)
         sheet.set_column("F:G", None, None, {"hidden": True})
-    assert prepare_table(tmp_path / "t.xlsx")[1] == {"name": "text", "h1": "hidden", "h2": "hidden"}
+    assert prepare_table(tmp_path / "t.xlsx")[1] == {
+        "name": "identifier",
+        "h1": "hidden",
+        "h2": "hidden",
+    }
     assert prepare_table(tmp_path / "t.xlsx", columns=["h1"])[0].shape == (60, 1)
 
 
@@ -267,7 +271,11 @@ def test_embeddings_in_one_column_are_compared_by_direction(tmp_path, form):
     matrix, left_out = prepare_table(VECTORS[form](tmp_path))
     lengths = np.linalg.norm(EMBEDDINGS, axis=1, keepdims=True)
     np.testing.assert_allclose(matrix, EMBEDDINGS / lengths, atol=1e-6)
-    assert left_out == {"doc": "text"}
+    assert left_out == {"doc": "identifier"}
+
+
+def test_vectors_need_no_header(tmp_path):
+    assert_clean(written(tmp_path, "".join(f"{row}\n" for row in VALUES.tolist())))
 
 
 def test_a_model_of_vectors_labels_them_in_another_format(tmp_path):

@@ -30,6 +30,7 @@ def test_what_all_cells_share_is_no_part_of_their_numbers(form, amounts):
     "expected",
     [
         {"125 b": 125, "126": 126, "127 ep": 127, ": c": None, "128p": 128, "129 E": 129},
+        {"£1.20": 1.2, "£2": 2, "60p": None},
         {"12 p": 12, "13 e": 13},
         {"12.5% p": 0.125, "13%": 0.13, "14%": 0.14},
         {"125¹": 125, "126²³": 126, "127": 127, "128†": 128, "129 (1)": 129, "130[a]": 130},
@@ -101,6 +102,9 @@ def test_codes_stay_codes(cells):
         [f"{x} ± 0.2" for x in AMOUNTS],
         [f"Q{x:.0f}" for x in 10 ** RNG.uniform(2, 5, 60)],
         [f"{x}.5" for x in AMOUNTS],
+        [f"{x} {'acres' if i % 2 else 'hectares'}" for i, x in enumerate(AMOUNTS)],
+        [f"{x} {'d' if i % 2 else 'h'}" for i, x in enumerate(AMOUNTS)],
+        ["refused" if i % 5 < 3 else str(x) for i, x in enumerate(AMOUNTS)],
     ],
     ids=lambda cells: cells[0],
 )

@@ -3,11 +3,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from customers import GROUPS, HEADER, MEASUREMENTS, customers, measurements
+from sklearn.impute import KNNImputer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from metaseed.tables import TableModel, cluster_table, prepare_table
-from metaseed.tables.prepare import preparation
+from metaseed.tables.prepare import filling, preparation
 from metaseed.tables.read import table
 
 ROWS = customers()
@@ -182,3 +183,10 @@ def test_pandas_polars_and_arrays_agree():
     ]
     assert [result.labels.tolist() for result in results] == [GROUPS.tolist()] * 4
     assert results[0].to_frame().columns == [*HEADER, "cluster", "outlier", "outlier_score"]
+
+
+def test_profiles_are_filled_as_scikit_learn_fills():
+    rows = RNG.normal(size=(80, 6))
+    rows[:, 1:][RNG.random((80, 5)) < 0.3] = np.nan
+    expected = KNNImputer(n_neighbors=3).fit_transform(rows)
+    np.testing.assert_allclose(filling._filled_by_neighbours(rows), expected)

@@ -9,7 +9,7 @@ import numpy as np
 
 RULE = "A missing cell takes the mean of the rows most like its own in the other columns."
 _ROWS, _CELLS = 2_000, 200_000
-_MOST_PROFILES = 48
+_MOST_PROFILES, _NEIGHBOURS = 48, 3
 _SMALLEST_GROUP = 3  # the mean of fewer rows would give their cells away in the model file
 
 
@@ -21,15 +21,33 @@ def fit_profiles(features: np.ndarray) -> np.ndarray:
     rows = rows[~np.isnan(rows).all(axis=1)]
     if len(rows) < 2 * _SMALLEST_GROUP:
         return np.nanmean(features, axis=0, keepdims=True)
-    if np.isnan(rows).any():
-        from sklearn.impute import KNNImputer
-
-        rows = KNNImputer(n_neighbors=3, keep_empty_features=True).fit_transform(rows)
+    rows = _filled_by_neighbours(rows)
     groups = KMeans(min(_MOST_PROFILES, max(2, len(rows) // 5)), optimizer=None, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # too few distinct rows do no harm here
         groups.fit(rows)
     sizes = np.bincount(groups.labels_, minlength=len(groups.cluster_centers_))
     return groups.cluster_centers_[sizes >= _SMALLEST_GROUP]
+
+
+def _filled_by_neighbours(rows: np.ndarray) -> np.ndarray:
+    """Give each missing cell the mean of the three nearest rows that have it.
+
+    `KNNImputer` does the same, but column by column, which takes seconds on a wide table.
+    """
+    known = ~np.isnan(rows)
+    values, incomplete = np.where(known, rows, 0), np.flatnonzero(~known.all(axis=1))
+    if len(incomplete) == 0:
+        return rows
+    from sklearn.metrics.pairwise import nan_euclidean_distances
+
+    filled = rows.copy()
+    for i, distances in zip(
+        incomplete, nan_euclidean_distances(rows[incomplete], rows), strict=True
+    ):
+        nearest = np.ix_(np.argsort(distances), ~known[i])
+        donors = known[nearest] & (known[nearest].cumsum(axis=0) <= _NEIGHBOURS)
+        filled[i, ~known[i]] = (values[nearest] * donors).sum(axis=0) / donors.sum(axis=0).clip(1)
+    return filled
 
 
 def fill(features: np.ndarray, missing: np.ndarray, profiles: np.ndarray) -> None:

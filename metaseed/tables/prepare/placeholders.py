@@ -4,6 +4,7 @@ Taken as measurements, they gather their rows into a cluster that does not exist
 """
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -30,7 +31,8 @@ _LEAST_OTHERS = 5
 def are_codes(values: np.ndarray) -> np.ndarray:
     """Mark, in an array of any shape, the values that are placeholders somewhere."""
     sizes = np.abs(values)
-    is_limit = (np.abs(sizes / limit - 1) < _PRINTED for limit in _FLOAT_LIMITS)
+    limits = _FLOAT_LIMITS if (sizes > _CODES[-1]).any() else ()
+    is_limit = (np.abs(sizes / limit - 1) < _PRINTED for limit in limits)
     return np.logical_or.reduce([are_among(values, _CODES), *is_limit])
 
 
@@ -42,30 +44,38 @@ def find_placeholders(
     A code must repeat, unless it is the limit of a type, which nothing measures by chance.
     A cap, such as 999+, is a value.
     """
-    is_code = are_codes(values) & ~are_among(values, list(notation.caps if notation else ()))
-    others = values[~is_code & np.isfinite(values)]
-    if not is_code.any() or len(others) < _LEAST_OTHERS:
+    is_code = are_codes(values)
+    if notation and notation.caps:
+        is_code &= ~are_among(values, list(notation.caps))
+    others = np.sort(values[~is_code & np.isfinite(values)])
+    if len(others) < _LEAST_OTHERS:
         return []
-    codes, counts = np.unique(values[is_code], return_counts=True)
-    is_limit = are_among(codes, _WIDE_LIMITS) | (np.abs(codes) > _CODES[-1])
-    if not len(codes := codes[(counts > 1) | is_limit]):
-        return []
-    low, high = np.quantile(others, [0.01, 0.99])
-    ends_in_nine = (np.floor(others) % 10 == 9) | (np.rint(100 * others) % 100 == 99)
-    are_prices = ends_in_nine.mean() > 1 / 3 or _PRICE_NAME.search(name)
+    least, most = others[[0, -1]].tolist()
+    places = np.array([0.01, 0.99]) * (len(others) - 1)
+    low, high = np.interp(places, np.arange(len(others)), others).tolist()
 
     def stands_apart(code: float) -> bool:
-        is_constant = others.min() == others.max()
-        if code == -1 and is_constant:  # a yes or no, written as 1 or -1
+        if code == -1 and least == most:  # a yes or no, written as 1 or -1
             return False
-        if code < 0 <= others.min() and others.min() - code > 1:  # the only sign of its kind
+        if code < 0 <= least and least - code > 1:  # the only sign of its kind
             return True
-        if is_constant or (are_prices and 0 < code < _HIGHEST_PRICE):
-            return False
         gap = max(low - code, code - high)
-        return bool(gap > high - low and np.abs(others - code).min() > gap / 2)
+        if least == most or gap <= high - low or np.abs(others - code).min() <= gap / 2:
+            return False
+        return not (0 < code < _HIGHEST_PRICE and _are_prices(name, others))
 
-    return [round(code, 2) for code in codes.tolist() if stands_apart(code)]
+    counts = Counter(values[is_code].tolist())
+    codes = (code for code in sorted(counts) if counts[code] > 1 or _is_wide_limit(code))
+    return [round(code, 2) for code in codes if stands_apart(code)]
+
+
+def _is_wide_limit(code: float) -> bool:
+    return code in _WIDE_LIMITS or abs(code) > _CODES[-1]
+
+
+def _are_prices(name: str, values: np.ndarray) -> bool:
+    ends_in_nine = (np.floor(values) % 10 == 9) | (np.rint(100 * values) % 100 == 99)
+    return bool(ends_in_nine.mean() > 1 / 3 or _PRICE_NAME.search(name))
 
 
 def are_among(values: np.ndarray, codes: np.ndarray | list[float]) -> np.ndarray:
@@ -86,7 +96,7 @@ def far_repeat(values: np.ndarray) -> tuple[float, int] | None:
     ordered = np.sort(values)
     if len(ordered) < 2 or (ordered[0] != ordered[1] and ordered[-1] != ordered[-2]):
         return None
-    distinct, counts = np.unique(ordered, return_counts=True)
+    distinct, counts = (part.tolist() for part in np.unique(ordered, return_counts=True))
     for side in (1, -1):
         far, repeats = distinct[::side], counts[::side]
         # There may be a few, such as 97 and 98, if much farther than a group of counts would be.

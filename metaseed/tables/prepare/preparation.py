@@ -185,6 +185,11 @@ def _renamed(column: Column, name: str) -> Column:
     return replace(column, source=name) if column.source else replace(column, name=name)
 
 
+def _spelled(cells: pl.Series, wanted: np.ndarray) -> pl.Series:
+    texts = pl.Series(dtype=pl.String).extend_constant(None, len(cells))
+    return texts.scatter(np.flatnonzero(wanted), as_text(cells.filter(wanted)).cast(pl.String))
+
+
 class _Store:
     """A matrix that grows by blocks, in memory or in a temporary file."""
 
@@ -227,8 +232,14 @@ class _Unreadable:
         ]
         names = [self._columns[j].input_name for j in at]
         columns, rows = np.nonzero(absent[:, at].T)
-        parts = (block[name].filter(absent[:, j]) for j, name in zip(at, names, strict=True))
-        cells = stacked([as_text(part).cast(pl.String) for part in parts])
+        series = dict(zip(block.columns, block.get_columns(), strict=True))
+        texts = [series[name] for name in names]
+        # Only text is spelled out in full; of other columns, just the cells in question.
+        texts = [
+            x if x.dtype == pl.String else _spelled(x, absent[:, j])
+            for j, x in zip(at, texts, strict=True)
+        ]
+        cells = stacked(texts).gather(columns * block.height + rows)
         is_filled = ~is_missing(cells).to_numpy()
         for i in np.unique(columns[is_filled]).tolist():
             own = np.flatnonzero(is_filled & (columns == i))

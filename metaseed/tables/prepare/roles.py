@@ -120,6 +120,7 @@ RULES = [
     # Standardised, a yes or no written as 1 or 0 would split every group in two.
     Rule(FLAG, _ANY, lambda v: v.has_name and v.are_ticks(), SURE),
 ]
+_NAMES = [re.compile(rule.name).fullmatch for rule in RULES]
 # What follows such a word only qualifies the subject: "Hours per year" are hours.
 _QUALIFIER = re.compile(r" (per|of|since|by|in|for|to|from|at|on|with|pro|par|por|last|this) .*")
 _COUNT_OF = re.compile(rf"({_NUMBER}) of ")
@@ -144,7 +145,7 @@ def find_role(name: str, values: Values) -> Rule | None:
 @lru_cache(maxsize=256)
 def _rules_for(name: str) -> list[Rule]:
     words = subject(name)
-    return [rule for rule in RULES if re.fullmatch(rule.name, words)]
+    return [rule for rule, matches in zip(RULES, _NAMES, strict=True) if matches(words)]
 
 
 def names_a_key(name: str) -> bool:

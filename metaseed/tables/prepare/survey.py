@@ -8,7 +8,7 @@ import polars as pl
 
 from metaseed.tables.prepare import roles
 from metaseed.tables.prepare.columns import level_keys
-from metaseed.tables.prepare.evidence import Values
+from metaseed.tables.prepare.evidence import Values, is_evenly_spread
 from metaseed.tables.prepare.placeholders import (
     are_among,
     are_codes,
@@ -26,7 +26,9 @@ MAX_LEVELS = 100
 EMPTY, CONSTANT, TEXT, CATEGORY = "empty", "constant", "text", "category"
 MIXED, MIXED_DATES = "mixes numbers and text", "mixes numbers and dates"
 _MOST_GRADES = 12
-_LETTERED_CODE = r"^\s*(?:#|[\pL/]+[-_#.]?)\d[\w./-]*\s*$"  # C1042, INV-2024-7
+_LEAST_CODES = 20  # fewer show no pattern
+_LETTERED_CODE = r"^\s*(?:#|[\pL/]+[-_#. ]?)\d+(?:[-_/]\d+|\pL\w*)*\s*$"  # C1042, INV-2024-7
+_MEASURED = r"^\W*[\d.,]*\d ?\p{Ll}+\s*$"  # 12 acres
 _NO_WORDS, _NO_NOTATION = pl.Series(dtype=pl.String), Notation()
 
 
@@ -57,7 +59,7 @@ def survey(table: Table, names: Collection[str], seek_placeholders: bool) -> lis
     """Examine these columns, in the table's order."""
     columns, values = table.sample.get_columns(), table.sample_numbers
     is_number = np.isfinite(values)
-    is_word = _are_words(columns, is_number)
+    is_word, has_digits, n_levels = _census(columns, is_number)
     n_words, n_codes = is_word.sum(axis=0), are_codes(values).sum(axis=0)
     n_fractional = (is_number & (values != np.rint(values))).any(axis=0).sum()
     ends = (0, len(columns) - 1) if n_fractional == len(columns) - 1 >= 3 else ()
@@ -74,7 +76,7 @@ def survey(table: Table, names: Collection[str], seek_placeholders: bool) -> lis
             known = known & ~are_among(values[:, j], found.placeholders)
             found.numbers = values[known, j]
         if _are_bands(found, notation) or len(found.numbers) <= len(words):
-            _examine_words(found)
+            _examine_words(found, has_digits[j], n_levels[j])
         else:
             evidence = Values(
                 found.numbers,
@@ -91,16 +93,30 @@ def survey(table: Table, names: Collection[str], seek_placeholders: bool) -> lis
     return findings
 
 
-def _are_words(columns: list[pl.Series], is_number: np.ndarray) -> np.ndarray:
-    """Mark the cells of text that are neither numbers nor missing."""
-    is_word = np.zeros_like(is_number)
+def _census(columns: list[pl.Series], is_number: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Go through all columns of text at once.
+
+    Mark the words: cells that are neither numbers nor missing. Say which columns have a digit in
+    one, and count each column's different cells.
+    """
+    is_word, n_rows = np.zeros_like(is_number), len(is_number)
+    has_digits, n_levels = np.zeros(len(columns), bool), np.zeros(len(columns), int)
     at = [j for j in np.flatnonzero(~is_number.all(axis=0)) if columns[j].dtype == pl.String]
     if at:
+        cells = stacked([columns[j] for j in at])
         others = np.flatnonzero(~is_number[:, at].ravel("F"))
-        marks = np.zeros(is_number[:, at].size, bool)
-        marks[others] = ~is_missing(stacked([columns[j] for j in at]).gather(others)).to_numpy()
-        is_word[:, at] = unstacked(marks, len(at))
-    return is_word
+        texts = cells.gather(others)
+        marks = np.zeros((2, len(cells)), bool)
+        marks[0, others] = ~is_missing(texts).to_numpy()
+        marks[1, others] = texts.str.contains(r"\d").fill_null(False).to_numpy()
+        is_word[:, at] = unstacked(marks[0], len(at))
+        has_digits[at] = unstacked(marks[0] & marks[1], len(at)).any(axis=0)
+    at = [j for j in at if is_word[:, j].any()]
+    if at:
+        keys = level_keys(stacked([columns[j] for j in at]))
+        levels = pl.DataFrame({"key": keys, "j": np.repeat(at, n_rows)}).drop_nulls().unique()
+        n_levels = np.bincount(levels["j"].to_numpy(), minlength=len(columns))
+    return is_word, has_digits, n_levels
 
 
 def _are_bands(found: Finding, notation: Notation) -> bool:
@@ -108,11 +124,11 @@ def _are_bands(found: Finding, notation: Notation) -> bool:
     return sum(n for _, n in notation.bounds()) == len(found.numbers) > 0
 
 
-def _examine_words(found: Finding) -> None:
+def _examine_words(found: Finding, has_digits: bool, n_levels: int) -> None:
     cells, words = found.cells, found.words
     if cells.dtype in (pl.Date, pl.Datetime):
         found.holds = roles.DATE
-    elif length := usual_length(cells):
+    elif (has_digits or cells.dtype == pl.List) and (length := usual_length(cells)):
         found.holds, found.vector_length = f"vectors of {length:,} numbers", length
     elif cells.dtype == pl.List and cells.count():
         found.holds = TEXT
@@ -120,32 +136,43 @@ def _examine_words(found: Finding) -> None:
         found.doubt = "its lists of numbers have different lengths"
     elif len(words) + len(found.numbers) == 0:
         found.holds = EMPTY
-    elif len(words) and fitting_formats(words):
+    elif has_digits and fitting_formats(words):
         found.holds = roles.DATE
         if len(found.numbers):
             found.holds, found.doubt = MIXED_DATES, f"it {_mixture(found)}"
     else:
-        n_levels = level_keys(cells).drop_nulls().n_unique()
-        if n_levels == 1 and not is_missing(cells).any():
+        if n_levels == 1 and len(words) == len(cells):
             found.holds = CONSTANT
         else:
             found.holds = CATEGORY if n_levels <= min(MAX_LEVELS, len(cells) / 4) else TEXT
-        if found.holds == TEXT and len(words) and _may_be_amounts(found):
-            found.doubt = f"it is mostly digits, but cells such as {words[0][:40]!r} are no numbers"
+        if found.holds == TEXT and len(words) and (has_digits or len(found.numbers)):
+            _examine_digits(found)
 
 
-def _may_be_amounts(found: Finding) -> bool:
-    """Whether a column of text is mostly digits, and not plainly one of codes."""
-    cells = found.cells.filter(~is_missing(found.cells))
-    n_digits, n_letters = (cells.str.count_matches(kind).sum() for kind in (r"\d", r"\pL"))
-    if n_digits <= n_letters or roles.names_a_key(found.name):
-        return False
-    if 2 * cells.str.contains(_LETTERED_CODE).sum() <= len(cells):
+def _examine_digits(found: Finding) -> None:
+    """Tell codes from amounts that cannot be read, in a column of text that has digits."""
+    words = found.words
+    n_digits, n_letters = (words.str.count_matches(kind).sum() for kind in (r"\d", r"\pL"))
+    has_amounts = len(found.numbers) > len(words) / 4 or _are_mostly(words, _MEASURED)
+    is_lettered = _are_mostly(words, _LETTERED_CODE)
+    if roles.names_a_key(found.name) or (is_lettered and not has_amounts and _are_codes(words)):
+        found.holds = roles.IDENTIFIER if n_digits > n_letters else TEXT
+    elif has_amounts or n_digits >= n_letters:
+        found.doubt = f"it is mostly digits or amounts, but {words[0][:40]!r} is no number"
+
+
+def _are_mostly(words: pl.Series, pattern: str) -> bool:
+    return 2 * words.str.contains(pattern).sum() > len(words)
+
+
+def _are_codes(words: pl.Series) -> bool:
+    """Codes count things off, or are drawn evenly; amounts after an unknown sign are neither."""
+    numbers = words.str.extract(r"([0-9]+)[^0-9]*$").cast(pl.Float64).drop_nulls().to_numpy()
+    distinct = np.unique(numbers)
+    if len(distinct) < _LEAST_CODES or (np.diff(numbers) >= 0).mean() > 0.9:
         return True
-    # Codes have one length, or count things off; amounts after an unknown sign do neither.
-    numbers = cells.str.extract(r"(\d+)\D*$").cast(pl.Float64, strict=False).drop_nulls().to_numpy()
-    is_dense = np.ptp(numbers) < 2 * len(numbers) or (np.diff(numbers) >= 0).all()
-    return not is_dense and cells.str.len_chars().n_unique() > 1
+    repeat_by_chance = len(numbers) / 2 < len(distinct) < len(numbers)
+    return is_evenly_spread(distinct) and not repeat_by_chance
 
 
 def _mixture(found: Finding) -> str:

@@ -23,17 +23,17 @@ from metaseed.tables.read.encoding import CODE_PAGES
 def _misdecoded(signs: str) -> str:
     """A pattern for what these signs become when a file is read in the wrong encoding."""
     found = set()
-    for sign, written, read in product(signs, ("cp1252", "utf-8"), CODE_PAGES):
+    for sign, written, read in product(signs, ("utf-8", *CODE_PAGES), CODE_PAGES):
         with suppress(UnicodeError):
             found.add(unicodedata.normalize("NFKC", sign.encode(written).decode(read)).strip())
-    return "|".join(re.escape(text) for text in sorted(found) if text)
+    return "|".join(re.escape(text) for text in sorted(found) if not text.isascii())
 
 
 _CURRENCY = (
     r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫฿₴₱₦元円원]|zł|Kč|Ft|lei|TL|RM|[kK]r|R[sp]|S?Fr|fr|[рР]уб|р|грн|лв|"
     "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|ZAR|HKD|SGD|"
     "AED|SAR|QAR|ILS|TRY|EGP|KES|NGN|GHS|KRW|TWD|THB|VND|IDR|MYR|PHP|PKR|BDT|ARS|CLP|COP|RON|UAH|"
-    f"{_misdecoded('£€¥')})"
+    f"{_misdecoded('£€¥￥￦')})"
 )
 _MEASURE = (
     r"(?:%|°[CF]?|[mk]?g|t|lbs?|oz|[kcm]?m[23]?|mi|ft|in|m?[lL]|km/h|mph|m/s|m?s|sec|min|h|hrs?|"
@@ -69,7 +69,8 @@ _MOST_SHAPES = 200
 
 _is_unit = re.compile(UNIT).fullmatch
 _is_currency = re.compile(_CURRENCY).fullmatch
-# The letters that statistical offices use; a capital passes only beside unflagged numbers.
+# The letters that statistical offices use. Any other is a flag only beside unflagged numbers.
+_is_official_flag = re.compile(r"[bcdefnprsu]{1,3}").fullmatch
 _is_flag = re.compile(r"[a-z]|[bcdefnprsu]{2,3}").fullmatch
 _is_degree = re.compile(
     r"(?i)\b(agree|(dis)?satisf\w+|(un)?likely|very|not at all|never|always|poor|good|low|high|"
@@ -115,18 +116,25 @@ class Affixes:
     factors: dict[str, float] = field(default_factory=dict)
     units: list[str] = field(default_factory=list)
     flagged: list[str] = field(default_factory=list)  # the shapes whose letters were passed over
+    refused: set[str] = field(default_factory=set)  # the sampled shapes that are no numbers
 
     def factor(self, shape: str) -> float | None:
         """Return the factor of any shape, or None if such a cell is no number in this column."""
         if shape in self.factors:
             return self.factors[shape]
+        if shape in self.refused:
+            return None
+        # A shape that the sample lacked may add a sign, a magnitude or a footnote, but no unit.
         affix = affix_of(shape)
-        for tail in (affix.tail, _unflagged(affix.tail)):
-            factor, tail = _magnitude(affix, tail, are_magnitudes=False)
-            if all(_SAME_UNIT.get(u, u) in ("", *self.units) for u in (affix.head, tail)):
-                is_other_unit = tail != affix.tail and _is_unit(affix.tail) and not self.flagged
-                return None if is_other_unit else affix.sign * factor
-        return None
+        factor, tail = _magnitude(affix, affix.tail, are_magnitudes=False)
+        unit, _, flag = tail.rpartition(" ")
+        if _is_official_flag(flag) and _unit_of(affix.head, unit) == "".join(self.units):
+            tail = unit
+        return affix.sign * factor if _unit_of(affix.head, tail) in ("", *self.units) else None
+
+
+def _unit_of(*sides: str) -> str:
+    return " ".join(dict.fromkeys(_SAME_UNIT.get(side, side) for side in sides if side))
 
 
 @lru_cache(maxsize=4096)
@@ -162,7 +170,7 @@ def learn_affixes(sizes: Mapping[str, np.ndarray]) -> Affixes:
     units = set()
     for shape, affix in rest.items():
         head, tail = affix.head, tails[shape]
-        if (sizes[shape] == 1).all() and tail and usual_tail.startswith(tail[:-1] or tail):
+        if tail and usual_tail.startswith(tail[:-1] or tail) and (sizes[shape] == 1).all():
             tail = usual_tail  # its singular
         head_fits = _is_sign(head) or (head == usual_head and _are_amounts(head, sizes[shape]))
         tail_fits = _is_sign(tail) or _is_unit(tail) or (tail == usual_tail and not _is_name(shape))
@@ -171,7 +179,8 @@ def learn_affixes(sizes: Mapping[str, np.ndarray]) -> Affixes:
             found.flagged += [shape] * (shape in flagged)
             # A stray symbol, as in "12?", is a remark and no second unit.
             both = (u for u in (head, tail) if u in (usual_head, usual_tail) or _is_unit(u))
-            units.add(" ".join(dict.fromkeys(_SAME_UNIT.get(u, u) for u in both if u)))
+            units.add(_unit_of(*both))
+    found.refused = set(shapes) - found.factors.keys()
     # "$5" beside "$5/month" is one unit, told more or less fully.
     found.units = sorted(u for u in units if u and not any(u in x.split()[:-1] for x in units))
     return found
@@ -255,13 +264,13 @@ def _flagged(affixes: Mapping[str, Affix], tails: Mapping[str, str]) -> dict[str
     distinct = set(tails.values())
     if len(distinct) == 1 or all(_is_unit(tail) for tail in distinct - {""}):
         return {}
-    found = {}
+    found, seen = {}, {(affixes[shape].head, tail) for shape, tail in tails.items()}
     for shape, tail in tails.items():
         unit, _, last = tail.rpartition(" ")
-        stands_bare = unit in distinct
+        stands_bare = (affixes[shape].head, unit) in seen  # 60p beside £1.20 is pence
         is_capital = len(last) == 1 and last.isascii() and last.isupper()
         if (stands_bare and (is_capital or _is_flag(last))) or (
-            all(map(_is_flag, distinct)) and not affixes[shape].is_glued
+            all(map(_is_official_flag, distinct)) and not affixes[shape].is_glued
         ):
             found[shape] = unit
     return found
@@ -269,17 +278,17 @@ def _flagged(affixes: Mapping[str, Affix], tails: Mapping[str, str]) -> dict[str
 
 def _labels(affixes: Mapping[str, Affix], sizes: Mapping[str, np.ndarray]) -> dict[str, float]:
     """The shapes that name a grade of a scale, as "1 - Not at all" does: each has one number."""
-    numbers = np.concatenate([affix.sign * sizes[shape] for shape, affix in affixes.items()])
-    grades = np.unique(numbers)
-    if len(grades) > min(_MOST_GRADES, len(numbers) / 2) or (grades % 1).any():
-        return {}
     worded = [
         shape
         for shape, affix in affixes.items()
         if re.search(r"[^\W\d]{2}", affix.head + affix.tail) and not is_number_anywhere(shape)
         if len(sizes[shape]) > 1 or _is_degree(shape)
     ]
-    if any(np.ptp(sizes[shape]) for shape in worded):
+    if not worded or any(np.ptp(sizes[shape]) for shape in worded):
+        return {}
+    numbers = np.concatenate([affix.sign * sizes[shape] for shape, affix in affixes.items()])
+    grades = np.unique(numbers)
+    if len(grades) > min(_MOST_GRADES, len(numbers) / 2) or (grades % 1).any():
         return {}
     # Where every value has its word, they may be the codes of a category: 1 - North, 2 - South.
     if len(worded) == len(affixes) and not any(map(_is_degree, worded)):

@@ -30,7 +30,10 @@ def fitting_formats(cells: pl.Series) -> list[str]:
     """Return the formats that read the most cells, or none if the column does not hold dates."""
     if cells.dtype in (pl.Date, pl.Datetime):
         return [FORMATS[0]]
-    distinct = cells.filter(~is_missing(cells)).unique(maintain_order=True)
+    distinct = cells.unique(maintain_order=True)
+    if not distinct.cast(pl.String).str.contains(r"\d.+\d\d").any():
+        return []
+    distinct = distinct.filter(~is_missing(distinct))
     parts = _split(distinct.gather_every(1 + len(distinct) // _CELLS_TO_TRY))
     if not parts["day"].str.contains(r"\d.+\d\d").any():
         return []

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -92,6 +93,12 @@ def _fit_header(header: list[str], body: list[list[str]], separator: str) -> lis
     has_row_names = separator != "," and all(row[-1] for row in body)
     if has_row_names and widths == {len(header) + 1}:  # as R writes it
         return ["", *header]
+    if separator == " " and len(header) > max(widths, default=len(header)):
+        warnings.warn(
+            f"The header has {len(header)} words and the rows {max(widths)} cells, so names may "
+            "stand over the wrong columns; put names that contain spaces in quotes.",
+            stacklevel=2,
+        )
     return header
 
 

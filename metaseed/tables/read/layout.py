@@ -13,7 +13,7 @@ from metaseed.tables.read.numbers import cell_kind, cell_shape
 from metaseed.tables.read.table import LINE, Origin
 
 HEAD_ROWS = 200  # the rows in which the header is sought
-_MOST_HEADER_ROWS = 3
+_MOST_HEADER_ROWS, _COLUMNS_JUDGED = 3, 500
 _is_unit = re.compile(rf"\s*(?:[(\[].*[)\]]|{UNIT}|-?|n|count|units?)\s*").fullmatch
 _is_remark = re.compile(r"\s*(?:#\s*\S.*:|.*:\s*$)").match
 
@@ -78,7 +78,7 @@ class _Grid:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
-        self.kinds = [[cell_kind(cell) for cell in row] for row in rows]
+        self.kinds = [[cell_kind(cell) for cell in row[:_COLUMNS_JUDGED]] for row in rows]
         self.filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
         self.used = [i for i, count in enumerate(self.filled) if count]
         self.usual_filled = median_low(
@@ -87,7 +87,7 @@ class _Grid:
         self.wide = [i for i in self.used if 2 * self.filled[i] >= self.usual_filled]
         self.body = self.wide[len(self.wide) // 2 :]
         self.numeric = set()
-        for column in range(max(map(len, rows), default=0)):
+        for column in range(max(map(len, self.kinds), default=0)):
             self._admit_shared_units(column)
             kinds = [self.kinds[i][column] for i in self.body if column < len(rows[i])]
             if kinds.count("number") > kinds.count("text"):

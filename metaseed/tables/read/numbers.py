@@ -48,6 +48,7 @@ _OTHER_DIGITS |= {"٫": ".", "٬": ","}
 
 _is_plain = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?").fullmatch
 _is_one_number = re.compile(_ONE_NUMBER).match
+_is_vector = re.compile(r"\s*[\[{][-+\d\s.,;eE]*\d[\s.]*[\]}]\s*").fullmatch
 _TO_ASCII_DIGITS = str.maketrans(_OTHER_DIGITS)
 
 
@@ -81,9 +82,9 @@ def cell_shape(cell: str) -> str | None:
 
 
 def cell_kind(cell: str) -> str:
-    """Say whether one cell, taken alone, is a "number", "missing" or "text"."""
+    """Say whether one cell, taken alone, is a "number" (or a vector), "missing" or "text"."""
     shape = cell_shape(cell)
-    if shape == "0" or (shape and is_number_anywhere(shape)):
+    if shape == "0" or (is_number_anywhere(shape) if shape else _is_vector(cell)):
         return "number"
     return "missing" if tidy_cell(cell).lower() in MISSING else "text"
 
