@@ -3,6 +3,7 @@
 Written in numba, they reload their pointers in every turn, and are unrolled to no gain.
 """
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -38,22 +39,26 @@ def _vector_at(builder: Any, items: Any, index: Any, count: int) -> Any:
     return builder.bitcast(builder.gep(items, [index]), kind.as_pointer())
 
 
-def _four_columns(builder: Any, rows: list[Any], column: Any) -> list[Any]:
-    """Four columns of some rows, as vectors."""
+def _quad(builder: Any, items: Any, index: Any) -> Any:
+    return builder.load(_vector_at(builder, items, index, 4), align=1)
+
+
+def _four_columns(builder: Any, quads: list[Any]) -> list[Any]:
+    """The columns of some rows of four values, as vectors."""
 
     def joined(some: list[Any]) -> Any:
         if len(some) == 1:
-            return builder.load(_vector_at(builder, some[0], column, 4), align=1)
+            return some[0]
         half = len(some) // 2
         return shuffle(builder, joined(some[:half]), joined(some[half:]), list(range(8 * half)))
 
     def mixed(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
-        size = len(rows)
+        size = len(quads)
         order = [base + p % 4 + p // 4 * size for base in range(0, size, 4) for p in pattern]
         return shuffle(builder, a, b, order)
 
     # Every group of four lanes holds a 4 x 4 block, and all blocks are transposed at once.
-    a, b, c, d = (joined(rows[offset::4]) for offset in range(4))
+    a, b, c, d = (joined(quads[offset::4]) for offset in range(4))
     pairs = [(mixed(a, b, p), mixed(c, d, p)) for p in ((0, 4, 1, 5), (2, 6, 3, 7))]
     return [mixed(*pair, p) for pair in pairs for p in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
@@ -65,48 +70,57 @@ def transpose(
     """`tile.pack` for a float32 tile. It reads four values from each row, however short."""
     vector = Vector(types.float32)
     count = vector.count // 2  # one register of rows at a time, so that their pointers fit too
-    given, half = Vector(rows.dtype, count), ir.VectorType(ir.FloatType(), count)
+    half, narrow = (ir.VectorType(ir.FloatType(), size) for size in (count, 4))
 
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        d, data = (
-            _extent(context, builder, rows, values[0], 1),
-            _data(context, builder, rows, values[0]),
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data, shifts, out = (
+            _data(context, builder, signature.args[i], values[i]) for i in (0, 3, 5)
         )
-        shifts, out = (
-            _data(context, builder, origin, values[3]),
-            _data(context, builder, tile, values[5]),
-        )
-        factor = spread(context, builder, values[4], scale, given)
+        d = _extent(context, builder, rows, values[0], 1)
+        last = builder.sub(d, least(builder, d, _SIZE(4)))
+        padded = cgutils.alloca_once(builder, shifts.type.pointee, size=4)
+        for i in map(_SIZE, range(4)):
+            shift = builder.gep(shifts, [least(builder, i, builder.sub(d, _SIZE(1)))])
+            builder.store(builder.load(shift), builder.gep(padded, [i]))
+        shifts = builder.select(builder.icmp_signed("<", d, _SIZE(4)), padded, shifts)
         squares = cgutils.alloca_once(builder, context.get_value_type(vector))
         sums = [cgutils.alloca_once(builder, half) for _ in range(4)]
-        last = builder.sub(d, least(builder, d, _SIZE(4)))
 
-        def write(column: Any, j: Any, lane: Any, total: Any) -> None:
-            shift = builder.load(builder.gep(shifts, [j]))
-            x = builder.fsub(column, spread(context, builder, shift, origin.dtype, given))
-            x = builder.fptrunc(builder.fmul(x, factor), half)
-            place = builder.add(builder.mul(j, _SIZE(vector.count)), lane)
-            builder.store(x, _vector_at(builder, out, place, count), align=1)
-            builder.store(call_llvm(builder, "fmuladd", half, [x, x, builder.load(total)]), total)
+        def scaled(x: Any, shift: Any) -> Any:
+            factor = spread(context, builder, values[4], scale, Vector(rows.dtype, x.type.count))
+            return builder.fmul(builder.fsub(x, shift), factor)
+
+        def columns(some: list[Any], first: Any) -> list[Any]:
+            quads, shift = (
+                [_quad(builder, row, first) for row in some],
+                _quad(builder, shifts, first),
+            )
+            if rows.dtype == types.float64:  # narrowed first, they take a third of the shuffles
+                return _four_columns(
+                    builder, [builder.fptrunc(scaled(x, shift), narrow) for x in quads]
+                )
+            each = (shuffle(builder, shift, shift, [i] * count) for i in range(4))
+            return list(map(scaled, _four_columns(builder, quads), each))
 
         with plain_loop(builder, _SIZE(0), _SIZE(vector.count), _SIZE(count)) as lane:
-            numbers = _numbers(
-                context, builder, chosen, values[1], builder.add(values[2], lane), count
-            )
+            first = builder.add(values[2], lane)
+            numbers = _numbers(context, builder, chosen, values[1], first, count)
             some = [builder.gep(data, [builder.mul(row, d)]) for row in numbers]
             for total in sums:
                 builder.store(half(None), total)
             with plain_loop(builder, _SIZE(0), d, _SIZE(4)) as fresh:
                 # The last four columns may overlap those before, or lie past a short row's end.
-                first = least(builder, fresh, last)
-                for i, column in enumerate(_four_columns(builder, some, first)):
+                first, left = least(builder, fresh, last), builder.sub(d, fresh)
+                for i, (x, total) in enumerate(zip(columns(some, first), sums, strict=True)):
                     j = builder.add(first, _SIZE(i))
-                    place, left = builder.sub(j, fresh), builder.sub(d, fresh)
-                    with builder.if_then(builder.icmp_unsigned("<", place, left), likely=True):
-                        write(column, j, lane, sums[i])
-            a, b, c, e = map(builder.load, sums)
+                    is_new = builder.icmp_unsigned("<", builder.sub(j, fresh), left)
+                    with builder.if_then(is_new, likely=True):
+                        place = builder.add(builder.mul(j, _SIZE(vector.count)), lane)
+                        builder.store(x, _vector_at(builder, out, place, count), align=1)
+                        terms = [x, x, builder.load(total)]
+                        builder.store(call_llvm(builder, "fmuladd", half, terms), total)
             items = builder.bitcast(squares, ir.FloatType().as_pointer())
-            total = builder.fadd(builder.fadd(a, b), builder.fadd(c, e))
+            total = reduce(builder.fadd, map(builder.load, sums))
             builder.store(total, _vector_at(builder, items, lane, count))
         return builder.load(squares)
 
@@ -135,7 +149,9 @@ def transpose_codes(_: Any, codes: Any, chosen: Any, start: Any, tile: Any) -> A
             some = [builder.gep(data, [builder.mul(row, length)]) for row in numbers]
             some = [builder.bitcast(row, out.type) for row in some]
             with plain_loop(builder, _SIZE(0), groups, _SIZE(4)) as group:
-                for i, words in enumerate(_four_columns(builder, some, group)):
+                for i, words in enumerate(
+                    _four_columns(builder, [_quad(builder, row, group) for row in some])
+                ):
                     place = builder.add(
                         builder.mul(builder.add(group, _SIZE(i)), _SIZE(width)), lane
                     )
@@ -158,7 +174,8 @@ def four_distances(_: Any, tile: Any, centers: Any, listed: Any, start: Any) -> 
         )
         d = _extent(context, builder, tile, values[0], 0)
         numbers = _numbers(context, builder, listed, values[2], values[3], 4)
-        rows = [builder.gep(table, [builder.mul(c, d)]) for c in numbers]
+        length = _extent(context, builder, centers, values[1], 1)  # centres may be padded
+        rows = [builder.gep(table, [builder.mul(c, length)]) for c in numbers]
         kind = context.get_value_type(vector)
         sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in rows]
         with plain_loop(builder, _SIZE(0), d, _SIZE(1)) as j:

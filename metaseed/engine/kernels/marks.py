@@ -44,6 +44,7 @@ class Centers(NamedTuple):
     scaled: ndarray  # (k + 3, d or more) float32, as a tile would hold them; three at infinity
     halves: ndarray  # (k + 3,) float32: half their squared lengths
     listed: ndarray  # 0 to k + 2
+    drift: ndarray  # (k,) float32: each one's last move plus the longest of the others', scaled
     origin: ndarray  # (d,) in the rows' type
     scale: float  # a power of two that keeps squares from overflowing or vanishing
     longest: float  # among the scaled centres
@@ -56,26 +57,39 @@ class Centers(NamedTuple):
         scale = 2.0 ** min(20 - math.frexp(size)[1], 120 if origin.dtype == np.float32 else 1000)
         scaled, halves = aligned_zeros((k + 3, d + padding), np.float32), np.empty(k + 3, "f4")
         scaled[k:] = halves[k:] = np.inf
-        listed = np.arange(k + 3, dtype=np.int32)
-        return cls(np.empty((k, d)), scaled, halves, listed, origin, scale, 0.0).moved_to(centers)
+        listed, drift = np.arange(k + 3, dtype=np.int32), np.empty(k, np.float32)
+        empty = cls(np.zeros((k, d)), scaled, halves, listed, drift, origin, scale, 0.0)
+        return empty.moved_to(centers)
 
     def moved_to(self, centers: ndarray) -> "Centers":
-        self.exact[:] = centers
-        origin = self.origin.astype(float)
-        return self._replace(
-            longest=_scale(self.exact, origin, self.scale, self.scaled, self.halves)
-        )
+        new, origin = np.array(centers, float, order="C"), self.origin.astype(float)
+        arrays = self.exact, self.scaled, self.halves, self.drift
+        return Centers(*self[:-1], _move_centers(new, origin, self.scale, *arrays))
 
 
 @kernel
-def _scale(exact: ndarray, origin: ndarray, scale: float, out: ndarray, halves: ndarray) -> float:
-    longest = 0.0
-    for c in range(exact.shape[0]):
-        square = 0.0
-        for j in range(exact.shape[1]):
-            out[c, j] = value = np.float32((exact[c, j] - origin[j]) * scale)
-            square += np.float64(value) * value
+def _move_centers(
+    new: ndarray,
+    origin: ndarray,
+    scale: float,
+    exact: ndarray,
+    scaled: ndarray,
+    halves: ndarray,
+    drift: ndarray,
+) -> float:
+    """Returns the length of the longest."""
+    longest, farthest, second = 0.0, np.float32(0), np.float32(0)
+    for c in range(new.shape[0]):
+        square = shift = 0.0
+        for j in range(new.shape[1]):
+            step, exact[c, j] = (new[c, j] - exact[c, j]) * scale, new[c, j]
+            scaled[c, j] = value = np.float32((new[c, j] - origin[j]) * scale)
+            square, shift = square + np.float64(value) * value, shift + step * step
         halves[c], longest = square / 2, max(longest, square if square < np.inf else np.inf)
+        drift[c] = math.sqrt(shift) * 1.0001 if shift < np.inf else np.inf
+        farthest, second = max(farthest, drift[c]), max(second, min(farthest, drift[c]))
+    for c in range(new.shape[0]):
+        drift[c] += second if drift[c] == farthest else farthest
     return math.sqrt(longest)
 
 

@@ -95,6 +95,7 @@ class Scratch(NamedTuple):
     buffer: ndarray  # one row on the grid
     scores: ndarray  # (centres, WIDTH): lower bounds on |c|² - 2 x·c
     groups: ndarray  # the lowest of each group of them
+    listed: ndarray  # (2, centres) int32: the groups, and the centres, in doubt for one row
     # One value for each row of the tile:
     places: ndarray  # where its codes are
     labels: ndarray
@@ -107,7 +108,8 @@ class Scratch(NamedTuple):
         floats = aligned_zeros((count + count // GROUP + 2, WIDTH), np.float32)
         integers = aligned_zeros((padded // 4 + 2, WIDTH), np.int32)
         tile, buffer = integers[: -(-d // 4)], aligned_zeros((padded,), np.float32)
-        return cls(tile, buffer, floats[:count], floats[count:-2], *integers[-2:], *floats[-2:])
+        scores, groups, listed = floats[:count], floats[count:-2], np.empty((2, count), np.int32)
+        return cls(tile, buffer, scores, groups, listed, *integers[-2:], *floats[-2:])
 
 
 class Costs(NamedTuple):
@@ -191,23 +193,30 @@ def _measure(scaled: ndarray, floor: np.float32, error: np.float32, lane: int, s
     `floor` is the least that the row's squared length is.
     """
     at, room = np.uint64(lane), np.float32(1) + np.float32(8) * error
-    first = label = np.int64(s.labels[at])
-    near, far, count = _square(s.buffer, scaled, label), np.float32(np.inf), 1
-    limit, beyond = near * room - floor, np.float32(np.inf)
+    label, listed, count = s.labels[at], s.listed, 1
+    near = _square(s.buffer, scaled, label)
+    limit = near * room - floor
+    far = beyond = np.float32(np.inf)
+    # The lists are made without a branch, which would be mispredicted for each centre found.
+    groups = centers = np.uint64(0)
     for group in range(s.groups.shape[0]):
-        score = s.groups[group, at]
-        if score > limit:
+        score, listed[0, groups] = s.groups[group, at], group * GROUP
+        groups += np.uint64(score <= limit)
+        beyond = min(beyond, score if score > limit else far)
+    for place in range(groups):
+        for center in range(listed[0, place], listed[0, place] + GROUP):
+            score, listed[1, centers] = s.scores[np.uint64(center), at], center
+            centers += np.uint64((score <= limit) & (center != label))
+            beyond = min(beyond, score if score > limit else far)
+    for place in range(centers):
+        other = listed[1, place]
+        score = s.scores[np.uint32(other), at]
+        if score > near * room - floor:
             beyond = min(beyond, score)
             continue
-        for center in range(group * GROUP, group * GROUP + GROUP):
-            score = np.float32(np.inf) if center == first else s.scores[np.uint64(center), at]
-            if score <= limit:
-                square, count = _square(s.buffer, scaled, center), count + 1
-                label = np.int64(center) if square < near else label
-                near, far = min(near, square), min(far, max(near, square))
-                limit = near * room - floor
-            else:
-                beyond = min(beyond, score)
+        square, count = _square(s.buffer, scaled, other), count + 1
+        label = other if square < near else label
+        near, far = min(near, square), min(far, max(near, square))
     s.labels[at], s.near[at] = label, near + near * error
     s.far[at] = min(far - far * error if count > 1 else far, beyond + floor)
     return count

@@ -119,10 +119,9 @@ class MarginTracker:
         return self._marks
 
     def follow(self, centers: ndarray) -> ndarray:
-        rows, kernel, drift = self._rows, self._kernel, _NO_DRIFT
-        if self._used:
-            drift = drifts(kernel.centers.exact, centers, kernel.centers.scale)
+        rows, kernel = self._rows, self._kernel
         kernel.move_to(centers)
+        drift = kernel.centers.drift if self._used else _NO_DRIFT
         bounds, self._used = Bounds(drift, self._label_bits), True
 
         def assign_span(span: slice, table: ndarray) -> None:
@@ -148,13 +147,3 @@ def middle(points: ndarray, dtype: np.dtype) -> ndarray:
 def squared_shifts(old: ndarray, new: ndarray) -> ndarray:
     shift = np.subtract(new, old, dtype=np.float64)
     return np.einsum("ij,ij->i", shift, shift)
-
-
-def drifts(old: ndarray, new: ndarray, scale: float) -> ndarray:
-    """For each centre, its own move plus the longest of the others', times `scale`."""
-    moves = np.sqrt(squared_shifts(old, new)) * (1.0001 * scale)
-    leader = moves.argmax()
-    drift, longest = (moves + moves[leader]).astype(np.float32), moves[leader]
-    moves[leader] = 0
-    drift[leader] = longest + moves.max()
-    return drift
