@@ -25,6 +25,7 @@ from metaseed.cluster.fit.budget import EFFORTS, Budget
 from metaseed.cluster.fit.pipeline import Fit, Pipeline, Settings
 from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.streaming import Stream
+from metaseed.cluster.streaming_observed import add_observed
 from metaseed.cluster.validation import (
     as_generator,
     as_rows,
@@ -37,6 +38,7 @@ from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.gappy import has_gaps
 
 _CHOOSING_K = 0.6  # the most of a time limit that the choice of k takes
 
@@ -186,15 +188,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if not self.__sklearn_is_fitted__():
             budget, rows, rng = self._begin(X, sample_weight)
             self._keep(self._pipeline(rows, budget.share(0.9), rng).fit())
-            if self._relocates():
+            if self._relocates() and not isinstance(self._geometry, Observed):
                 self._stream = self._stream.remembering(rows, self._fitted_geometry(), budget, rng)
         else:
             self._validate_params()
             if self.n_clusters != self.n_clusters_ or not hasattr(self, "_stream"):
                 raise ValueError("partial_fit can only go on from a fit with the same n_clusters.")
             budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
-            given = self._fitted_geometry(), self._relocates(), budget, self.random_state
-            self._stream, batch = self._stream.add(rows, self.cluster_centers_, *given)
+            geometry: Any = self._fitted_geometry()
+            given = rows, self.cluster_centers_, geometry, self._relocates(), budget
+            if isinstance(self._geometry, Observed) or has_gaps(rows):
+                self._stream, batch, self._geometry = add_observed(
+                    self._stream, *given, self.random_state
+                )
+            else:
+                self._stream, batch = self._stream.add(*given, self.random_state)
             self.cluster_centers_, self.labels_ = batch.centers, batch.labels
             self.inertia_ = batch.sse
         if is_lazy_frame(X):

@@ -1,6 +1,7 @@
 """Measures of a clustering: its stability, and those that the papers report."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,16 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from metaseed.cluster.completion import observed_sample
 from metaseed.cluster.sample import Sample, search
 from metaseed.cluster.validation import as_generator, as_rows
 from metaseed.engine import threads
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
+from metaseed.engine.refine.observed import ObservedRefiner
+from metaseed.engine.rows import gappy
+from metaseed.engine.rows.dense import Rows
 
 __all__ = [
     "class_accuracies",
@@ -32,6 +39,7 @@ __all__ = [
 
 _BLOCK_CELLS = 1 << 20
 _RESAMPLES = 20
+_OBSERVED_PASSES = 30  # of one resample's search, where cells are missing
 _STABILITY_ROWS, _ROWS_PER_CLUSTER = 3000, 30
 
 
@@ -57,26 +65,33 @@ def stability(
     check_is_fitted(model, "cluster_centers_")
     k, rng = len(model.cluster_centers_), as_generator(random_state)
     metric = getattr(model, "metric", "euclidean")
-    geometry = Spherical() if metric == "cosine" else None
+    geometry: Geometry = Spherical() if metric == "cosine" else Geometry()
+    if metric == "euclidean" and getattr(model, "missing", None) == "ignore":
+        geometry = Observed()
     rows = as_rows(X, sample_weight, getattr(model, "n_jobs", None), model, False, geometry)
     if hasattr(model, "detect"):
         kept = ~model.detect(X).outliers
         rows = rows.reweighted(kept if rows.weights is None else kept * rows.weights)
     if rows.weights is not None and not rows.weights.any():
         return np.zeros(k)
-    sample = Sample.distinct(rows, max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k))
+    gaps, size = gappy.has_gaps(rows), max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k)
+    sample = observed_sample(rows, size) if gaps else Sample.distinct(rows, size)
     centers = np.asarray(model.cluster_centers_, float)
     if metric == "mahalanobis":
         whitener = _whitener(model.covariances_.mean(axis=0))
         sample = sample._replace(points=np.ascontiguousarray(sample.points @ whitener))
         centers = np.ascontiguousarray(centers @ whitener)
-    labels = sample.nearest(centers)
-    sample = sample.narrowed(rng)
+    nearest = partial(gappy.nearest, Rows(sample.points, None, 1))
+    labels = nearest(centers) if gaps else sample.nearest(centers)
+    sample = sample if gaps else sample.narrowed(rng)
 
     def overlaps(rng: np.random.Generator) -> ndarray:
         resampled = sample._replace(weights=rng.poisson(np.minimum(sample.weights, 1e15)) * 1.0)
         resampled = resampled.subset(resampled.weights > 0) if resampled.weights.any() else sample
-        found = sample.nearest(search(resampled.workspace(), k, rng)[0])
+        if gaps:
+            found = nearest(_observed_search(resampled, k, rng))
+        else:
+            found = sample.nearest(search(resampled.workspace(), k, rng)[0])
         return _best_overlaps(labels, found, sample.weights, k)
 
     return np.asarray(np.mean(threads.run(overlaps, rng.spawn(_RESAMPLES), rows.threads), axis=0))
@@ -114,6 +129,12 @@ def xie_beni(X: ArrayLike, centers: ArrayLike) -> float:
         raise ValueError("The Xie–Beni index needs at least two centres.")
     spread = sum(share * (u**2 * squares).sum() for u, squares, share in _memberships(X, centers))
     return float(spread / gaps.min()) if gaps.min() else np.inf
+
+
+def _observed_search(sample: Sample, k: int, rng: np.random.Generator) -> ndarray:
+    refiner = ObservedRefiner(Rows(sample.points, sample.weights, 1))
+    seeds, work = refiner.seed(k, 1, rng).centers, _OBSERVED_PASSES * refiner.pass_work(k)
+    return np.asarray(refiner.refine(seeds, rng, budget=work).centers[0])
 
 
 def _whitener(covariance: ndarray) -> Any:

@@ -30,6 +30,7 @@ class Sample(NamedTuple):
     weights: ndarray  # positive; a usual row has about one
     stands_for: float  # rows per point
     row_weight: float  # the rows' own mean weight
+    seen: ndarray | None = None  # which cells are observed, if others were drawn
 
     @classmethod
     def of(cls, rows: Rows, size: int, rng: np.random.Generator) -> "Sample":
@@ -70,7 +71,8 @@ class Sample(NamedTuple):
         return cls(points, weights / unit, thinning * unit / row_weight, row_weight)
 
     def subset(self, kept: ndarray) -> "Sample":
-        return self._replace(points=self.points[kept], weights=self.weights[kept])
+        seen = None if self.seen is None else self.seen[kept]
+        return self._replace(points=self.points[kept], weights=self.weights[kept], seen=seen)
 
     def means(self, labels: ndarray, k: int) -> ndarray:
         """Of each cluster; one without points gets the first point."""
@@ -120,7 +122,7 @@ class Sample(NamedTuple):
             squares = (s.power(2) if sparse.issparse(s) else s**2 for s in self._centred_strips())
             rest = sum(np.asarray(s.sum(axis=1)).ravel() for s in squares) - (sketch**2).sum(axis=1)
             sketch = np.column_stack([sketch, np.sqrt(np.maximum(rest, 0))])
-        return self._replace(points=np.ascontiguousarray(sketch))
+        return self._replace(points=np.ascontiguousarray(sketch), seen=None)
 
     def _strips(self) -> list[slice]:
         """Spans of the dense columns, so that no step holds a second copy of a large sample."""

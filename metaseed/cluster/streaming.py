@@ -80,7 +80,7 @@ class Stream:
         rng = as_generator(random_state if self.seed is None else self.seed)
         stream, mass = None, self.mass + totals.mass
         searches = searches and not rows.sketched
-        if searches and (self._is_due(totals) or not rows.local):
+        if searches and (self.is_due(totals) or not rows.local):
             rounds = budget.effort.stream_rounds
             stream = self._searched(rows, geometry, rounds, budget.share(0.8), rng)
         if stream is None:
@@ -98,7 +98,7 @@ class Stream:
         labels, totals = _partition(rows, centers)
         return stream, Solution(centers, labels, totals.errors, stream.mass, 1, True)
 
-    def _is_due(self, batch: Totals) -> bool:
+    def is_due(self, batch: Totals) -> bool:
         """Whether this batch calls for a search."""
         mass, added = self.mass.sum(), batch.mass.sum()
         surprising = self.usual_cost * max(_SURPRISE * added, _NOTICEABLE * mass)

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from gaps import blanked, nearest, squares
 from scipy.sparse import csr_array
 from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
@@ -16,24 +17,12 @@ from sklearn.metrics import adjusted_rand_score
 from metaseed import KMeans
 
 
-def blanked(X, share=0.3, seed=0):
-    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X).astype(X.dtype)
-
-
 def blobs(n=600, d=5, k=4):
     return make_blobs(n, d, centers=k, random_state=1)[0]
 
 
 def model(k=4, **options):
     return KMeans(k, **{"missing": "ignore", "random_state": 0} | options)
-
-
-def squares(X, centers):
-    return np.nansum((X[:, None].astype(float) - centers) ** 2, axis=2)
-
-
-def nearest(X, centers):
-    return np.where(np.isnan(X).all(axis=1), -1, squares(X, centers).argmin(axis=1))
 
 
 def assert_fixed_point(fitted, X, weights=None, rtol=1e-9):
@@ -97,7 +86,7 @@ def test_complete_rows_give_the_same_bytes(options):
     assert (plain.inertia_, plain.score(X)) == (ignoring.inertia_, ignoring.score(X))
 
 
-@pytest.mark.parametrize("in_blocks", [False])
+@pytest.mark.parametrize("in_blocks", [False, True])
 def test_it_labels_as_well_as_the_true_centres(in_blocks):
     X, groups, centers = make_blobs(1500, 12, centers=12, random_state=0, return_centers=True)
     if in_blocks:
@@ -179,3 +168,25 @@ def test_infinity_and_nothing_at_all_are_refused():
             call(X)
     with pytest.raises(ValueError, match="only missing cells"):
         model().fit(np.full((9, 2), np.nan))
+
+
+def test_batches_give_each_cell_its_running_mean():
+    X, groups = make_blobs(900, 6, centers=3, random_state=0)
+    X[:600, :2] = np.nan  # two columns come late
+    X, stream = blanked(X, 0.1), model(3)
+    for batch in np.split(X, 6):
+        stream = pickle.loads(pickle.dumps(stream.partial_fit(batch)))
+        np.testing.assert_array_equal(stream.labels_, nearest(batch, stream.cluster_centers_))
+    means = np.array([np.nanmean(X[groups == group], axis=0) for group in range(3)])
+    np.testing.assert_allclose(stream.cluster_centers_[stream.predict(means)], means, atol=0.05)
+
+
+@pytest.mark.parametrize("complete_batches", [0, 2])
+def test_groups_that_come_late_get_centres(complete_batches):
+    X, groups = make_blobs(1000, 8, centers=5, shuffle=False, random_state=0)
+    X[100 * complete_batches :] = blanked(X[100 * complete_batches :])
+    stream = model(5)
+    for batch in [*np.split(X, 10), np.full((3, 8), np.nan)]:
+        stream.partial_fit(batch)
+    assert stream.labels_.tolist() == [-1] * 3
+    assert adjusted_rand_score(groups, stream.predict(X)) > 0.97

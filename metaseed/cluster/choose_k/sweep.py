@@ -87,4 +87,5 @@ def dithered(sample: Sample, few: int, size: int, rng: np.random.Generator) -> S
         steps[j] = np.quantile(gaps[j, gaps[j] > 0], 0.25, method="lower")
     points = sample.points.repeat(copies, axis=0)
     points += steps * (rng.random(points.shape) - 0.5)
-    return sample._replace(points=points, weights=(sample.weights / copies).repeat(copies))
+    each = sample.subset(np.arange(n).repeat(copies))
+    return each._replace(points=points, weights=(sample.weights / copies).repeat(copies))

@@ -16,6 +16,7 @@ from metaseed.cluster.sample import Sample
 
 _NEIGHBORS = 4  # of each centre
 _WINDOW = 0.15  # half the width in which rows are counted, as a share of the centres' distance
+_TELLING = 0.25  # of the centres' squared distance must lie in a row's observed cells
 _TUBE = 0.6  # deviations above the mean squared distance from the line: about 3 rows in 4
 # A valley that counts by itself is this many standard errors deep, and this low.
 _CLEAR_Z, _CLEAR_LEVEL = 2.0, 0.6
@@ -79,12 +80,12 @@ def _windows(
     pair, own, other = end // 2, pairs.ravel()[end], pairs.ravel()[end ^ 1]
     near, far = distances[row, own] ** 2, distances[row, other] ** 2
 
-    # A row is left out of its own centre: in many dimensions its pull alone would dig a valley.
     stretch = (sizes / np.maximum(sizes - 1, 1))[own]
-    gap = np.maximum(near * stretch**2 + far - stretch * (near + far - gaps[pair]), 1e-300)
-    near *= stretch**2
-    along = np.clip(near - far + gap, -4 * gap, 4 * gap) / (2 * gap)
-    across = np.clip(near - along**2 * gap, 0, 1e6 * gap) / gap
+    along, across = _position(near, far, gaps[pair], stretch)
+    if sample.seen is not None:  # a drawn cell is no evidence of a valley
+        near, far, gap = _over_observed_cells(sample, centers, row, own, other)
+        along = _position(near, far, gap, stretch)[0]
+        along[gap < _TELLING * gaps[pair]] = -1
 
     entries = np.maximum(sizes[pairs].sum(axis=1), 1)
     mean = np.bincount(pair, across, len(pairs)) / entries
@@ -98,3 +99,28 @@ def _windows(
         np.bincount(slots, weights, 3 * len(pairs)).reshape(3, -1),
         np.bincount(slots, weights**2, 3 * len(pairs)).reshape(3, -1),
     )
+
+
+def _position(
+    near: ndarray, far: ndarray, gap: ndarray, stretch: ndarray
+) -> tuple[ndarray, ndarray]:
+    """From squared distances: a row's place along the line, and its squared distance from it.
+
+    A row is left out of its own centre: in many dimensions its pull alone would dig a valley.
+    """
+    gap = np.maximum(near * stretch**2 + far - stretch * (near + far - gap), 1e-300)
+    near = near * stretch**2
+    along = np.clip(near - far + gap, -4 * gap, 4 * gap) / (2 * gap)
+    return along, np.clip(near - along**2 * gap, 0, 1e6 * gap) / gap
+
+
+def _over_observed_cells(
+    sample: Sample, centers: ndarray, row: ndarray, own: ndarray, other: ndarray
+) -> ndarray:
+    """Squared distances from each row to its own centre, to the other, and between those."""
+    assert sample.seen is not None
+    squares = np.zeros((3, len(row)))
+    for column, center, seen in zip(sample.points.T, centers.T, sample.seen.T, strict=True):
+        x, a, b = column[row], center[own], center[other]
+        squares += np.array([x - a, x - b, a - b]) ** 2 * seen[row]
+    return squares

@@ -60,11 +60,8 @@ class Geometry:
     ) -> tuple[Solution, Self]:
         """Lloyd on all rows, with its `options`. `tol` is a share of the columns' mean variance."""
         centers = self.as_centers(centers).astype(rows.dtype)
-        tol = tol and tol * self.mean_variance(rows)
+        tol = tol and tol * rows.mean_variance()
         return lloyd(self.step(rows, centers), centers, tol=tol, **options), self
-
-    def mean_variance(self, rows: Rows) -> float:
-        return rows.mean_variance()
 
     def step(self, rows: Rows, centers: ndarray) -> Step:
         """The assignment step for Lloyd's loop from `centers`."""

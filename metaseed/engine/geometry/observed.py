@@ -5,23 +5,26 @@ mean over the cluster's rows that have it, and where none has, the column's mean
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.kernels.observed import NO_CELL, OFFSETS
-from metaseed.engine.lloyd.loop import Step
+from metaseed.engine.lloyd.loop import Solution, Step, lloyd
 from metaseed.engine.rows import gappy
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 
 
+@dataclass(frozen=True, eq=False)
 class Observed(Geometry):
     """Rows without a missing cell take the Euclidean passes, and so get the same bytes."""
 
+    cell_mass: ndarray | None = None  # as fitted, (k, d): the weight behind each cell of a centre
     blank_label = NO_CELL
     all_blank = "X holds only missing cells."
 
@@ -32,7 +35,7 @@ class Observed(Geometry):
         return self if gappy.has_gaps(rows) else Geometry()
 
     def complete(self, rows: Rows) -> Rows:
-        return gappy.mean_filled(rows)
+        return gappy.filled(rows, gappy.column_means(rows))
 
     def nearest(self, rows: Rows, centers: ndarray) -> Any:
         return rows.by_chunk(partial(_nearest, centers), np.int32)
@@ -46,9 +49,20 @@ class Observed(Geometry):
             return rows.sse(centers)
         return float(gappy.partition(rows, centers).totals.errors.sum())
 
-    def mean_variance(self, rows: Rows) -> float:
-        sums = gappy.partition(rows, gappy.column_means(rows)[None])
-        return float(sums.totals.errors.sum() / sums.cell_mass.sum())
+    def converge(
+        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+    ) -> tuple[Solution, Self]:
+        """Here `tol` is a share of an observed cell's mean variance."""
+        if tol:
+            sums = gappy.partition(rows, gappy.column_means(rows)[None])
+            tol *= sums.totals.errors.sum() / sums.cell_mass.sum()
+        step = _Step(rows, centers := centers.astype(rows.dtype))
+        return lloyd(step, centers, tol=tol, **options), replace(
+            self, cell_mass=step.sums.cell_mass
+        )
+
+    def reordered(self, order: ndarray) -> Self:
+        return self if self.cell_mass is None else replace(self, cell_mass=self.cell_mass[order])
 
     def step(self, rows: Rows, centers: ndarray) -> Step:
         return _Step(rows, centers)
@@ -68,7 +82,7 @@ class _Step:
     def __init__(self, rows: Rows, centers: ndarray) -> None:
         self._rows, self._centers = rows, centers.astype(float)
         self._tracker = gappy.Tracker(rows, centers) if rows.local else None
-        self._sums = gappy.Sums(np.zeros((len(centers), 3, rows.n_features + 1)))
+        self.sums = gappy.Sums(np.zeros((len(centers), 3, rows.n_features + 1)))
         self._column_means: ndarray | None = None
         self._fresh = True  # whether the sums are free of earlier passes' rounding
 
@@ -79,22 +93,22 @@ class _Step:
 
     @property
     def mass(self) -> ndarray:
-        return self._sums.totals.mass
+        return self.sums.totals.mass
 
     def assign(self, centers: ndarray) -> None:
         if self._tracker is None:
-            self._sums = gappy.partition(self._rows, centers.copy())
+            self.sums = gappy.partition(self._rows, centers.copy())
         else:
-            table, self._fresh = self._sums.table, self._column_means is None
-            table[:, OFFSETS, :-1] -= self._sums.cell_mass * (centers - self._centers)
+            table, self._fresh = self.sums.table, self._column_means is None
+            table[:, OFFSETS, :-1] -= self.sums.cell_mass * (centers - self._centers)
             table += self._tracker.follow(centers)
             self._centers[:] = centers
         if self._column_means is None:
-            self._column_means = self._sums.pooled_means(self._centers)
+            self._column_means = self.sums.pooled_means(self._centers)
 
     def means(self, centers: ndarray) -> ndarray:
         assert self._column_means is not None
-        means = self._sums.means(centers, self._column_means).astype(centers.dtype)
+        means = self.sums.means(centers, self._column_means).astype(centers.dtype)
         if len(empty := np.flatnonzero(self.mass <= 0)):
             means[empty] = centers[empty]
             find = partial(_farthest, means.copy(), len(empty))
@@ -104,8 +118,8 @@ class _Step:
 
     def measure(self, centers: ndarray) -> Totals:
         if self._tracker and not self._fresh:
-            self._sums, self._fresh = gappy.measure(self._rows, centers, self._tracker.labels), True
-        return self._sums.totals
+            self.sums, self._fresh = gappy.measure(self._rows, centers, self._tracker.labels), True
+        return self.sums.totals
 
 
 def _farthest(centers: ndarray, count: int, rows: Rows) -> tuple[ndarray, ndarray]:

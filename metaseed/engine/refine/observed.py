@@ -13,10 +13,10 @@ from numpy import ndarray
 
 from metaseed.engine import threads
 from metaseed.engine.kernels import observed
-from metaseed.engine.kernels.observed import COUNT, NO_CELL, Workspace
+from metaseed.engine.kernels.observed import COUNT, Workspace
 from metaseed.engine.refine import observed_descent as descent
 from metaseed.engine.refine.observed_descent import State
-from metaseed.engine.refine.observed_seeding import HALVING_STEP, Tree, bisect
+from metaseed.engine.refine.observed_seeding import HALVING_STEP, Tree, agglomerate, bisect
 from metaseed.engine.refine.refiner import Refined
 from metaseed.engine.rows import gappy
 from metaseed.engine.rows.blocks import frozen
@@ -119,17 +119,25 @@ class _Candidate:
         return float(self._state.errors.sum())
 
     def grow(self, k: int) -> None:
-        """From one centre to k, by bisection."""
-        s, n = self._state, len(self._rows)
+        """From one centre to twice k by bisection, and back to k by Ward's merges."""
+        n = len(self._rows)
+        s = self._state = State.of(self.centers, 2 * k if k > 1 else 1, n)
         s.labels[:n] = 0
-        tree = Tree.of(n, k, self._rng)
+        tree = Tree.of(n, len(s.centers), self._rng)
         observed.measure(self._rows, self._weights, s.labels, s.centers, s.sums, tree.costs)
         size, over = 1, False
         while not over:
             size, over, work = bisect(self._rows, self._weights, s, tree, size, _LONGEST_CALL)
             over, self.work = over or self._is_late(), self.work + 2 * _CALL_WORK + work
-        if size < k:  # the distinct rows are fewer, or time has run out
+        s.scratch[:size], s.scratch[size:] = -1, np.inf
+        while size > k and not self._is_late():
+            size, work = agglomerate(s, size, k, _LONGEST_CALL)
+            self.work += _CALL_WORK + work
+        # The distinct rows may be too few, or the time too short.
+        s.centers[np.flatnonzero(s.centers[:, 0] < np.inf)[k:]] = np.inf
+        if size < k:
             rows = self._rows[self._rng.integers(n, size=k - size)]
+            s.centers[size:] = np.inf
             s.centers[size:k] = np.where(np.isnan(rows), s.centers[0], rows)
 
     def improve(self, k: int, budget: float) -> None:
@@ -212,17 +220,8 @@ class _Candidate:
         return len(homes)
 
     def _remove(self, count: int) -> None:
-        """Take away the `count` centres that are least missed, but no two that cover each other."""
         self._survey()
-        s, (slots, d) = self._state, self._state.centers.shape
-        losses, partners = np.zeros(slots), np.zeros(slots, np.int64)
-        descent.find_losses(self._weights, s, losses, partners)
-        losses *= self._rng.random(slots) ** _REMOVAL_NOISE
-        losses[s.centers[:, 0] == np.inf] = np.inf
-        for _ in range(count):
-            c = losses.argmin()
-            losses[partners[c]] = max(losses[partners[c]], 1e300)
-            losses[c] = s.centers[c] = np.inf
-            s.sums[c], orphans = 0, s.labels == c
-            s.labels[orphans], s.margins[orphans] = NO_CELL, 0
-        self.work += 2 * _CALL_WORK + 3 * len(self._rows) + slots * slots * (2 + d / 2)
+        slots, d = self._state.centers.shape
+        blurs = self._rng.random(slots) ** _REMOVAL_NOISE
+        descent.remove(self._weights, self._state, self._workspace.scale, blurs, count)
+        self.work += _CALL_WORK + 3 * len(self._rows) + slots * slots * (2 + d / 2)

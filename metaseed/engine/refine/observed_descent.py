@@ -195,25 +195,67 @@ def draw_rows(weights: ndarray, s: State, draws: ndarray, drawn: ndarray) -> Non
         left[home] -= weights[i] * s.costs[i]
 
 
-@kernel
-def find_losses(weights: ndarray, s: State, losses: ndarray, partners: ndarray) -> None:
-    """After a survey, how much each centre would be missed, and the one that is nearest to it.
+@part
+def cheapest_merge(s: State, c: int) -> tuple[float, int]:
+    """The least SSE that joining cluster c to another adds (Ward's cost), and that other."""
+    least, partner = np.inf, c
+    for other in range(s.centers.shape[0]):
+        if other != c and s.centers[other, 0] < np.inf:
+            added = 0.0
+            for j in range(s.centers.shape[1]):
+                a, b = s.sums[c, MASS, j], s.sums[other, MASS, j]
+                added += (s.centers[c, j] - s.centers[other, j]) ** 2 * (a / (a + b + 1e-300) * b)
+            if added < least:
+                least, partner = added, other
+    return least, partner
 
-    Its rows could go to their rivals, or the whole cluster could join another (Ward's cost). Both
-    overstate the loss, so their geometric mean is taken.
+
+@part
+def merge(s: State, c: int, into: int) -> None:
+    """Vacate slot c, and add its sums to another's. The labels are the caller's care."""
+    d = s.centers.shape[1]
+    for j in range(d):
+        gap = s.centers[c, j] - s.centers[into, j]
+        s.sums[c, OFFSETS, d] += gap * (2 * s.sums[c, OFFSETS, j] + gap * s.sums[c, MASS, j])
+        s.sums[c, OFFSETS, j] += gap * s.sums[c, MASS, j]
+        s.centers[c, j] = np.inf
+    for kind in range(3):
+        for j in range(d + 1):
+            s.sums[into, kind, j] += s.sums[c, kind, j]
+            s.sums[c, kind, j] = 0.0
+    recentre(s, into, 1.0)
+
+
+@kernel
+def remove(weights: ndarray, s: State, scale: float, blurs: ndarray, count: int) -> None:
+    """After a survey, merge away the `count` centres that are least missed, but no neighbours.
+
+    A centre's rows could go to their rivals, or all join one cluster. Both overstate the loss, so
+    their geometric mean is taken where that is lower than the second. Merging is what pairs two
+    clusters of rows that are alike but have different columns.
     """
+    losses, slots = s.scratch, s.scratch.shape[0]
+    for c in range(slots):
+        losses[c] = 0.0
     for i in range(weights.shape[0]):
         losses[np.uint32(s.labels[i])] += weights[i] * (s.rival_costs[i] - s.costs[i])
-    for c in range(losses.shape[0]):
-        least, partners[c] = np.inf, c
-        for other in range(losses.shape[0]):
-            if other != c and s.centers[other, 0] < np.inf:
-                merging = 0.0
-                for j in range(s.centers.shape[1]):
-                    a, b = s.sums[c, MASS, j], s.sums[other, MASS, j]
-                    merging += (
-                        (s.centers[c, j] - s.centers[other, j]) ** 2 * a * b / (a + b + 1e-300)
-                    )
-                if merging < least:
-                    least, partners[c] = merging, other
-        losses[c] = min(math.sqrt(abs(losses[c])) * math.sqrt(abs(least)), 1e299)
+        s.margins[i] = 0
+    for c in range(slots):
+        merging = math.sqrt(abs(cheapest_merge(s, c)[0]))
+        loss = merging * min(math.sqrt(abs(losses[c])) / scale, merging) * blurs[c]
+        losses[c] = min(loss, 1e299) if s.centers[c, 0] < np.inf else np.inf
+    for _ in range(count):
+        c = lowest(losses)
+        partner = cheapest_merge(s, c)[1]
+        merge(s, c, partner)
+        losses[c], losses[partner] = np.inf, 1e300
+        for i in range(weights.shape[0]):
+            s.labels[i] = partner if s.labels[i] == c else s.labels[i]
+
+
+@inline
+def lowest(values: ndarray) -> int:
+    best = 0
+    for c in range(values.shape[0]):
+        best = c if values[c] < values[best] else best
+    return best

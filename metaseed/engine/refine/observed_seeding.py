@@ -2,6 +2,8 @@
 
 A row with gaps is no centre, so k-means++ does not apply. Here a row is still drawn by its squared
 distance, but gives only the direction in which the cluster of highest error is split.
+Rows of one group that have different columns may part early. So there are more splits than needed,
+and the cheapest merges (Ward 1963) then put such parts together.
 """
 
 from typing import NamedTuple
@@ -11,7 +13,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.kernels.observed import COUNT, OFFSETS, cost, enter
-from metaseed.engine.refine.observed_descent import State, recentre
+from metaseed.engine.refine.observed_descent import State, cheapest_merge, lowest, merge, recentre
 
 HALVING_STEP = 0.05  # of the way to a row: so near the old centre, a new one halves the cluster
 _PASSES = 3  # of 2-means, for one split
@@ -94,5 +96,24 @@ def bisect(
             t.spans[size, 0], t.spans[size, 1], t.spans[c, 1] = border, t.spans[c, 1], border
             size += 1
         else:  # the rows are equal, but for rounding
-            t.spans[c, 1] = t.spans[c, 0]
+            t.spans[c, 1], s.centers[size, 0] = t.spans[c, 0], np.inf
     return size, size == k, work
+
+
+@kernel
+def agglomerate(s: State, size: int, k: int, most_work: float) -> tuple[int, float]:
+    """Merge on from `size` clusters towards k. Returns their new number, and the work.
+
+    `s.scratch` holds each cluster's cheapest merge as it last was, or less.
+    """
+    (slots, d), work = s.centers.shape, 0.0
+    while size > k and work < most_work:
+        c = lowest(s.scratch)
+        added, partner = cheapest_merge(s, c)
+        work += slots + size * (3 + d / 2)
+        if added > s.scratch[c]:
+            s.scratch[c] = added
+        else:
+            merge(s, c, partner)
+            s.scratch[c], s.scratch[partner], size = np.inf, -1.0, size - 1
+    return size, work

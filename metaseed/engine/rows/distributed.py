@@ -43,7 +43,7 @@ class DaskRows(Rows):
 
     local = False
     weights: Any
-    _transform: Callable[[Rows], Rows] | None = None  # of each chunk
+    transform: Callable[[Rows], Rows] | None = None  # of each chunk
 
     def __init__(self, X: Any, weights: Any, n_jobs: int | None) -> None:
         self._given_chunks = X.chunks[:1]
@@ -64,7 +64,7 @@ class DaskRows(Rows):
 
     def transformed(self, function: Callable[[Rows], Rows]) -> Rows:
         rows = copy.copy(self)
-        rows._transform = function
+        rows.transform = function
         return rows
 
     def _tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
@@ -77,7 +77,7 @@ class DaskRows(Rows):
                 weights if weights is None else weights[i],
                 self._starts[i],
                 (self.X.chunks[0][i], self.n_features),
-                self._transform,
+                self.transform,
             )
             for i in range(len(chunks))
         ]
@@ -117,7 +117,7 @@ class DaskRows(Rows):
         def count(chunk: Rows) -> int:
             return chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
 
-        plain = self.weights is None and self._transform is None
+        plain = self.weights is None and self.transform is None
         counts = self.X.chunks[0] if plain else dask.compute(*self._tasks(count))
         total, seed = sum(counts), int(rng.integers(2**63))
         ranks = np.sort(rng.choice(total, min(size, total), replace=False))
@@ -135,7 +135,7 @@ class DaskRows(Rows):
 
     def block(self, span: slice | ndarray) -> ndarray:
         some = Rows(self.X[span].compute())
-        return (self._transform(some) if self._transform else some).block(slice(None))
+        return (self.transform(some) if self.transform else some).block(slice(None))
 
     def nearest(self, centers: ndarray) -> Any:
         return self.by_chunk(lambda block: block.nearest(centers), np.int32)

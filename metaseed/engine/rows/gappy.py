@@ -61,13 +61,14 @@ def marked(rows: Rows) -> Rows:
 
 def has_gaps(rows: Rows) -> bool:
     """Whether `marked` has found a missing cell, or on Dask will find one."""
-    return isinstance(rows, GappyRows) if rows.local else rows.reduce(has_gaps, any)
+    if rows.local:
+        return isinstance(rows, GappyRows)
+    return getattr(rows, "transform", None) is marked and rows.reduce(has_gaps, any)
 
 
-def mean_filled(rows: Rows) -> Rows:
-    """Complete rows, with each column's mean in its missing cells."""
-    means = column_means(rows)
-    return rows.transformed(lambda chunk: _Filled.of(marked(chunk), means))
+def filled(rows: Rows, values: ndarray) -> Rows:
+    """Complete rows, with each column's value in its missing cells. Nothing is copied."""
+    return rows.transformed(lambda chunk: _Filled.of(marked(chunk), values))
 
 
 class Sums(NamedTuple):
