@@ -1,6 +1,7 @@
 """`metaseed cluster`: from a table to labelled rows, a model and a report."""
 
 import os
+import re
 import shlex
 import subprocess
 from argparse import ArgumentParser, Namespace
@@ -20,15 +21,23 @@ from metaseed.cli.table_output import show_clusters, show_json, told_warnings
 from metaseed.cli.terminal import tell
 
 OUTPUTS = ("clusters.csv", "model.json", "report.html")
-_PREPARING = ("columns", "ignore", "scale", "keep_outliers", "keep_placeholders", "date_format")
+_PREPARING = (
+    *("columns", "add", "ignore", "per", "scale"),
+    *("keep_outliers", "keep_placeholders", "date_format"),
+)
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-k", "--clusters", metavar="N|auto", default="auto", help="How many. [auto]")
+    add("-k", "--clusters", metavar="N|A-B|auto", default="auto", help="How many. [auto]")
     add("--out", metavar="DIR", type=Path, help="The folder for the results. [FILE-clusters]")
     add("--columns", metavar="A,B", action="append", help="Use exactly these, of any kind.")
+    add("--add", metavar="A,B", action="append", default=[], help="Use these as well.")
     add("--ignore", metavar="A,B", action="append", default=[], help="Leave these columns out.")
+    add("--per", metavar="COLUMN", help="Make one row for each customer from transactions.")
+    add("--name", metavar="N=TEXT", action="append", default=[], help="Name a cluster.")
+    add("--from", dest="model", type=Path, help="Keep the clusters of this model, or its folder.")
     add("--scale", metavar="HOW", default="standard", help="standard, minmax or none. [standard]")
     add("--keep-outliers", action="store_true", help="Let every row pull on the centres.")
     add("--keep-placeholders", action="store_true", help="Take -999 and the like as real values.")
@@ -44,11 +53,13 @@ def command(given: Namespace) -> None:
     from metaseed._progress import ProgressBar
     from metaseed.report.segments import write_report
     from metaseed.tables import cluster_table, read_table
+    from metaseed.tables.model import model_path
     from metaseed.tables.prepare.scaling import check_scale
 
     search = {"optimizer": given.optimizer, "effort": given.effort}
     with checking_options():
         n_clusters = _cluster_count(given.clusters)
+        names = _names(given.name)
         if not 0 <= given.seed < 2**32:
             raise ValueError(f"--seed takes a number from 0 to {2**32 - 1}, not {given.seed}.")
         check_scale(given.scale)
@@ -57,20 +68,31 @@ def command(given: Namespace) -> None:
     preparing = {name: getattr(given, name) for name in _PREPARING}
     out = given.out or Path(f"{stem(given.file)}-clusters")
     options = {"method": given.method, **search, **preparing, **reading}
+    options |= {"name": given.name, "from": given.model}
     repeat = _repeat_command(given.file, given.clusters, options | {"seed": given.seed, "out": out})
 
-    targets = [out / name for name in OUTPUTS]
-    with whole_files(targets, [given.file]) as (rows, model, report), told_warnings() as warnings:
+    outputs = [*OUTPUTS, *["clusters.xlsx"] * _is_workbook(given.file), "moves.csv"]
+    targets = [out / name for name in outputs]
+    inputs = [given.file, *([model_path(given.model)] if given.model else [])]
+    # These are refused only after work that may warn, and a refusal is one sentence.
+    may_be_refused = bool(names or given.per or given.model)
+    with whole_files(targets, inputs) as drafts, told_warnings(may_be_refused) as warnings:
+        rows, model, report, *workbooks, moves = drafts
         table = read_table(given.file, **reading)
         load_scikit_learn()
         # A large table's matrix goes beside the results, since /tmp is often memory.
+        lasting = {"names": names, "from_model": given.model, "scratch": rows.parent}
         result = cluster_table(
-            table, n_clusters, random_state=given.seed, scratch=rows.parent, **preparing, **settings
+            table, n_clusters, random_state=given.seed, **lasting, **preparing, **settings
         )
         with ProgressBar(enabled=True) as progress:
             result.write_csv(rows, progress=lambda share: progress("Writing", share))
         if result.model is not None:
             result.model.save(model)
+        if result.moves is not None and len(result.moves):
+            result.write_moves(moves)
+        for workbook in workbooks:
+            result.write_xlsx(workbook)
         summary = write_report(result, report, repeat, warnings)
 
     if result.model is None:
@@ -79,16 +101,39 @@ def command(given: Namespace) -> None:
     (show_json if given.json else show_clusters)(summary)
 
 
-def _cluster_count(text: str) -> int | str:
+def _cluster_count(text: str) -> int | str | range:
     if text.strip().lower() == "auto":
         return "auto"
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise ValueError(f"-k takes a whole number from 1, or auto, not {text!r}.")
-    return int(text)
+    found = re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:[-–]|\.\.)\s*(\d{1,18})\s*)?", text)
+    low, high = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    if not 1 <= low <= high:
+        raise ValueError(
+            f"-k takes a whole number from 1, a range like 3-6, or auto, not {text!r}."
+        )
+    return low if low == high else range(low, high + 1)
+
+
+def _names(texts: list[str]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for text in texts:
+        if not (found := re.fullmatch(r"\s*(-?\d{1,18})\s*=(.*\S.*)", text, re.DOTALL)):
+            raise ValueError(
+                f'--name takes a number and a name, like 2="Cash users", not {text!r}.'
+            )
+        if names.setdefault(int(found[1]), found[2]) != found[2]:
+            raise ValueError(f"--name gives cluster {found[1]} two names.")
+    return names
+
+
+def _is_workbook(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as start:
+        return start.read(4) in _WORKBOOKS
 
 
 def _settings(
-    method: str | None, n_clusters: int | str, search: dict[str, str | None], keep_outliers: bool
+    method: str | None, n_clusters: object, search: dict[str, str | None], keep_outliers: bool
 ) -> dict[str, Any]:
     """The estimator's part of the arguments, checked before any file is read."""
     given: dict[str, Any] = {name: value for name, value in search.items() if value is not None}
@@ -114,6 +159,8 @@ def _settings(
     if given or keep_outliers:
         option = next(iter(given), "keep-outliers")
         raise ValueError(f"--method runs a method as published, so --{option} does not apply.")
+    if isinstance(n_clusters, range):
+        raise ValueError(f"The method {method} cannot choose from a range; pass -k N.")
     if n_clusters == "auto" and not METHODS[method].finds_k:
         raise ValueError(f"The method {method} cannot choose the number of clusters; pass -k N.")
     return {"method": METHODS[method]}

@@ -22,22 +22,26 @@ def command(given: Namespace) -> None:
         raise ArgumentError(
             None, f"The model comes first: metaseed predict {given.file} {given.model}"
         )
-    path = given.model / "model.json" if given.model.is_dir() else given.model
     reading = reading_options(given)
     load_scikit_learn()
     from metaseed._progress import ProgressBar
     from metaseed.methods import METHODS
     from metaseed.tables import TableModel, read_table
+    from metaseed.tables.model import model_path
 
     out = given.out or Path(f"{stem(given.file)}-clusters.csv")
-    with whole_files([out], [path, given.file]) as (draft,), told_warnings() as warnings:
+    path, targets = model_path(given.model), [out, out.with_name(f"{out.stem}-moves.csv")]
+    with whole_files(targets, [path, given.file]) as (draft, moves), told_warnings() as warnings:
         model = TableModel.load(path, METHODS)
         table = read_table(given.file, **reading)
         rows = model.predict(table, date_format=given.date_format, scratch=draft.parent)
         with ProgressBar(enabled=True) as progress:
             rows.write_csv(draft, progress=lambda share: progress("Writing", share))
+        if rows.moves is not None and len(rows.moves):
+            rows.write_moves(moves)
+        summary = rows.summary()
 
-    summary = rows.summary() | {"warnings": warnings, "outputs": [str(out)]}
+    summary |= {"warnings": warnings, "outputs": [str(path) for path in targets if path.exists()]}
     (show_json if given.json else show_assigned)(summary)
 
 

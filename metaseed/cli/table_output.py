@@ -8,22 +8,25 @@ from typing import Any
 
 from metaseed.cli.terminal import show, show_table, tell
 
-_LISTED, _SHOWN_CLUSTERS = 30, 100
+_LISTED, _SHOWN_CLUSTERS, _SHOWN_FLOWS, _SHOWN_IDS = 30, 100, 12, 5
 
 
 @contextmanager
-def told_warnings() -> Iterator[list[str]]:
-    """Print each warning once, as it arises, and collect them for the report and for --json."""
+def told_warnings(on_success: bool = False) -> Iterator[list[str]]:
+    """Print each warning once, as it arises or `on_success`; collect them for the summary too."""
     told: list[str] = []
 
     def note(message: Warning | str, *where: Any, **more: Any) -> None:
         if str(message) not in told:
             told.append(str(message))
-            tell(f"Warning: {message}")
+            if not on_success:
+                tell(f"Warning: {message}")
 
     with warnings.catch_warnings(action="always", category=UserWarning):
         warnings.showwarning = note
         yield told
+    for message in told if on_success else ():
+        tell(f"Warning: {message}")
 
 
 def show_json(summary: dict[str, Any]) -> None:
@@ -33,7 +36,7 @@ def show_json(summary: dict[str, Any]) -> None:
 
 def show_clusters(summary: dict[str, Any]) -> None:
     """Print what `cluster` found."""
-    from metaseed.report.wording import traits, why_this_k
+    from metaseed.report import wording
 
     _show_reading(summary)
     show(f"Used: {_listing([column['name'] for column in summary['columns_used']])}.")
@@ -41,19 +44,40 @@ def show_clusters(summary: dict[str, Any]) -> None:
         show(f"On a log scale, being skewed: {_listing(skewed)}.")
     if directions := [column["name"] for column in summary["columns_used"] if column["by_cosine"]]:
         show(f"Compared by cosine, as embeddings are: {_listing(directions)}.")
+    for kinds, how in (
+        (("age",), "As an age"),
+        (("latitude", "longitude"), "As places on the globe"),
+    ):
+        if names := [
+            column["name"] for column in summary["columns_used"] if column["kind"] in kinds
+        ]:
+            show(f"{how}: {_listing(names)}.")
+    if copies := wording.copies(summary):
+        show(f"Near-copies, which share one weight: {_listing(copies, '; ')}.")
     if left_out := [f"{c['name']} ({c['reason']})" for c in summary["columns_left_out"]]:
         show(f"Left out: {_listing(left_out)}.")
     _show_missing(summary)
     show()
-    show(why_this_k(summary))
+    show(wording.why_this_k(summary))
     rows = [
-        (c["cluster"], f"{c['size']:,}", f"{c['n_outliers']:,}", ", ".join(traits(summary, c)))
+        (
+            wording.title(summary, c["cluster"]),
+            f"{c['size']:,}",
+            f"{c['n_outliers']:,}",
+            f"{c['stability']:.2f}",
+            ", ".join(wording.traits(summary, c)),
+        )
         for c in summary["clusters"][:_SHOWN_CLUSTERS]
     ]
-    show_table(("cluster", "rows", "outliers", "what sets it apart"), rows, right=3)
+    show_table(("cluster", "rows", "outliers", "stability", "what sets it apart"), rows, right=4)
     if summary["k"] > _SHOWN_CLUSTERS:
         show(f"and {summary['k'] - _SHOWN_CLUSTERS:,} more clusters, which --json lists.")
+    if summary["earlier"]:
+        show()
+        _show_counts(summary)
     show()
+    if common := wording.outliers_in_common(summary):
+        show(common)
     show(
         f"SSE {summary['sse']:.6g} ({summary['scale']} scale); outliers: {summary['n_outliers']:,}."
     )
@@ -64,9 +88,37 @@ def show_assigned(summary: dict[str, Any]) -> None:
     """Print what `predict` found."""
     _show_reading(summary)
     _show_missing(summary)
-    sizes = ((cluster, f"{size:,}") for cluster, size in enumerate(summary["sizes"]))
-    show_table(("cluster", "rows"), sizes, right=2)
-    show(f"Outliers: {summary['n_outliers']:,}. Wrote {', '.join(summary['outputs'])}.")
+    _show_counts(summary)
+    earlier = f" (earlier {summary['earlier']['n_outliers']:,})" if summary["earlier"] else ""
+    show(f"Outliers: {summary['n_outliers']:,}{earlier}. Wrote {', '.join(summary['outputs'])}.")
+
+
+def _show_counts(summary: dict[str, Any]) -> None:
+    """Print sizes and outliers, beside the earlier ones if the model has them, and who moved."""
+    from metaseed.report.wording import movement, title
+
+    earlier, header, columns = summary["earlier"], ["cluster"], []
+    for name, key in (("rows", "sizes"), ("outliers", "outliers_by_cluster")):
+        header += [name, "earlier"] if earlier else [name]
+        columns += [summary[key], earlier[key]] if earlier else [summary[key]]
+    rows = [
+        (title(summary, cluster), *(f"{n:,}" for n in counts))
+        for cluster, counts in enumerate(zip(*columns, strict=True))
+    ]
+    show_table(header, rows, right=len(header))
+    if earlier:
+        show(movement(summary))
+    if earlier and earlier["moves"] and (flows := earlier["moves"]["flows"]):
+        rows = [
+            (
+                title(summary, flow["from"]),
+                title(summary, flow["to"]),
+                f"{flow['count']:,}",
+                ", ".join(flow["ids"][:_SHOWN_IDS]) + ", ..." * (flow["count"] > _SHOWN_IDS),
+            )
+            for flow in sorted(flows, key=lambda flow: -flow["count"])[:_SHOWN_FLOWS]
+        ]
+        show_table(("from", "to", "rows", "who"), rows, right=3)
 
 
 def _show_reading(summary: dict[str, Any]) -> None:
@@ -89,7 +141,7 @@ def _show_missing(summary: dict[str, Any]) -> None:
         show(summary["missing_rule"])
 
 
-def _listing(items: list[str]) -> str:
+def _listing(items: list[str], separator: str = ", ") -> str:
     """Join the first few items."""
     more = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
-    return ", ".join(items[:_LISTED]) + more
+    return separator.join(items[:_LISTED]) + more

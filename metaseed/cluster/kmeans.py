@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
@@ -336,6 +337,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 ConvergenceWarning,
                 stacklevel=4,
             )
+
+    def _renumber(self, order: ndarray) -> None:
+        """Give cluster `order[i]` the number i, in all but `labels_`."""
+        self.cluster_centers_, stream = self.cluster_centers_[order], self._stream
+        self._geometry = self._fitted_geometry().reordered(order)
+        self._stream = replace(stream, means=stream.means[order], mass=stream.mass[order])
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         if not self.__sklearn_is_fitted__():

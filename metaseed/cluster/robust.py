@@ -165,6 +165,11 @@ class RobustKMeans(KMeans):
         rows = self._new_rows(X, sample_weight)
         return -self._sse(_only(rows, self._outlier_model.inliers(rows)))
 
+    def _renumber(self, order: ndarray) -> None:
+        super()._renumber(order)
+        model = self._outlier_model
+        self._outlier_model = model._replace(ellipsoids=model.ellipsoids.select(order))
+
     def _takes_batches(self) -> bool:
         return False
 

@@ -3,7 +3,8 @@
 from metaseed.tables.labelled import LabelledRows
 from metaseed.tables.model import TableModel
 from metaseed.tables.read.sources import read_table
-from metaseed.tables.segmentation import Segmentation, cluster_table, prepare_table
+from metaseed.tables.result import Segmentation
+from metaseed.tables.segmentation import cluster_table, prepare_table
 
 __all__ = [
     "LabelledRows",

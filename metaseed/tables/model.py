@@ -4,7 +4,8 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,23 @@ import numpy as np
 import polars as pl
 
 from metaseed._files import whole_files
-from metaseed.tables.labelled import LabelledRows, without_outliers
+from metaseed.tables.history import Census
+from metaseed.tables.labelled import LabelledRows, check_names, without_outliers
 from metaseed.tables.migrations import MIGRATIONS
 from metaseed.tables.prepare.columns import KINDS, Column, feature_owners, level_keys
+from metaseed.tables.prepare.places import LATITUDE, LONGITUDE
 from metaseed.tables.prepare.preparation import Preparation
+from metaseed.tables.prepare.scaling import SCALES
 from metaseed.tables.read.sources import as_table
+from metaseed.tables.read.table import Table
+from metaseed.tables.transactions import DATE, KEY, ROLES, Aggregation
 
 FORMAT, VERSION = "metaseed-model", 2
 MAX_BYTES = 2 * 10**9
 _OWN_METHOD = "kmeans"
 _SETTINGS = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
 _KEYS = {"format", "version", "columns", "profiles", *_SETTINGS, "method", "state"}
+_KEYS |= {"scale", "names", "per", "sizes", "n_outliers", "id_column"}  # these may be absent
 _DEFAULTS = vars(Column(""))
 
 
@@ -32,19 +39,31 @@ class TableModel:
 
     preparation: Preparation
     estimator: Any
+    names: dict[int, str] = field(default_factory=dict)
+    aggregation: Aggregation | None = None
+    census: Census | None = None
+    scale: str = "standard"
+
+    def rows_of(self, data: Any, date_format: str | None = None) -> Table:
+        """Return the table to label: the data, or its totals if the model is of transactions."""
+        table = as_table(data)
+        if self.aggregation is None:
+            return table
+        return self.aggregation.matched_to(table, date_format).apply(table)
 
     def predict(
         self, data: Any, *, date_format: str | None = None, scratch: Path | None = None
     ) -> LabelledRows:
         """Label a path, frame or table, matching columns by name and warning of drift."""
-        table = as_table(data)
+        table = self.rows_of(data, date_format)
         prepared = self.preparation.matched_to(table, date_format).apply(table, scratch)
         if hasattr(self.estimator, "detect"):
             assignment = self.estimator.detect(prepared.matrix)
         else:
             labels = self.estimator.predict(prepared.matrix)
             assignment = without_outliers(self.estimator, prepared, labels)
-        return LabelledRows(table, prepared, assignment, int(self.estimator.n_clusters_))
+        k = int(self.estimator.n_clusters_)
+        return LabelledRows(table, prepared, assignment, k, self.names, self.census)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all."""
@@ -57,6 +76,7 @@ class TableModel:
             "columns": [_entry(column) for column in self.preparation.columns],
             "profiles": self.preparation.profiles.tolist(),
             **{name: getattr(self.preparation, name) for name in _SETTINGS},
+            **self._optional_parts(),
             "method": type(self.estimator).__name__ if is_method else _OWN_METHOD,
             "state": self.estimator.export_state() if is_method else export_state(self.estimator),
         }
@@ -67,13 +87,27 @@ class TableModel:
         with whole_files([Path(path)]) as (draft,):
             draft.write_text("{\n" + ",\n".join(entries) + "\n}\n", encoding="utf-8")
 
+    def _optional_parts(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {"scale": self.scale}
+        if self.names:
+            parts["names"] = [self.names.get(c) for c in range(self.estimator.n_clusters_)]
+        if step := self.aggregation:
+            pairs = zip(step.columns, step.roles, strict=True)
+            parts["per"] = [{"role": role, **_entry(column)} for column, role in pairs]
+        if self.census:
+            parts |= {
+                key: getattr(self.census, key) for key in ("sizes", "n_outliers", "id_column")
+            }
+        return parts
+
     @classmethod
     def load(cls, path: str | os.PathLike[str], methods: Mapping[str, Any] = {}) -> "TableModel":
-        """Read and check a model file; nothing in it is run.
+        """Read and check a model file, or the one in a folder; nothing in it is run.
 
         A model of one of the papers' methods needs `methods=metaseed.methods.METHODS`.
         """
-        document = _read_document(Path(path))
+        path = model_path(path)
+        document = _read_document(path)
         try:
             while document["version"] < VERSION:
                 document = MIGRATIONS[document["version"]](document)
@@ -81,9 +115,17 @@ class TableModel:
             preparation = _preparation(document)
             estimator = _estimator(document, methods)
             _require(estimator.n_features_in_ == preparation.profiles.shape[1], "state")
+            k, scale = estimator.n_clusters_, document.get("scale", "standard")
+            _require(scale in SCALES, "scale")
+            lasting = _names(document, k), _aggregation(document), _census(document, k, path)
         except ValueError as error:
             raise ValueError(f"{path} is not a usable model. {error}") from error
-        return cls(preparation, estimator)
+        return cls(preparation, estimator, *lasting, scale)
+
+
+def model_path(path: str | os.PathLike[str]) -> Path:
+    """Return the model file that a path names, which may be its folder."""
+    return Path(path) / "model.json" if Path(path).is_dir() else Path(path)
 
 
 def _entry(column: Column) -> dict[str, Any]:
@@ -140,16 +182,16 @@ def _are(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 
 _COLUMN_KEYS: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(["name", "unit", "date_format", "source"], _is_text),
+    **dict.fromkeys(["name", "unit", "date_format", "source", "copy_of"], _is_text),
     **dict.fromkeys(["center", "missing_share"], _is_number),
     **dict.fromkeys(["placeholders", "quantiles", "shares"], _are(_is_number)),
-    **dict.fromkeys(["position", "length"], _is_count),
+    **dict.fromkeys(["position", "length", "as_of"], _is_count),
     "kind": lambda kind: kind in KINDS,
     "levels": _are(_is_text),
-    "scale": lambda scale: _is_number(scale) and scale > 0,
+    **dict.fromkeys(["scale", "weight"], lambda factor: _is_number(factor) and factor > 0),
     "knee": lambda knee: _is_number(knee) and knee >= 0,
     "affixes": lambda factors: isinstance(factors, dict) and all(map(_is_number, factors.values())),
-    "by_cosine": lambda flag: isinstance(flag, bool),
+    **dict.fromkeys(["by_cosine", "on_globe"], lambda flag: isinstance(flag, bool)),
 }
 
 
@@ -159,6 +201,11 @@ def _preparation(document: dict[str, Any]) -> Preparation:
     columns = [_column(entry) for entry in entries]
     _require(len({column.name for column in columns}) == len(columns), "columns")
     _require(all(column.length <= len(columns) for column in columns), "length")
+    for column in columns:
+        described = column.levels if column.kind == "category" else column.quantiles
+        _require(len(column.shares) == len(described) > 0, "shares")
+    latitudes, longitudes = ([c.kind == kind for c in columns] for kind in (LATITUDE, LONGITUDE))
+    _require([False, *latitudes] == [*longitudes, False], "kind")
     profiles: Any = document.get("profiles")
     width = len(feature_owners(columns))
     _require(isinstance(profiles, list) and profiles, "profiles")
@@ -179,13 +226,42 @@ def _column(entry: Any) -> Column:
     if column.levels:
         keys = level_keys(pl.Series(column.levels, dtype=pl.String)).drop_nulls()
         _require(keys.n_unique() == len(column.levels), "levels")
-    described = column.levels if column.kind == "category" else column.quantiles
-    _require(len(column.shares) == len(described) > 0, "shares")
+    _require(bool(column.levels) == (column.kind == "category"), "levels")
+    _require(column.kind == LONGITUDE or not column.on_globe, "on_globe")
     _require(column.kind != "date" or column.date_format, "date_format")
     _require(
         column.kind != "vector" or (column.source and column.position < column.length), "length"
     )
     return column
+
+
+def _names(document: dict[str, Any], k: int) -> dict[int, str]:
+    names = document.get("names", [None] * k)
+    _require(isinstance(names, list) and len(names) == k, "names")
+    return check_names({c: name for c, name in enumerate(names) if name is not None}, k)
+
+
+def _aggregation(document: dict[str, Any]) -> Aggregation | None:
+    if "per" not in document:
+        return None
+    entries = document["per"]
+    _require(_are(lambda e: isinstance(e, dict) and e.get("role") in ROLES)(entries), "per")
+    roles = [entry.pop("role") for entry in entries]
+    columns = [_column(entry) for entry in entries]
+    _require(roles[:1] == [KEY] and roles.count(KEY) == 1, "per")
+    _require([c.kind for c in columns] == ["date" if r == DATE else "number" for r in roles], "per")
+    return Aggregation(columns, roles)
+
+
+def _census(document: dict[str, Any], k: int, path: Path) -> Census | None:
+    if "sizes" not in document:
+        return None
+    for key in ("sizes", "n_outliers"):
+        _require(_are(_is_count)(document.get(key)) and len(document[key]) == k, key)
+    _require(isinstance(document.get("id_column"), str | None), "id_column")
+    census = Census(document["sizes"], document["n_outliers"], document.get("id_column"))
+    census.members = partial(census.read_beside, path.resolve())
+    return census
 
 
 def _estimator(document: dict[str, Any], methods: Mapping[str, Any]) -> Any:

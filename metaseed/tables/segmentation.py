@@ -1,82 +1,28 @@
 """The whole job on a table: choose and prepare the columns, cluster, and describe the result."""
 
+import os
+import shlex
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from metaseed.tables.describe.lone_columns import groups_by_column
-from metaseed.tables.describe.outlier_causes import describe_outliers
-from metaseed.tables.describe.profiles import Profiles
-from metaseed.tables.describe.row_map import map_rows
-from metaseed.tables.labelled import LabelledRows, without_outliers
+from metaseed.tables.describe.naming import id_column
+from metaseed.tables.fitting import Fitter
+from metaseed.tables.labelled import check_names
 from metaseed.tables.model import TableModel
-from metaseed.tables.prepare.choice import choose_columns
+from metaseed.tables.prepare.choice import Choice, Wishes, choose_columns, keep_columns
 from metaseed.tables.prepare.preparation import Preparation
 from metaseed.tables.prepare.scaling import check_scale
 from metaseed.tables.read.dates import check_format
 from metaseed.tables.read.sources import as_table
 from metaseed.tables.read.table import Table
-
-
-@dataclass(eq=False, repr=False)
-class Segmentation(LabelledRows):
-    """The labelled rows, the fitted `estimator`, and `left_out`: each unused column's reason."""
-
-    preparation: Preparation
-    estimator: Any
-    left_out: dict[str, str]
-    scale: str
-
-    @property
-    def model(self) -> TableModel | None:
-        """What labels new rows, or None if the method cannot."""
-        can_assign = hasattr(self.estimator, "predict")
-        return TableModel(self.preparation, self.estimator) if can_assign else None
-
-    def summary(self) -> dict[str, Any]:
-        """Return all that the report says, as plain JSON values."""
-        return super().summary() | {
-            "method": type(self.estimator).__name__,
-            "sse": float(self.estimator.inertia_),
-            "scale": self.scale,
-            "columns_used": [
-                {"name": column.input_name, "kind": column.kind, "unit": column.unit}
-                | {"log_scale": bool(column.knee), "by_cosine": column.by_cosine}
-                for column in self.preparation.columns
-                if column.position == 0
-            ],
-            "columns_left_out": [
-                {"name": name, "reason": reason} for name, reason in self.left_out.items()
-            ],
-            "k_selection": _plain_selection(getattr(self.estimator, "k_selection_", None)),
-            "groups_by_column": self._groups_by_column,
-            "k_was_given": self.estimator.n_clusters != "auto",
-            "outliers_sought": hasattr(self.estimator, "outliers_"),
-            "features": self._profiles.features(),
-            "telling_features": self._profiles.telling_features(),
-            "clusters": self._profiles.clusters(self.sizes),
-            "worst_outliers": describe_outliers(self, self._profiles, self.left_out),
-        }
-
-    def map(self) -> dict[str, Any]:
-        """Return up to a few thousand rows on two axes, for drawing."""
-        return map_rows(self, self._profiles)
-
-    @cached_property
-    def _groups_by_column(self) -> dict[str, int]:
-        selection = getattr(self.estimator, "k_selection_", None)
-        if selection is None or len({c.input_name for c in self.preparation.columns}) == 1:
-            return {}
-        return groups_by_column(self, self._profiles.contrasts, selection.separated)
-
-    @cached_property
-    def _profiles(self) -> Profiles:
-        return Profiles(self)
+from metaseed.tables.result import Segmentation
+from metaseed.tables.transactions import Aggregation, likely_customer
 
 
 def cluster_table(
@@ -84,7 +30,11 @@ def cluster_table(
     n_clusters: int | str | range = "auto",
     *,
     columns: Sequence[str] | None = None,
+    add: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    per: str | None = None,
+    names: Mapping[int, str] | None = None,
+    from_model: TableModel | str | os.PathLike[str] | None = None,
     scale: str = "standard",
     keep_outliers: bool = False,
     keep_placeholders: bool = False,
@@ -98,15 +48,22 @@ def cluster_table(
 
     Parameters
     ----------
-    columns, ignore : names, optional
-        Use exactly these columns, or never these. By default the measurements are used.
+    n_clusters : int, "auto" or range
+        Unless it is a number: the separated groups, or else the finest slices that are stable.
+    columns, add, ignore : names, optional
+        Use exactly these columns, these as well, or never these.
+    per : str, optional
+        The rows are transactions: first make one row for each value of this column.
+    names : {cluster: name}, optional
+    from_model : TableModel, or the path of one or of its folder, optional
+        Keep its columns, scales, clusters and names, and move its centres to these rows.
     scale : "standard", "minmax" or "none"
     keep_outliers : bool
         Fit `KMeans` to all rows, in place of `RobustKMeans`.
     keep_placeholders : bool
         Take numbers such as -999 as they are, though they seem to stand for a missing value.
     date_format : str, optional
-        Such as "%d/%m/%Y", for a date among `columns` whose day and month could be swapped.
+        Such as "%d/%m/%Y", for a date that is used and whose day and month could be swapped.
     method : class, optional
         Another estimator, such as one of `metaseed.methods`.
     scratch : Path, optional
@@ -114,70 +71,121 @@ def cluster_table(
     **settings
         For the estimator: `optimizer`, `effort`, `n_jobs` and so on.
     """
-    table = as_table(data)
-    _check_count(n_clusters, table.n_rows, table.origin.name)
-    preparation, left_out = _plan(
-        table, columns, ignore, scale, not keep_outliers, not keep_placeholders, date_format
-    )
+    from metaseed import KMeans, RobustKMeans
+
+    wishes = Wishes(columns, add, ignore, scale, not keep_placeholders, date_format)
+    _check(wishes)
+    names = check_names(names or {}, n_clusters if isinstance(n_clusters, Integral) else None)
+    if from_model is None:
+        table, earlier, aggregation = as_table(data), None, None
+        if per is not None:
+            table, aggregation = _aggregated(table, per, wishes)
+            wishes.describing = aggregation.factors | {aggregation.key: "identifier"}
+        _check_count(n_clusters, table.n_rows, table.origin.name)
+        preparation, choice = _plan(table, wishes, not keep_outliers)
+        method = method or (KMeans if keep_outliers else RobustKMeans)
+    else:
+        earlier = from_model if isinstance(from_model, TableModel) else TableModel.load(from_model)
+        _check_kept(earlier, n_clusters, wishes, per, keep_outliers, method)
+        method, n_clusters = type(earlier.estimator), int(earlier.estimator.n_clusters_)
+        settings = {"metric": earlier.estimator.metric, **settings}
+        names = check_names(earlier.names | names, n_clusters)
+        aggregation, scale = earlier.aggregation, earlier.scale
+        table = earlier.rows_of(data, date_format)
+        preparation = earlier.preparation.matched_to(table, date_format).described_by(table)
+        choice = keep_columns(table, preparation.columns, wishes)
+
     prepared = preparation.apply(table, scratch)
     _check_count(n_clusters, len(prepared.matrix), table.origin.name)
-    if method is None:
-        from metaseed import KMeans, RobustKMeans
-
-        method = KMeans if keep_outliers else RobustKMeans
-    estimator = method(n_clusters=n_clusters, random_state=random_state, **settings)
-    estimator.fit(prepared.matrix)
-    if hasattr(estimator, "outliers_"):
-        assignment = (estimator.labels_, estimator.outliers_, estimator.outlier_scores_)
+    fitter = Fitter(prepared.matrix, method, random_state, settings)
+    if earlier is None:
+        segments = fitter.segments(n_clusters)
     else:
-        assignment = without_outliers(estimator, prepared, estimator.labels_)
-    k = int(estimator.n_clusters_)
-    return Segmentation(table, prepared, assignment, k, preparation, estimator, left_out, scale)
+        segments = fitter.refitted(earlier.estimator.cluster_centers_)
+    names = check_names(names, int(segments.estimator.n_clusters_))
+    if aggregation is None and (customer := likely_customer(table, choice.findings)):
+        warnings.warn(
+            f"The rows look like transactions, so these are clusters of transactions. For segments "
+            f"of customers, pass --per {shlex.quote(customer)}.",
+            stacklevel=2,
+        )
+    unused = [finding for finding in choice.findings if finding.name in choice.left_out]
+    ids = table.columns[0] if aggregation else id_column(unused)
+    model = TableModel(preparation, segments.estimator, names, aggregation, scale=scale)
+    return Segmentation(choice, prepared, segments, model, ids, earlier)
 
 
 def prepare_table(
     data: Any,
     *,
     columns: Sequence[str] | None = None,
+    add: Sequence[str] = (),
     ignore: Sequence[str] = (),
     scale: str = "standard",
     keep_placeholders: bool = False,
 ) -> tuple[np.ndarray, dict[str, str]]:
     """Return the matrix that `KMeans` would get for a table, and each unused column's reason."""
-    table = as_table(data)
-    preparation, left_out = _plan(table, columns, ignore, scale, False, not keep_placeholders, None)
-    return preparation.apply(table).matrix, left_out
+    table, wishes = as_table(data), Wishes(columns, add, ignore, scale, not keep_placeholders)
+    _check(wishes)
+    preparation, choice = _plan(table, wishes, False)
+    return preparation.apply(table).matrix, choice.left_out
 
 
-def _plan(
-    table: Table,
-    named: Sequence[str] | None,
-    ignored: Sequence[str],
-    scale: str,
-    robust: bool,
-    seek_placeholders: bool,
-    date_format: str | None,
-) -> tuple[Preparation, dict[str, str]]:
-    check_scale(scale)
-    check_format(date_format)
+def _check(wishes: Wishes) -> None:
+    check_scale(wishes.scale)
+    check_format(wishes.date_format)
+
+
+def _aggregated(table: Table, per: str, wishes: Wishes) -> tuple[Table, Aggregation]:
+    with warnings.catch_warnings(record=True) as held:  # of no use if the column is refused
+        aggregation = Aggregation.fit(table, per, wishes.seek_placeholders, wishes.date_format)
+        totals = aggregation.apply(table)
+    if all(block[:, 1].max() == 1 for block in totals.blocks()):
+        raise ValueError(
+            f"Column {aggregation.key!r} has one row for each value, so --per has no rows to join."
+        )
+    for warning in held:
+        warnings.warn(warning.message, stacklevel=3)
+    return totals, aggregation
+
+
+def _plan(table: Table, wishes: Wishes, robust: bool) -> tuple[Preparation, Choice]:
     if table.n_rows == 1:
         raise ValueError(f"{table.origin.name} has only one row, so there is nothing to cluster.")
-    used, left_out = choose_columns(table, named, ignored, date_format, seek_placeholders)
+    choice = choose_columns(table, wishes)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # overflow is refused
-        return Preparation.fit(table, used, scale, robust, seek_placeholders), left_out
+        fitted = Preparation.fit(table, choice.used, wishes.scale, robust, wishes.seek_placeholders)
+    return fitted, replace(choice, used=fitted.columns)
 
 
 def _check_count(n_clusters: object, n_rows: int, source: str) -> None:
-    if isinstance(n_clusters, int) and n_clusters > n_rows:
-        raise ValueError(f"k={n_clusters} is more than the {n_rows:,} rows to cluster in {source}.")
+    least = min(n_clusters, default=1) if isinstance(n_clusters, range) else n_clusters
+    if isinstance(least, int) and least > n_rows:
+        raise ValueError(f"k={least} is more than the {n_rows:,} rows to cluster in {source}.")
 
 
-def _plain_selection(selection: Any) -> dict[str, Any] | None:
-    if selection is None:
-        return None
-    return {
-        "verdict": str(selection),
-        "separated": bool(selection.separated),
-        "best_k": int(selection.best_k),
-        **{name: getattr(selection, name).tolist() for name in ("k_values", "sse", "scores")},
+def _check_kept(
+    model: TableModel,
+    n_clusters: object,
+    wishes: Wishes,
+    per: str | None,
+    keep_outliers: bool,
+    method: type | None,
+) -> None:
+    """Refuse an option that would change what a refit keeps."""
+    if hasattr(model.estimator, "export_state"):
+        raise ValueError("--from takes a K-means model, not one of a published method.")
+    own_per = model.aggregation.key.casefold() if model.aggregation else None
+    differs = {
+        "-k": n_clusters not in ("auto", model.estimator.n_clusters_),
+        "--columns": wishes.columns is not None,
+        "--add": wishes.add,
+        "--ignore": wishes.ignore,
+        "--per": per is not None and per.casefold() != own_per,
+        "--scale": wishes.scale not in ("standard", model.scale),
+        "--keep-outliers": keep_outliers and hasattr(model.estimator, "detect"),
+        "--keep-placeholders": model.preparation.seeks_placeholders > wishes.seek_placeholders,
+        "--method": method is not None,
     }
+    if option := next((option for option, given in differs.items() if given), None):
+        raise ValueError(f"--from keeps the earlier model's set-up, so {option} cannot change it.")

@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from metaseed.tables.read.table import Table
 from metaseed.tables.read.vectors import as_text
 
 RESULT_COLUMNS = ("cluster", "outlier", "outlier_score")
+NAME_COLUMN = "cluster_name"
 _FORMULA = r"^[\t\r]|^\s*[-+=@]"
 # One fast scan clears most columns: it finds empty cells, and those above but plain numbers.
 _SUSPECT = r"(?s)^$|^[\t\r]|^\s*(?:[=@]|[-+].*[^0-9.,])"
@@ -21,59 +22,70 @@ _FARTHEST_DAY = 90_000_000  # from 1970; polars cannot write a date much beyond 
 _NOTHING_TO_RUN = r"^[\s-]*$"
 
 
-def result_columns(labels: np.ndarray, outliers: np.ndarray, scores: np.ndarray) -> pl.DataFrame:
-    """Return the three columns that are added to a table, null where a row has no cluster."""
+def result_columns(
+    labels: np.ndarray, outliers: np.ndarray, scores: np.ndarray, names: Mapping[int, str]
+) -> pl.DataFrame:
+    """Return the columns that are added to a table, null where a row has no cluster."""
     results = pl.DataFrame(dict(zip(RESULT_COLUMNS, (labels, outliers, scores), strict=True)))
     results = results.with_columns(pl.col("outlier_score").fill_nan(None))
+    if names:
+        named = pl.col("cluster").replace_strict(dict(names), default=None, return_dtype=pl.String)
+        results = results.with_columns(named.alias(NAME_COLUMN))
     return results.select(pl.when(pl.col("cluster") >= 0).then(pl.all()))
 
 
-def beside_results(header: Sequence[str]) -> list[str]:
-    """Return the input's names, with those of an earlier run's results marked as the input's."""
+def header_with_results(header: Sequence[str], cluster_names: Mapping[int, str]) -> list[str]:
+    """Return the output's names, with those of an earlier run's results marked as the input's."""
     names = list(header)
     for i, name in enumerate(header):
-        if name in RESULT_COLUMNS:
+        if name in (*RESULT_COLUMNS, NAME_COLUMN):
             while name in names:
                 name = f"{name} (input)"
             names[i] = name
-    return names
+    return [*names, *RESULT_COLUMNS, *[NAME_COLUMN] * bool(cluster_names)]
 
 
 def write_rows(
     path: Path,
     table: Table,
-    labels: np.ndarray,
-    outliers: np.ndarray,
-    scores: np.ndarray,
+    header: Sequence[str],
+    results: Callable[[slice], pl.DataFrame],
     progress: Callable[[float], None] | None,
 ) -> None:
-    """Write UTF-8 CSV that a spreadsheet opens as it opened the input."""
-    separator = ";" if table.origin.separator == ";" else ","
-    decimal_comma = separator == ";" and table.decimal_mark == ","
-    names = pl.Series([*beside_results(table.header), *RESULT_COLUMNS], dtype=pl.String)
-    header = names.to_frame().transpose()
-
-    def as_csv(rows: pl.DataFrame) -> bytes:
-        # Not straight to the file: only Python's own errors tell a full disk from other faults.
-        text = io.BytesIO()
-        cells = pl.DataFrame(_written(rows.get_columns()))
-        cells.write_csv(
-            text, include_header=False, separator=separator, decimal_comma=decimal_comma
-        )
-        return text.getvalue()
+    """Write the table's rows, each followed by its `results`."""
 
     def labelled(block: pl.DataFrame, start: int) -> tuple[bytes, int]:
         rows = slice(start, start + block.height)
-        results = result_columns(labels[rows], outliers[rows], scores[rows].astype(float).round(3))
         # No name of the input begins with a space, so these cannot collide.
-        return as_csv(block.hstack(results.rename(lambda name: f" {name}"))), rows.stop
+        return _as_csv(block.hstack(results(rows).rename(lambda n: f" {n}")), table), rows.stop
 
     with path.open("wb") as file:
-        file.write(codecs.BOM_UTF8 + as_csv(header))
+        file.write(_first_line(header, table))
         for text, n_written in table.map_blocks(labelled):
             file.write(text)
             if progress:
                 progress(n_written / table.n_rows)
+
+
+def write_frame(path: Path, table: Table, header: Sequence[str], rows: pl.DataFrame) -> None:
+    """Write other rows in the same manner as the table's."""
+    path.write_bytes(_first_line(header, table) + _as_csv(rows, table))
+
+
+def _first_line(header: Sequence[str], table: Table) -> bytes:
+    names = pl.Series(header, dtype=pl.String).to_frame().transpose()
+    return codecs.BOM_UTF8 + _as_csv(names, table)
+
+
+def _as_csv(rows: pl.DataFrame, table: Table) -> bytes:
+    """UTF-8 CSV that a spreadsheet opens as it opened the input."""
+    separator = ";" if table.origin.separator == ";" else ","
+    decimal_comma = separator == ";" and table.decimal_mark == ","
+    # Not straight to the file: only Python's own errors tell a full disk from other faults.
+    text = io.BytesIO()
+    cells = pl.DataFrame(_written(rows.get_columns()))
+    cells.write_csv(text, include_header=False, separator=separator, decimal_comma=decimal_comma)
+    return text.getvalue()
 
 
 def _written(columns: list[pl.Series]) -> list[pl.Series]:

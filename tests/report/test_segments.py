@@ -35,14 +35,22 @@ def test_the_page_explains_the_clusters_and_shows_text_as_text(report, open_page
     assert texts("img") == []
     assert texts(".card h3") == [f"Cluster {c}" for c in range(k)]
     assert texts(".map text") == [str(c) for c in range(k)]
-    assert MARKUP in texts(".profile thead th")
-    size, *means = map(float, texts(".profile tbody tr:first-child td"))
-    assert size == (result.labels == 0).sum()
+    names = texts(".profile:first-of-type tbody th")
+    first = dict(zip(names, texts(".profile:first-of-type tbody th + td"), strict=True))
+    assert float(first["Rows"]) == (result.labels == 0).sum()
     usual = values[(result.labels == 0) & ~result.outliers]
-    assert means == pytest.approx(usual.mean(axis=0), rel=1e-3)
+    for j, name in ((0, "访问次数"), (1, MARKUP), *enumerate("abcde", 3)):
+        mean, spread = map(float, first[name].split("±"))
+        assert mean == pytest.approx(usual[:, j].mean(), rel=1e-3)
+        assert spread == pytest.approx(usual[:, j].std(), rel=1e-2)
+    script = "return [...document.querySelectorAll('.profile')].map(e => e.scrollWidth)"
+    assert max(page.execute_script(script)) <= page.execute_script("return innerWidth")
+    assert {"<b>0</b>", "<b>5</b> (outlier)"} <= set(texts(".map title"))
+    assert len(texts(".x text")) >= 2
+    assert len(texts(".card .rule")) == len(texts(".card .typical")) == k
     worst = texts("#outliers ~ .scroll tbody tr")[0]
     assert "<b>5</b>" in worst and f"{MARKUP} is 500" in worst
-    assert len(texts("polyline")) == (2 if k == 2 else 0)
+    assert len(texts(".decision polyline")) == (k == 2)
 
 
 def test_the_page_is_small_for_any_table(tmp_path):

@@ -64,7 +64,7 @@ def test_a_version_2_file_still_predicts():
     ("old", "new", "message"),
     [
         ('"center": ', f'"center": {10**30}, "scale": ', "'center' is missing or damaged"),
-        ('"center": ', '"weight": 2, "center": ', "'weight' is unknown.*update metaseed"),
+        ('"center": ', '"shrinkage": 2, "center": ', "'shrinkage' is unknown.*update metaseed"),
         ('"dtype": ', '"steps": [], "dtype": ', "'steps' is unknown.*update metaseed"),
         ('"length": 2', '"length": 1', "'length'"),
     ],

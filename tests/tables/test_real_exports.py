@@ -30,9 +30,9 @@ def test_groups_that_a_flat_column_hides_are_pointed_out(seed):
 @pytest.mark.parametrize("width", [1, 2])
 def test_a_flat_cloud_gets_a_usable_k_and_no_column(width):
     summary = cluster_table(np.random.default_rng(0).random((600, width))).summary()
-    assert summary["k"] == 1 and summary["groups_by_column"] == {}
-    assert 2 <= summary["k_selection"]["best_k"] <= 8
-    assert f"Pass -k {summary['k_selection']['best_k']} " in why_this_k(summary)
+    assert not summary["k_selection"]["separated"] and summary["groups_by_column"] == {}
+    assert 2 <= summary["k"] <= 8 and min(summary["stability"]) >= 0.75
+    assert "slices of one cloud" in why_this_k(summary)
 
 
 def test_number_signs_and_words_mark_ids_but_not_counts():

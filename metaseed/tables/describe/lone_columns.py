@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from metaseed.tables.describe.profiles import Profiles
 from metaseed.tables.labelled import LabelledRows
 from metaseed.tables.prepare.columns import feature_owners
 from metaseed.tables.prepare.evidence import is_evenly_spread
 
 _ROWS, _COLUMNS, _MOST_GROUPS = 2_000, 20, 12
+_PLAIN = ("number", "date", "age")
 
 
-def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool) -> dict[str, int]:
+def groups_by_column(rows: LabelledRows, profiles: Profiles, separated: bool) -> dict[str, int]:
     """Return the columns that alone fall into separated groups, and into how many.
 
     They are sought only if all columns together show none, or beside a flat column.
@@ -21,10 +23,12 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
     n = len(prepared.matrix)
     drawn = np.sort(rng.choice(n, min(n, _ROWS), replace=False))
     features = prepared.observed(drawn[~rows.assignment[1][drawn]])
-    columns = [prepared.columns[owner] for owner in feature_owners(prepared.columns)]
-    # A category's feature divides any rows, and a position in a vector cannot be named.
+    owners = feature_owners(prepared.columns)
+    columns = [prepared.columns[owner] for owner in owners]
+    contrasts = profiles.contrasts[:, profiles.starts[owners]]
+    # A category's feature divides any rows, and a part of a vector or place cannot be named.
     n_steps = (np.diff(np.sort(features, axis=0), axis=0) > 0).sum(axis=0)
-    at = np.flatnonzero((n_steps > 1) & [not column.length for column in columns])
+    at = np.flatnonzero((n_steps > 1) & [column.kind in _PLAIN for column in columns])
     names, features = [columns[j].name for j in at], features[:, at]
     is_divided = np.ptp(contrasts[:, at], axis=0) > 1
     flat = [j for j in range(len(names)) if _is_flat(features[:, j])]
@@ -37,7 +41,9 @@ def groups_by_column(rows: LabelledRows, contrasts: np.ndarray, separated: bool)
         name, values = names[j], standard[~np.isnan(standard[:, j]), j]
         counts = allowed_counts("auto", len(values))[:_MOST_GROUPS]
         selection = choose_k(in_memory(values[:, None]), counts)
-        if selection.separated and not selection.at_edge:
+        # Even slices of a flat column leave 1 / k² of its variance. Groups leave far less.
+        is_tight = selection.sse[selection.k - 1] * selection.k**2 < 0.5 * selection.sse[0]
+        if selection.separated and is_tight and not selection.at_edge:
             found[name] = selection.k
     if separated and not sliced:
         return {name: k for name, k in found.items() if k > rows.n_clusters}

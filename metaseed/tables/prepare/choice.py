@@ -1,88 +1,185 @@
 """Choosing the columns to cluster on, with a reason for each one that is left out."""
 
+import re
 import warnings
-from collections.abc import Sequence
-
-import polars as pl
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from metaseed.tables.prepare import roles
-from metaseed.tables.prepare.columns import Column, level_keys, vector_columns
-from metaseed.tables.prepare.survey import (
-    CATEGORY,
-    CONSTANT,
-    EMPTY,
-    MAX_LEVELS,
-    TEXT,
-    Finding,
-    survey,
+from metaseed.tables.prepare.columns import Column, level_keys, read_values
+from metaseed.tables.prepare.kinds import (
+    MOST_TOLD,
+    as_description,
+    as_inputs,
+    find_places,
+    is_birth_year,
+    is_earlier_result,
+    warn_of_few,
+    warn_of_notations,
 )
-from metaseed.tables.read.cells import tidy
-from metaseed.tables.read.dates import choose_format
+from metaseed.tables.prepare.places import LATITUDE, LONGITUDE
+from metaseed.tables.prepare.survey import CATEGORY, CONSTANT, EMPTY, Finding, survey
+from metaseed.tables.prepare.weights import MOST_FEATURES, relate
+from metaseed.tables.read.cells import is_missing
 from metaseed.tables.read.table import Table, suggestion
 
-_NUMBER_LIKE = r"^\D{0,4}\d[\d.,:' ]*\D{0,12}$"
-_CODES = (roles.POSTCODE, roles.CODE, roles.LABEL, roles.FLAG, roles.AREA)
-_MOST_TOLD = 8  # columns in one message, and warnings about single columns
 _EMBEDDING_LENGTH = 32
+_MOST_LEVELS_UNASKED = 30  # more are names of things, such as towns, and no answers
+_LEAST_WEIGHT = 0.1  # of a category that was asked for
+# What an analyst wants to see by segment. As an input, it would explain itself.
+_OUTCOME = re.compile(
+    r"(.* )?(churn(ed)?|attrition|exited|retained|cancell?ed|converted|conversion|response|"
+    r"responded|default(ed)?|fraud|survived|outcome|target|label|class|cluster|segment|y)"
+    r"( (flag|label|status|value|ind|yn))?"
+)
+IDLE, OUTCOME = "category, unrelated to the other columns", "outcome"
 
 
-def choose_columns(
-    table: Table,
-    named: Sequence[str] | None,
-    ignored: Sequence[str],
-    date_format: str | None,
-    seek_placeholders: bool,
-) -> tuple[list[Column], dict[str, str]]:
-    """Return the columns to use, and the reason for each other one.
+@dataclass
+class Wishes:
+    """What the user said about the columns."""
 
-    Without `named`, the measurements are used. With it, exactly those are, whatever they hold.
-    """
-    wanted = set(table.columns if named is None else _resolve(table, named))
-    unwanted = set(_resolve(table, ignored))
-    findings = survey(table, wanted - unwanted, seek_placeholders)
-    chosen = _unasked(findings) if named is None else _usable(findings)
-    reasons = dict.fromkeys(table.columns, "not named in --columns")
-    reasons |= dict.fromkeys(unwanted, "named in --ignore") | {f.name: f.reason for f in findings}
-    left_out = {name: reason for name, reason in reasons.items() if name not in chosen}
-    if named is None:
-        _warn_of_doubts(findings, chosen)
+    columns: Sequence[str] | None = None
+    add: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    scale: str = "standard"
+    seek_placeholders: bool = True
+    date_format: str | None = None
+    describing: Mapping[str, str] = field(default_factory=dict)  # no inputs unasked, and why
+
+
+@dataclass
+class Choice:
+    """The columns to use, the reason for each other one, and the survey of all."""
+
+    table: Table
+    used: list[Column]
+    left_out: dict[str, str]
+    findings: list[Finding]
+    date_format: str | None
+
+    @cached_property
+    def describing(self) -> list[Column]:
+        """The unused columns that can say something about clusters."""
+        unused = (finding for finding in self.findings if finding.name in self.left_out)
+        columns = (as_description(self.table, finding, self.date_format) for finding in unused)
+        return [column for column in columns if column]
+
+
+def choose_columns(table: Table, wishes: Wishes) -> Choice:
+    """Use the columns that are named, whatever they hold; if none is, those that suit."""
+    added, unwanted = (set(resolve(table, names)) for names in (wishes.add, wishes.ignore))
+    if both := sorted(added & unwanted):
+        raise ValueError(f"Column {both[0]!r} is named in both --add and --ignore.")
+    named = (added | set(resolve(table, wishes.columns or ()))) - unwanted
+    findings = survey(table, set(table.columns), wishes.seek_placeholders)
+    reasons = {f.name: f.reason or wishes.describing.get(f.name, "") for f in findings}
+    free = [f for f in findings if f.name not in unwanted and f.name not in wishes.describing]
+    chosen = {f.name for f in findings if f.name in named and _has_variety(f)}
+    if wishes.columns is None:
+        chosen |= _unasked(free, reasons)
     else:
-        for name in (f.name for f in findings if f.name not in chosen):
-            warnings.warn(f"Column {name!r} was left out: {left_out[name]}.", stacklevel=2)
+        reasons |= dict.fromkeys(reasons.keys() - named, "not named in --columns")
+    reasons |= dict.fromkeys(unwanted, "named in --ignore")
+
+    used = _columns(table, [f for f in findings if f.name in chosen], wishes)
+    used = _weighted(table, used, named, wishes.scale != "none")
+    reasons |= dict.fromkeys(chosen, IDLE)
+    chosen = {column.input_name for column in used}
+    left_out = {name: reason for name, reason in reasons.items() if name not in chosen}
+    if wishes.columns is None:
+        _warn_of_doubts([f for f in free if f.name not in named], chosen)
+    for name in (name for name in left_out if name in named):
+        warnings.warn(f"Column {name!r} was left out: {left_out[name]}.", stacklevel=2)
     if not chosen:
-        listed = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:_MOST_TOLD])
+        listed = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:MOST_TOLD])
         raise ValueError(
             f"{table.origin.name} has no column of measurements to cluster ({listed}); "
             "name the columns to use with --columns."
         )
-    used = [finding for finding in findings if finding.name in chosen]
-    _warn_of_few([text for finding in used for text in finding.cautions])
-    encoded = [_encoded(table, finding, named is not None, date_format) for finding in used]
-    warn_of_notations(table, [each[0].name for each in encoded if each[0].kind == "number"])
-    return [column for columns in encoded for column in columns], left_out
+    warn_of_few([text for f in findings if f.name in chosen for text in f.cautions])
+    warn_of_notations(table, [column.name for column in used if column.kind == "number"])
+    return Choice(table, used, left_out, findings, wishes.date_format)
 
 
-def _unasked(findings: Sequence[Finding]) -> set[str]:
-    """The measurements; where there are none, the longest vectors, or else the ticks."""
-    vectors = [f for f in findings if f.vector_length and not f.is_set_aside]
-    return (
-        {f.name for f in findings if not f.reason}
-        or {f.name for f in sorted(vectors, key=lambda f: -f.vector_length)[:1]}
-        or {f.name for f in findings if f.reason == roles.FLAG}
-    )
+def keep_columns(table: Table, used: list[Column], wishes: Wishes) -> Choice:
+    """Use the columns of an earlier model."""
+    findings = survey(table, set(table.columns) - {c.input_name for c in used}, True)
+    left_out = {f.name: f.reason or "not in the earlier model" for f in findings}
+    return Choice(table, used, left_out, findings, wishes.date_format)
 
 
-def _usable(findings: Sequence[Finding]) -> set[str]:
-    return {f.name for f in findings if not f.holds.startswith((EMPTY, CONSTANT))}
+def _unasked(findings: Sequence[Finding], reasons: dict[str, str]) -> set[str]:
+    """The measurements or else the longest vectors, and the categories if they are the most."""
+    findings = [f for f in findings if not f.is_set_aside]
+    measured = [f for f in findings if not f.reason or is_birth_year(f)]
+    vectors = sorted((f for f in findings if f.vector_length), key=lambda f: -f.vector_length)
+    if not measured and vectors:
+        return {vectors[0].name}
+    names = {f.name for f in measured}
+    answers = {f.name for f in findings if f.name not in names and _holds_answers(f)}
+    outcomes = {name for name in answers if _OUTCOME.fullmatch(roles.subject(name))}
+    if len(answers - outcomes) <= len(measured) or find_places(measured):
+        return names
+    reasons |= dict.fromkeys(outcomes, OUTCOME)
+    return names | (answers - outcomes)
+
+
+def _holds_answers(finding: Finding) -> bool:
+    """Whether it is a category of a few values, which most rows have or which is a tick box."""
+    if finding.holds not in (CATEGORY, roles.FLAG, roles.LABEL) or is_earlier_result(finding.name):
+        return False
+    counts = finding.cells.rename("cell").value_counts()
+    n_levels = level_keys(counts["cell"]).drop_nulls().n_unique()
+    n_missing = counts["count"].filter(is_missing(counts["cell"])).sum()
+    is_filled = n_levels == 1 or 2 * n_missing < len(finding.cells)
+    return is_filled and n_levels <= _MOST_LEVELS_UNASKED
+
+
+def _has_variety(finding: Finding) -> bool:
+    return not finding.holds.startswith((EMPTY, CONSTANT))
+
+
+def _columns(table: Table, findings: Sequence[Finding], wishes: Wishes) -> list[Column]:
+    """In the table's order, but for a longitude, which follows its latitude."""
+    columns = {f.name: as_inputs(table, f, wishes.date_format) for f in findings}
+    for latitude, longitude in find_places(findings) if wishes.scale != "none" else ():
+        pair = zip((*columns[latitude], *columns[longitude]), (LATITUDE, LONGITUDE), strict=True)
+        columns[latitude] = [replace(column, kind=kind, levels=[]) for column, kind in pair]
+        del columns[longitude]
+    return [column for own in columns.values() for column in own]
+
+
+def _weighted(
+    table: Table, columns: list[Column], named: set[str], is_scaled: bool
+) -> list[Column]:
+    """Weigh categories by what they tell, drop the idle ones, and let copies share one weight."""
+    single = [column for column in columns if column.kind != "vector"]
+    if len(single) < 2 or sum(column.width for column in single) > MOST_FEATURES:
+        return columns
+    firsts, telling = relate(single, read_values(table, table.sample, single))
+    if telling.any() or not all(column.levels for column in columns):
+        for column, weight in zip(single, telling.tolist(), strict=True):
+            if column.levels:
+                column.weight = max(weight, _LEAST_WEIGHT * (column.name in named))
+    plain = [j for j, c in enumerate(single) if c.weight and c.kind not in (LATITUDE, LONGITUDE)]
+    copies = Counter(firsts[plain].tolist())
+    for j in plain:
+        column, count = single[j], copies[firsts[j]]
+        column.weight = column.weight / count if is_scaled else 1.0
+        column.copy_of = single[firsts[j]].name if count > 1 and is_scaled else ""
+    return [column for column in columns if column.weight]
 
 
 def _warn_of_doubts(findings: Sequence[Finding], chosen: set[str]) -> None:
     left_out = [finding for finding in findings if finding.name not in chosen]
     if by_name := [f"{f.name!r} ({f.reason})" for f in left_out if f.is_guess]:
-        more = f" and {len(by_name) - _MOST_TOLD:,} more" * (len(by_name) > _MOST_TOLD)
+        more = f" and {len(by_name) - MOST_TOLD:,} more" * (len(by_name) > MOST_TOLD)
         warnings.warn(
             f"Left out, though such numbers could be measurements: "
-            f"{', '.join(by_name[:_MOST_TOLD])}{more}. To use one, name it in --columns.",
+            f"{', '.join(by_name[:MOST_TOLD])}{more}. To use one, name it in --columns or --add.",
             stacklevel=3,
         )
     doubts = [f"Column {f.name!r} was left out: {f.doubt}." for f in left_out if f.doubt]
@@ -97,18 +194,10 @@ def _warn_of_doubts(findings: Sequence[Finding], chosen: set[str]) -> None:
         for f in findings
         if f.resembles_id and f.name in chosen
     ]
-    _warn_of_few(doubts)
+    warn_of_few(doubts)
 
 
-def _warn_of_few(texts: list[str]) -> None:
-    """A table of thousands of columns must not bury its summary."""
-    if len(texts) > 4 * _MOST_TOLD:
-        texts = [*texts[:_MOST_TOLD], f"{len(texts) - _MOST_TOLD:,} more columns are as doubtful."]
-    for text in texts:
-        warnings.warn(text, stacklevel=3)
-
-
-def _resolve(table: Table, names: Sequence[str]) -> list[str]:
+def resolve(table: Table, names: Sequence[str]) -> list[str]:
     """Find each name; one that is no column may be several, separated by commas."""
     found = []
     for text in [names] if isinstance(names, str) else map(str, names):
@@ -118,80 +207,3 @@ def _resolve(table: Table, names: Sequence[str]) -> list[str]:
                 raise ValueError(f"{table.origin.name} has no column {name.strip()!r}{hint}")
             found.append(column)
     return found
-
-
-def single_unit(table: Table, name: str) -> str:
-    """Return the unit of a column of numbers, or "", having checked that it reads in one way."""
-    if name not in table.notations:
-        return ""
-    table.check_decimal_mark(name)
-    units = table.notations[name].affixes.units
-    if len(units) > 1:
-        raise ValueError(
-            f"Column {name!r} mixes the units {units[0]} and {units[1]}; "
-            "convert it to one, or leave it out with --ignore."
-        )
-    return "".join(units)
-
-
-def warn_of_notations(table: Table, names: Sequence[str]) -> None:
-    """Tell of the cells in these columns that say more than their number does."""
-    notations = {name: table.notations[name] for name in names if name in table.notations}
-    _warn_of_few(
-        [
-            f"In column {name!r}, capped cells such as {bounds[0][0]!r} are read as their bound: "
-            f"{100 * sum(n for _, n in bounds) / table.sample.height:.3g}% of the rows."
-            for name, notation in notations.items()
-            if (bounds := notation.bounds())
-        ]
-    )
-    if flagged := [name for name, notation in notations.items() if notation.affixes.flagged]:
-        first = notations[flagged[0]]
-        others = f" and {len(flagged) - 1:,} more" * (len(flagged) > 1)
-        warnings.warn(
-            f"In column {flagged[0]!r}{others}, letters after numbers, as in "
-            f"{first.examples[first.affixes.flagged[0]][0]!r}, are taken for footnote flags.",
-            stacklevel=3,
-        )
-
-
-def _encoded(
-    table: Table, finding: Finding, is_named: bool, date_format: str | None
-) -> list[Column]:
-    if finding.vector_length:
-        return vector_columns(finding.cells, finding.vector_length)
-    if is_named and finding.holds and (column := _date_or_category(finding, date_format)):
-        return [column]
-    column = Column(finding.name, unit=single_unit(table, finding.name))
-    column.placeholders = finding.placeholders
-    if notation := table.notations.get(finding.name):
-        column.affixes = {s: f for s, f in notation.affixes.factors.items() if s != "0"}
-    return [column]
-
-
-def _date_or_category(finding: Finding, date_format: str | None) -> Column | None:
-    """Encode a column that the user asked for, or return None if its numbers will do."""
-    cells, holds = finding.cells, finding.holds
-    is_words = len(finding.numbers) <= len(finding.words)
-    may_be_date = holds == roles.DATE or (date_format and is_words)
-    if may_be_date and (found := choose_format(cells, date_format)):
-        return Column(cells.name, "date", date_format=found)
-    spellings = pl.DataFrame({"key": level_keys(cells), "typed": tidy(cells)}).drop_nulls()
-    levels = spellings.unique("key", keep="first").sort("key")["typed"].to_list()
-    repeats = len(levels) <= min(MAX_LEVELS, len(cells) / 2)
-    is_code = holds in (TEXT, CATEGORY) or (holds in _CODES and repeats)
-    if len(finding.numbers) and not is_code:
-        return None
-    unread = tidy(finding.words)
-    unread = unread.filter(unread.str.contains(_NUMBER_LIKE))
-    if not repeats and 2 * len(unread) > spellings.height:
-        raise ValueError(
-            f"In column {cells.name!r}, cells such as {unread[0]!r} cannot be read as numbers; "
-            "write them as plain numbers, or drop it from --columns."
-        )
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"Column {cells.name!r} has {len(levels):,} different values, and a category may have "
-            f"{MAX_LEVELS}; group them, or drop it from --columns."
-        )
-    return Column(cells.name, "category", levels=levels)

@@ -6,14 +6,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from metaseed.tables.prepare import places
 from metaseed.tables.prepare.placeholders import are_among
+from metaseed.tables.prepare.places import LATITUDE, LONGITUDE
 from metaseed.tables.read.cells import tidy
 from metaseed.tables.read.dates import parse_dates
 from metaseed.tables.read.numbers import parse_numbers
 from metaseed.tables.read.table import Table
 from metaseed.tables.read.vectors import as_text, parse_vectors
 
-KINDS = ("number", "date", "category", "vector")
+_NUMERIC = ("number", "age", "year", LATITUDE, LONGITUDE)
+KINDS = (*_NUMERIC, "date", "category", "vector")
+BLANK = "(blank)"  # the other value of a column that holds either one word or nothing
 # An embedding has many numbers of both signs; coordinates have few, and monthly sales one sign.
 _LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
 
@@ -21,6 +25,10 @@ _LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
 @dataclass
 class Column:
     """A number or date is one feature, (value - center) / scale; a category is one a level.
+
+    A column's squared distances count `weight` times. Near-copies name the first of them in
+    `copy_of`. An age is `as_of` less the year in the cell. A latitude is followed by its longitude;
+    their centres are the middle of the places, which have three features if `on_globe`, else two.
 
     With a `knee`, asinh(value / knee) stands in for the value. `placeholders` count as missing.
     `shares` describes the fitted values, to notice drift: the share at or below each of
@@ -48,6 +56,10 @@ class Column:
     position: int = 0
     length: int = 0
     by_cosine: bool = False
+    weight: float = 1.0
+    copy_of: str = ""
+    as_of: int = 0
+    on_globe: bool = False
 
     @property
     def input_name(self) -> str:
@@ -57,7 +69,17 @@ class Column:
     @property
     def width(self) -> int:
         """The number of features that the column becomes."""
-        return len(self.levels) if self.kind == "category" else 1
+        return len(self.levels) if self.kind == "category" else 1 + self.on_globe
+
+    @property
+    def label(self) -> str:
+        """What a reader is told that the values are."""
+        return f"age in {self.as_of} (from {self.name})" if self.kind == "age" else self.name
+
+    @property
+    def divisor(self) -> float:
+        """What one unit of the feature is in the column's values."""
+        return self.scale / self.weight**0.5
 
 
 def level_keys(cells: pl.Series) -> pl.Series:
@@ -88,7 +110,7 @@ def read_numbers(table: Table, cells: Sequence[pl.Series], columns: Sequence[Col
 def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     """Return one float a cell: its number, its day, or its level's index; NaN where it has none."""
     cells = dict(zip(block.columns, block.get_columns(), strict=True))
-    at = [j for j, column in enumerate(columns) if column.kind == "number"]
+    at = [j for j, column in enumerate(columns) if column.kind in _NUMERIC]
     numeric = [columns[j] for j in at]
     values = numbers = read_numbers(table, [cells[c.input_name] for c in numeric], numeric)
     if len(at) < len(columns):
@@ -100,16 +122,28 @@ def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) ->
         if column.kind == "date":
             values[:, j] = parse_dates(own, column.date_format).to_numpy()
         elif column.kind == "category":
-            levels = pl.Enum(level_keys(pl.Series(column.levels, dtype=pl.String)))
-            values[:, j] = level_keys(own).cast(levels, strict=False).to_physical().to_numpy()
+            values[:, j] = _read_levels(own, column)
         elif column.kind == "vector":
             if column.source not in vectors:
                 vectors[column.source] = _read_vectors(own, column)
             values[:, j] = vectors[column.source][:, column.position]
         if column.placeholders:
             values[are_among(values[:, j], column.placeholders), j] = np.nan
+        if column.kind == "age":
+            values[:, j] = column.as_of - values[:, j]
+        elif limits := places.LIMITS.get(column.kind):
+            values[(values[:, j] < limits[0]) | (values[:, j] > limits[1]), j] = np.nan
     values[np.isinf(values)] = np.nan
     return values
+
+
+def _read_levels(cells: pl.Series, column: Column) -> np.ndarray:
+    """Each spelling is looked up once."""
+    cells = as_text(cells).cast(pl.String).fill_null("")
+    spellings = cells.unique()
+    levels = pl.Enum(level_keys(pl.Series(column.levels, dtype=pl.String)))
+    codes = level_keys(spellings).fill_null(BLANK).cast(levels, strict=False).to_physical()
+    return codes.cast(pl.Float64).to_numpy()[cells.cast(pl.Enum(spellings)).to_physical()]
 
 
 def _read_vectors(cells: pl.Series, column: Column) -> np.ndarray:
@@ -133,17 +167,41 @@ def encode(values: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
     """Turn the result of `read_values` into scaled features; NaN stays NaN."""
     scaled = unskewed(values, columns)
     scaled -= np.array([column.center for column in columns])
-    scaled /= np.array([column.scale for column in columns])
-    if all(column.kind != "category" for column in columns):
+    scaled /= np.array([column.divisor for column in columns])
+    if all(column.kind not in ("category", LATITUDE) for column in columns):
         return scaled
-    return np.hstack(
-        [
-            np.where(np.isnan(cells), np.nan, cells == np.arange(column.width))
-            if column.kind == "category"
-            else cells
-            for column, cells in zip(columns, scaled.T[:, :, None], strict=True)
-        ]
-    )
+    owners = feature_owners(columns)
+    features = scaled[:, owners]
+    for j, column in enumerate(columns):
+        if column.kind == "category":
+            cells = values[:, j, None]
+            own = (cells == np.arange(column.width)) / column.divisor
+            features[:, owners == j] = np.where(np.isnan(cells), np.nan, own)
+        elif column.kind == LATITUDE:
+            middle, is_flat = (column.center, columns[j + 1].center), not columns[j + 1].on_globe
+            points = places.project(values[:, j : j + 2], middle, is_flat)
+            features[:, (owners == j) | (owners == j + 1)] = points / column.divisor
+    return features
+
+
+def decode(features: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
+    """Undo `encode`."""
+    owners = feature_owners(columns)
+    is_plain = len(owners) == len(columns)
+    values = features if is_plain else features[:, np.searchsorted(owners, range(len(columns)))]
+    values = values * np.array([column.divisor for column in columns])
+    values += np.array([column.center for column in columns])
+    for j, column in enumerate(columns):
+        if column.knee:
+            values[:, j] = column.knee * np.sinh(values[:, j])
+        elif column.kind == "category":
+            own = features[:, owners == j]
+            values[:, j] = np.where(np.isnan(own[:, 0]), np.nan, own.argmax(axis=1))
+        elif column.kind == LONGITUDE:
+            points = features[:, (owners == j - 1) | (owners == j)] * column.divisor
+            middle = (columns[j - 1].center, column.center)
+            values[:, j - 1 : j + 1] = places.unproject(points, middle)
+    return values
 
 
 def feature_owners(columns: Sequence[Column]) -> np.ndarray:

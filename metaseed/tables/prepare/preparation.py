@@ -4,13 +4,13 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from metaseed.tables.prepare import drift
-from metaseed.tables.prepare.choice import single_unit, warn_of_notations
 from metaseed.tables.prepare.columns import (
     Column,
     encode,
@@ -19,6 +19,7 @@ from metaseed.tables.prepare.columns import (
     read_values,
 )
 from metaseed.tables.prepare.filling import fill, fit_profiles
+from metaseed.tables.prepare.kinds import single_unit, warn_of_notations
 from metaseed.tables.prepare.placeholders import are_among, are_codes, find_placeholders
 from metaseed.tables.prepare.scaling import fit_scales
 from metaseed.tables.read.cells import is_missing, stacked
@@ -99,6 +100,16 @@ class Preparation:
         profiles = fit_profiles(features)
         return cls(columns, profiles, dtype, len(sample), seeks_placeholders, len(table.columns))
 
+    def described_by(self, table: Table) -> "Preparation":
+        """Return the same scales, with a later table as the one that drift is measured from."""
+        columns = [replace(column) for column in self.columns]
+        sample = read_values(table, table.sample, columns)
+        has_values = ~np.isnan(sample).all(axis=0)
+        drift.describe(list(compress(columns, has_values)), sample[:, has_values])
+        return replace(
+            self, columns=columns, n_sampled=len(sample), n_input_columns=len(table.columns)
+        )
+
     def matched_to(self, table: Table, date_format: str | None = None) -> "Preparation":
         """Return this preparation under the names of another table, warning of what has changed."""
         check_format(date_format)
@@ -109,20 +120,7 @@ class Preparation:
                 f"{table.origin.name} has no column names, so its columns go by position, but it "
                 f"has {width:,} and the model's table had {self.n_input_columns:,}."
             )
-        names = {column.input_name: table.find(column.input_name) for column in self.columns}
-        if absent := [fitted for fitted, name in names.items() if name is None]:
-            hint = suggestion(absent[0], sorted(set(table.columns) - set(names.values())))
-            raise ValueError(
-                f"{table.origin.name} lacks the column{'s' * (len(absent) > 1)} "
-                f"{', '.join(map(repr, absent[:10]))}, which the model needs{hint}"
-            )
-        for name in table.repeated_names() & set(names.values()):
-            warnings.warn(f"Several columns are called {name!r}; they go by order.", stacklevel=3)
-        columns = [_renamed(column, str(names[column.input_name])) for column in self.columns]
-        for column in columns:
-            if column.kind == "date":
-                found = choose_format(table.sample[column.name], date_format, column.date_format)
-                column.date_format = found or column.date_format
+        columns = match_columns(table, self.columns, date_format)
         self._check_values(table, columns)
         return replace(self, columns=columns)
 
@@ -150,7 +148,7 @@ class Preparation:
         store = _Store(table.n_rows, width, self.dtype, scratch)
         holes = None
         missing = np.zeros(len(self.columns), int)
-        unreadable = _Unreadable(table, self.columns)
+        unreadable = Unreadable(table, self.columns)
         blank_rows = [np.empty(0, int)]
 
         def read(block: pl.DataFrame, start: int) -> tuple:
@@ -161,7 +159,7 @@ class Preparation:
             if absent.any():
                 missing += absent.sum(axis=0)
                 unreadable.count(block, absent, start)
-                is_blank = absent.all(axis=1)
+                is_blank = np.isnan(features).all(axis=1)
                 blank_rows.append(start + np.flatnonzero(is_blank))
                 features = features[~is_blank]
                 filled = np.isnan(features)
@@ -179,6 +177,25 @@ class Preparation:
             )
         holes = None if holes is None else holes[: store.n_rows]
         return Prepared(self.columns, store.finish(), np.concatenate(blank_rows), missing, holes)
+
+
+def match_columns(table: Table, fitted: Sequence[Column], date_format: str | None) -> list[Column]:
+    """Return a model's columns under their names, and with their date formats, in this table."""
+    names = {column.input_name: table.find(column.input_name) for column in fitted}
+    if absent := [own for own, name in names.items() if name is None]:
+        hint = suggestion(absent[0], sorted(set(table.columns) - set(names.values())))
+        raise ValueError(
+            f"{table.origin.name} lacks the column{'s' * (len(absent) > 1)} "
+            f"{', '.join(map(repr, absent[:10]))}, which the model needs{hint}"
+        )
+    for name in table.repeated_names() & set(names.values()):
+        warnings.warn(f"Several columns are called {name!r}; they go by order.", stacklevel=4)
+    columns = [_renamed(column, str(names[column.input_name])) for column in fitted]
+    for column in columns:
+        if column.kind == "date":
+            found = choose_format(table.sample[column.name], date_format, column.date_format)
+            column.date_format = found or column.date_format
+    return columns
 
 
 def _renamed(column: Column, name: str) -> Column:
@@ -218,7 +235,7 @@ class _Store:
             return np.memmap(file, self._matrix.dtype, "r", shape=shape)
 
 
-class _Unreadable:
+class Unreadable:
     """Cells that hold something, but nothing that their column can use."""
 
     def __init__(self, table: Table, columns: Sequence[Column]) -> None:
@@ -260,6 +277,7 @@ class _Unreadable:
         for (j, are_placeholders), (count, row, cell) in self._found.items():
             column = self._columns[j]
             kinds = {"category": "known category", "vector": f"vector of {column.length} numbers"}
+            kinds["age"] = "year"
             verdict = f"is not a {kinds.get(column.kind, column.kind)}"
             advice = ""
             if are_placeholders:

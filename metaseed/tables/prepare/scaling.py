@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from metaseed.tables.prepare import places
 from metaseed.tables.prepare.columns import Column, read_values, unskewed
 from metaseed.tables.prepare.skew import find_knee
 from metaseed.tables.read.table import Table
@@ -11,6 +12,9 @@ from metaseed.tables.read.table import Table
 SCALES = ("standard", "minmax", "none")
 _FENCE = 3  # in widths of the range that holds the middle 90%: over 11 sigma for a Gaussian
 _MOST_STRAYS = 0.03
+# Two rows that differ in a category are as far apart as a yes and a no written as numbers would be,
+# were both as common. A rare answer so counts no more than any other.
+_CATEGORY_SCALES = {"standard": 0.5**0.5, "minmax": 2**0.5}
 _NO_FENCES = [[-np.inf], [np.inf]]
 
 
@@ -59,9 +63,25 @@ def fit_scales(
     for column, center, spread in zip(columns, centers, spreads, strict=True):
         if not np.isfinite(spread):
             raise ValueError(f"Column {column.name!r} holds numbers too large to compute with.")
-        if column.kind in ("number", "date"):
+        if column.kind in ("number", "date", "age"):
             column.center, column.scale = float(center), float(spread or 1)
+        elif column.kind == "category":
+            column.scale = _CATEGORY_SCALES[scale]
     _weigh_vectors(columns, spreads)
+    for j in (j for j, column in enumerate(columns) if column.kind == places.LATITUDE):
+        _scale_place(columns[j], columns[j + 1], sample[:, j : j + 2], scale)
+
+
+def _scale_place(latitude: Column, longitude: Column, degrees: np.ndarray, scale: str) -> None:
+    """A place keeps its shape, and counts as two columns."""
+    degrees = degrees[~np.isnan(degrees).any(axis=1)]
+    latitude.center, longitude.center = middle = places.middle_of(degrees)
+    longitude.on_globe = not places.are_regional(degrees, middle)
+    points = places.project(degrees, middle, not longitude.on_globe)
+    radii = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    radii = np.minimum(radii, _FENCE * np.quantile(radii, 1 - _MOST_STRAYS) or np.inf)
+    spread = 2 * radii.max() if scale == "minmax" else np.sqrt((radii**2).mean() / 2)
+    latitude.scale = longitude.scale = float(spread or 1)
 
 
 def _weigh_vectors(columns: Sequence[Column], spreads: np.ndarray) -> None:

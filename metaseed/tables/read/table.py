@@ -44,6 +44,7 @@ class Origin:
     categories: list[int] = field(default_factory=list)  # the columns that it types as such
     unusable: dict[int, str] = field(default_factory=dict)  # columns, each with the reason
     hidden_lines: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    text_cells: dict[int, list[np.ndarray]] | None = None  # of a sheet: their lines, by column
     header_rows: list[list[str]] = field(default_factory=list)  # if several were joined
     notes: list[str] = field(default_factory=list)
     skipped: dict[str, list[int]] = field(default_factory=dict)  # lines, by what they hold

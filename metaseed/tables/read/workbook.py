@@ -67,8 +67,14 @@ def _read_sheet(sheet: CalamineSheet, origin: Origin, header_row: int | None) ->
 
     rows = islice(sheet.iter_rows(preserve_errors=True), start, None)
     blocks, stored_numbers = [], set(range(sheet.width))
+    origin.text_cells = {}
     while batch := list(islice(rows, block_rows(sheet.width) // 4)):
-        columns = [_column(cells) for cells in zip(*batch, strict=True)]
+        columns = []
+        for i, cells in enumerate(zip(*batch, strict=True)):
+            columns.append(_column(cells))
+            if str in set(map(type, cells)):
+                is_text = [type(cell) is str for cell in cells]
+                origin.text_cells.setdefault(i, []).append(np.flatnonzero(is_text) + start + 1)
         stored_numbers -= {i for i, (_, is_numeric) in enumerate(columns) if not is_numeric}
         block = pl.DataFrame({str(i): cells for i, (cells, _) in enumerate(columns)})
         lines = pl.Series(LINE, np.arange(len(batch)) + start + 1)

@@ -1,0 +1,142 @@
+"""From the prepared matrix to numbered segments: groups if there are any, else stable slices."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from metaseed.tables.ladder import COUNTS, STABLE, Ladder
+
+GROUPS, SLICES, UNSTABLE, NOTHING = "groups", "slices", "unstable slices", "nothing stable"
+GIVEN, EARLIER, METHOD = "given", "earlier model", "method"
+# Groups are clear if they are highly stable on average (Hennig 2007). The few values of counts and
+# categories leave valleys everywhere, between clusters that do not come back.
+_CLEAR = 0.85
+_MOST_SORTED_CELLS = 2_000_000  # sorting copies the matrix
+_MOST_TRIED = 16  # numbers of slices in a range
+_PER_ROW = ("labels_", "outliers_", "outlier_scores_")
+
+
+@dataclass(eq=False)
+class Segments:
+    """A fitted `estimator`, and the `basis` on which its number of clusters rests."""
+
+    estimator: Any
+    basis: str
+    ladder: Ladder
+    tried: tuple[int, ...] = ()  # numbers of slices
+
+    @cached_property
+    def stability(self) -> np.ndarray:
+        """For each cluster, how well it comes back under resampling."""
+        return self.ladder.adopt(self.estimator).stability
+
+
+class Fitter:
+    """Fits estimators of one class to one matrix, alike for any order of its rows."""
+
+    def __init__(
+        self,
+        matrix: np.ndarray,
+        method: type,
+        random_state: int | None,
+        settings: Mapping[str, Any],
+    ) -> None:
+        self._matrix, self._method = matrix, method
+        self._random_state, self._settings = random_state, settings
+        self._order = _order_by_value(matrix) if matrix.size <= _MOST_SORTED_CELLS else None
+
+    def segments(self, n_clusters: int | str | range) -> Segments:
+        """Find the segments, numbered from the largest."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The rows show no clearly separated groups")
+            estimator = self._by_size(self._fit(n_clusters))
+        selection, ladder = getattr(estimator, "k_selection_", None), self._ladder(estimator)
+        if selection is None:
+            return Segments(estimator, METHOD if n_clusters == "auto" else GIVEN, ladder)
+        found = Segments(estimator, GROUPS if selection.separated else NOTHING, ladder)
+        if selection.separated and found.stability.mean() >= _CLEAR:
+            return found
+        asked = _ascending(n_clusters)[:_MOST_TRIED] if isinstance(n_clusters, range) else COUNTS
+        return self._slices(found, tuple(k for k in asked if k > 1 and ladder.allows(k)))
+
+    def refitted(self, centers: np.ndarray) -> Segments:
+        """Move earlier centres until their steps are smaller than sampling alone would make them.
+
+        In a cloud, further passes would turn the slices for no gain that the data vouches for.
+        """
+        (n, d), k = self._matrix.shape, len(centers)
+        # Each of k x d means has a variance of about k / n times that within clusters.
+        settings = {"optimizer": None, "tol": k * d * (k / n) / 4, **self._settings}
+        estimator = self._fit(k, settings | {"init": centers})
+        return Segments(estimator, EARLIER, self._ladder(estimator))
+
+    def _slices(self, first: Segments, counts: tuple[int, ...]) -> Segments:
+        """The finest division whose every cluster is stable, on the sample and then on all rows."""
+        ladder, whole = first.ladder, first.estimator
+
+        def divided(k: int, basis: str) -> Segments:
+            estimator = self._fit(k, {**self._settings, "init": ladder.level(k).centers})
+            estimator.k_selection_ = replace(whole.k_selection_, k=1, best_k=k, separated=False)
+            return Segments(self._by_size(estimator), basis, ladder, counts)
+
+        def weakest(k: int) -> float:
+            return float(ladder.level(k).stability.min())
+
+        for k in (k for k in reversed(counts) if weakest(k) >= STABLE):
+            if first.basis == GROUPS and k == whole.n_clusters_:
+                return first
+            if (found := divided(k, SLICES)).stability.min() >= STABLE:
+                return found
+        if first.basis == GROUPS:
+            return first
+        if whole.n_clusters_ > 1 and counts:  # the range leaves out 1
+            return divided(max(counts, key=weakest), UNSTABLE)
+        return Segments(whole, NOTHING if whole.n_clusters_ == 1 else UNSTABLE, ladder, counts)
+
+    def _fit(self, n_clusters: Any, settings: Mapping[str, Any] | None = None) -> Any:
+        given = self._settings if settings is None else settings
+        estimator = self._method(n_clusters=n_clusters, random_state=self._random_state, **given)
+        if self._order is None:
+            return estimator.fit(self._matrix)
+        estimator.fit(self._matrix[self._order])
+        places = self._order.argsort()
+        for name in filter(vars(estimator).__contains__, _PER_ROW):
+            setattr(estimator, name, getattr(estimator, name)[places])
+        return estimator
+
+    def _by_size(self, estimator: Any) -> Any:
+        """Of clusters of one size, the one that is lowest in the first column comes first."""
+        if not hasattr(estimator, "_renumber"):  # a class of the user's keeps its own numbers
+            return estimator
+        labels, k = estimator.labels_, int(estimator.n_clusters_)
+        pieces = np.array_split(labels, 1 + len(labels) // 2**20)
+        sizes = np.sum([np.bincount(piece, minlength=k) for piece in pieces], axis=0)
+        order = np.lexsort([*estimator.cluster_centers_.T[:8][::-1], -sizes])
+        estimator._renumber(order)
+        numbers = order.argsort().astype(labels.dtype)
+        for piece in pieces:
+            piece[:] = numbers[piece]
+        return estimator
+
+    def _ladder(self, estimator: Any) -> Ladder:
+        n, rows = len(self._matrix), self._order
+        if rows is None:
+            rows = np.sort(np.random.default_rng(0).choice(n, min(n, 100_000), replace=False))
+        if hasattr(estimator, "outliers_"):
+            rows = rows[~estimator.outliers_[rows]]
+        return Ladder(self._matrix, rows, estimator)
+
+
+def _ascending(counts: range) -> range:
+    return counts if counts.step > 0 else counts[::-1]
+
+
+def _order_by_value(matrix: np.ndarray) -> np.ndarray:
+    """Sort rows along a direction in which only equal rows tie."""
+    direction = np.random.default_rng(0).uniform(1, 2, matrix.shape[1])
+    keys = np.einsum("ij,j->i", np.nan_to_num(matrix, nan=np.pi), direction)
+    return keys.argsort(kind="stable")

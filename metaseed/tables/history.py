@@ -1,0 +1,113 @@
+"""Setting a table's clusters beside those of the table that a model was fitted on."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from metaseed.tables.describe.naming import id_keys
+from metaseed.tables.read.sources import read_table
+from metaseed.tables.read.table import Table
+
+_MOST_LISTED = 20  # ids for each kind of move
+
+
+@dataclass(eq=False)
+class Census:
+    """What a model remembers of its rows: counts by cluster, and the column with their ids.
+
+    The ids are no part of a model file. `members` fetches them, each with its cluster, if it can.
+    """
+
+    sizes: list[int]
+    n_outliers: list[int]
+    id_column: str | None
+    members: Callable[[], pl.DataFrame | None] = field(default=lambda: None, repr=False)
+
+    def read_beside(self, model_path: Path) -> pl.DataFrame | None:
+        """Return the members in the labelled rows next to a model file, if they are its own."""
+        path = model_path.with_name("clusters.csv")
+        try:
+            table = read_table(path, encoding="utf-8-sig", header_row=1, keep_rows=True)
+            column = table.find(self.id_column or "") or table.find(f"'{self.id_column}")
+        except (OSError, ValueError):
+            return None
+        if column is None or "cluster" not in table.columns:
+            return None
+        members = _members(
+            (block[column], block["cluster"].cast(pl.Int32, strict=False))
+            for block in table.blocks()
+        )
+        counts = dict(members["cluster"].value_counts().iter_rows())
+        return members if counts == {c: n for c, n in enumerate(self.sizes) if n} else None
+
+
+def members_of(table: Table, column: str, labels: np.ndarray) -> pl.DataFrame:
+    """Return the id and the cluster of each row that has a cluster."""
+    return _members(
+        table.map_blocks(
+            lambda block, start: (block[column], pl.Series(labels[start : start + block.height]))
+        )
+    )
+
+
+def _members(blocks: Iterable[tuple[pl.Series, pl.Series]]) -> pl.DataFrame:
+    parts = (
+        pl.DataFrame({"id": id_keys(ids), "cluster": labels.cast(pl.Int32)})
+        for ids, labels in blocks
+    )
+    return pl.concat(parts).filter(pl.col("cluster") >= 0)
+
+
+class Comparison:
+    """The earlier counts and, where rows can be told apart by their ids, who moved where."""
+
+    def __init__(self, census: Census, table: Table, labels: np.ndarray) -> None:
+        self._census, self.id_column = census, census.id_column and table.find(census.id_column)
+        earlier = census.members() if self.id_column else None
+        self._pairs, self._n_unclear = None, 0
+        if self.id_column and earlier is not None:
+            both = (
+                earlier.rename({"cluster": "earlier_cluster"}),
+                members_of(table, self.id_column, labels),
+            )
+            repeated = pl.concat([each["id"].filter(each["id"].is_duplicated()) for each in both])
+            is_clear = pl.col("id").is_not_null() & ~pl.col("id").is_in(
+                repeated.drop_nulls().implode()
+            )
+            before, now = (each.filter(is_clear) for each in both)
+            self._n_unclear = both[1].height - now.height
+            self._pairs = now.join(before, "id", "full", coalesce=True, maintain_order="left_right")
+
+    @property
+    def moves(self) -> pl.DataFrame | None:
+        """The `id`, `earlier_cluster` and `cluster` of those who changed cluster."""
+        if self._pairs is None:
+            return None
+        moved = self._pairs.filter(pl.col("earlier_cluster") != pl.col("cluster"))
+        return moved.select("id", "earlier_cluster", "cluster")
+
+    def summary(self) -> dict[str, Any]:
+        """Return the comparison as plain JSON values."""
+        census, moves = self._census, self.moves
+        told: dict[str, Any] = {"sizes": census.sizes, "outliers_by_cluster": census.n_outliers}
+        told |= {"n_outliers": sum(census.n_outliers), "id_column": self.id_column, "moves": None}
+        if self._pairs is not None and moves is not None:
+            flows = moves.group_by("earlier_cluster", "cluster").agg(
+                pl.len(), pl.col("id").head(_MOST_LISTED)
+            )
+            told["moves"] = {
+                "n_stayed": self._pairs.drop_nulls().height - moves.height,
+                "n_moved": moves.height,
+                "n_new": self._pairs["earlier_cluster"].null_count(),
+                "n_gone": self._pairs["cluster"].null_count(),
+                "n_without_own_id": self._n_unclear,
+                "flows": [
+                    {"from": earlier, "to": now, "count": count, "ids": ids}
+                    for earlier, now, count, ids in flows.sort("earlier_cluster", "cluster").rows()
+                ],
+            }
+        return told

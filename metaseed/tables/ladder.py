@@ -1,0 +1,61 @@
+"""The same rows divided in 2, 3, ... clusters, and how well each division comes back."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+STABLE = 0.75  # Hennig's (2007) bar for a cluster's mean Jaccard overlap
+COUNTS = range(2, 9)  # as many segments as people present
+_ROWS_PER_CLUSTER = 5
+_MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 12_000, 1_000, 1_000_000
+_SEED = 0  # not the user's: what is stable belongs to the rows
+_INHERITED = ("metric", "covariance", "missing", "n_jobs")
+
+
+class Level(NamedTuple):
+    centers: np.ndarray
+    labels: np.ndarray  # of the ladder's rows
+    stability: np.ndarray
+
+
+class Ladder:
+    """Levels are worked out on demand, on a sample of the rows that are no outliers."""
+
+    def __init__(self, matrix: np.ndarray, rows: np.ndarray, estimator: Any) -> None:
+        """`rows` are the candidates, in an order that says nothing of the table's."""
+        size = int(np.clip(_MOST_CELLS // matrix.shape[1], _LEAST_ROWS, _MOST_ROWS))
+        size = max(size, _ROWS_PER_CLUSTER * estimator.n_clusters_)
+        if len(rows) > size:
+            rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
+        self.rows, self._points = rows, np.asarray(matrix[rows])
+        given = estimator.get_params(deep=False)
+        self._settings = {name: given[name] for name in _INHERITED if name in given}
+        self._levels: dict[int, Level] = {}
+
+    def allows(self, k: int) -> bool:
+        """Whether there are enough rows for k clusters."""
+        return k <= max(len(self.rows) // _ROWS_PER_CLUSTER, min(len(self.rows) // 2, 2))
+
+    def level(self, k: int) -> Level:
+        """Return the division in k."""
+        from metaseed import KMeans
+
+        if k not in self._levels:
+            model = KMeans(k, effort="fast", random_state=_SEED, **self._settings)
+            with warnings.catch_warnings(action="ignore"):  # an empty cluster has no stability
+                model.fit(self._points)
+            self._levels[k] = self._level_of(model, model.labels_)
+        return self._levels[k]
+
+    def adopt(self, estimator: Any) -> Level:
+        """Put a fit of all rows in the place of the level with as many clusters."""
+        level = self._level_of(estimator, estimator.labels_[self.rows])
+        self._levels[int(estimator.n_clusters_)] = level
+        return level
+
+    def _level_of(self, model: Any, labels: np.ndarray) -> Level:
+        from metaseed.cluster.metrics import stability
+
+        scores = stability(model, self._points, _SEED)
+        return Level(model.cluster_centers_, labels, scores)

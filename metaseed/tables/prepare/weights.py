@@ -1,0 +1,90 @@
+"""How much each column counts, judged by how closely it goes with the others.
+
+The measure is Pearson's φ²: the sum of the squared correlations between two columns' features,
+with numbers as ranks and categories as standardised indicators (Saporta 1990).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.special import chdtrc
+
+from metaseed.tables.prepare.columns import Column
+
+MOST_FEATURES = 1_000  # the work grows with their square, and among so many none has much say
+# Of ranks, since a few far groups make any two columns correlate, but not their ranks so well.
+_NEAR_COPY = 0.98**2
+_FULL_WEIGHT_FROM = 0.3  # Cramér's V; Cohen calls it a medium effect
+_CHANCE = 0.002  # that an idle category is taken for a telling one
+_LEAST_ROWS = 20  # on fewer, columns agree by chance
+_BLOCK_CELLS = 1_000_000
+
+
+def relate(columns: Sequence[Column], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's first near-copy (or itself), and how telling it is, from 0 to 1.
+
+    A column is telling as far as it goes with one that is not its copy, and not at all if chance
+    explains that. `values` are those of `read_values`.
+    """
+    if len(values) < _LEAST_ROWS:
+        return np.arange(len(columns)), np.ones(len(columns))
+    shared, counts = _mean_square_contingency(columns, values)
+    freedom = np.array([max(column.width - 1, 1) if column.levels else 1 for column in columns])
+    is_copy = (shared >= _NEAR_COPY * np.maximum.outer(freedom, freedom)) & (counts >= _LEAST_ROWS)
+    groups = connected_components(is_copy, directed=False)[1]
+    firsts = np.unique(groups, return_index=True)[1][groups]
+
+    are_others = groups[:, None] != groups
+    cells = np.outer(freedom, freedom)
+    excess = np.maximum(shared - cells / counts, 0) * are_others
+    cramers_v = np.sqrt(excess / np.minimum.outer(freedom, freedom)).max(axis=1)
+    # It may go closely with one column, or a little with many.
+    statistics, are_rivals = shared * counts, are_others & (firsts == np.arange(len(columns)))
+    with_one = np.where(are_rivals, chdtrc(cells, statistics), 1).min(axis=1) * are_rivals.sum(1)
+    with_all = chdtrc((cells * are_rivals).sum(axis=1), (statistics * are_rivals).sum(axis=1))
+    is_telling = np.fmin(with_one, with_all) < _CHANCE / 2
+    return firsts, np.minimum(cramers_v / _FULL_WEIGHT_FROM, 1) * is_telling
+
+
+def _mean_square_contingency(
+    columns: Sequence[Column], values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """φ² for each pair of columns, and the number of rows in which both have a value."""
+    scores = [
+        _level_scores(cells, column.width) if column.levels else _rank_scores(cells)
+        for column, cells in zip(columns, values.T, strict=True)
+    ]
+    owners = np.repeat(np.arange(len(columns)), [table.shape[1] for table, _ in scores])
+    starts = np.searchsorted(owners, range(len(columns)))
+    products = np.zeros((len(owners), len(owners)))
+    squares = np.zeros((len(columns), len(columns)))
+    counts = np.zeros_like(squares)
+    step = 1 + _BLOCK_CELLS // len(owners)
+    for rows in (slice(start, start + step) for start in range(0, len(values), step)):
+        features = np.hstack([table[codes[rows]] for table, codes in scores])
+        known = 1.0 - np.isnan(values[rows])
+        products += features.T @ features
+        squares += features[:, starts].T ** 2 @ known
+        counts += known.T @ known
+    counts = np.maximum(counts, 1)
+    # A number's spread is taken over the rows that it shares with the other column.
+    spreads = np.where([[bool(column.levels)] for column in columns], counts, squares)
+    summed = np.add.reduceat(np.add.reduceat(products**2, starts, axis=0), starts, axis=1)
+    return summed / np.maximum(spreads * spreads.T, 1e-12), counts
+
+
+def _level_scores(cells: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+    """A row of features for each level, then one of zeros; and each cell's row."""
+    codes = np.nan_to_num(cells, nan=n_levels).astype(int)
+    shares = np.bincount(codes, minlength=n_levels + 1)[:-1] / max(1, (codes < n_levels).sum())
+    features = (np.eye(n_levels) - shares) / np.sqrt(np.where(shares > 0, shares, np.inf))
+    return np.vstack([features, np.zeros(n_levels)]), codes
+
+
+def _rank_scores(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for numbers, whose one feature is the centred rank."""
+    distinct, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    counts[np.isnan(distinct)] = 0
+    ranks = (counts.cumsum() - counts / 2 - counts.sum() / 2) * (counts > 0)
+    return ranks[:, None], codes

@@ -1,0 +1,160 @@
+"""What `cluster_table` returns."""
+
+import os
+import warnings
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaseed._files import whole_files
+from metaseed.tables.describe.description import Description
+from metaseed.tables.describe.lone_columns import groups_by_column
+from metaseed.tables.describe.splits import describe_levels
+from metaseed.tables.fitting import GIVEN, Segments
+from metaseed.tables.history import Census, members_of
+from metaseed.tables.labelled import LabelledRows, without_outliers
+from metaseed.tables.ladder import COUNTS, STABLE
+from metaseed.tables.model import TableModel
+from metaseed.tables.prepare.choice import Choice
+from metaseed.tables.prepare.preparation import Prepared
+from metaseed.tables.xlsx import write_workbook
+
+
+class Segmentation(LabelledRows):
+    """The labelled rows, the fitted `estimator`, and `left_out`: each unused column's reason."""
+
+    def __init__(
+        self,
+        choice: Choice,
+        prepared: Prepared,
+        segments: Segments,
+        model: TableModel,
+        id_column: str | None,
+        earlier: TableModel | None,
+    ) -> None:
+        self.estimator = estimator = segments.estimator
+        if hasattr(estimator, "outliers_"):
+            assignment = (estimator.labels_, estimator.outliers_, estimator.outlier_scores_)
+        else:
+            assignment = without_outliers(estimator, prepared, estimator.labels_)
+        k, census = int(estimator.n_clusters_), earlier.census if earlier else None
+        super().__init__(choice.table, prepared, assignment, k, model.names, census)
+        self.preparation, self.left_out, self.scale = (
+            model.preparation,
+            choice.left_out,
+            model.scale,
+        )
+        self._choice, self._segments = choice, segments
+        own = Census(self.sizes.tolist(), self.n_outliers.tolist(), id_column)
+        if id_column:
+            own.members = partial(members_of, self.table, id_column, self.labels)
+        self._model = replace(model, census=own)
+        if earlier:
+            self._warn_of_lost_clusters(earlier)
+
+    @property
+    def model(self) -> TableModel | None:
+        """What labels new rows, or None if the method cannot."""
+        return self._model if hasattr(self.estimator, "predict") else None
+
+    @property
+    def k_selection(self) -> Any:
+        """Whether the rows hold `separated` groups, and how many; None if k was not sought."""
+        return getattr(self.estimator, "k_selection_", None)
+
+    @property
+    def stability(self) -> np.ndarray:
+        """For each cluster, how well it comes back under resampling, from 0 to 1."""
+        return self._segments.stability
+
+    def summary(self) -> dict[str, Any]:
+        """Return all that the report says, as plain JSON values."""
+        return dict(self._summary)
+
+    def map(self) -> dict[str, Any]:
+        """Return up to a few thousand rows on two axes, for drawing."""
+        return self._description.map()
+
+    def write_xlsx(self, path: str | os.PathLike[str]) -> None:
+        """Write a workbook: the rows with their results, and a sheet of profiles."""
+        with whole_files([Path(path)], self._inputs) as (draft,):
+            write_workbook(draft, self, self._summary)
+
+    @cached_property
+    def _summary(self) -> dict[str, Any]:
+        segments, described = self._segments, self._description.summary()
+        stability = self.stability.round(3).tolist()
+        for cluster, own in zip(described["clusters"], stability, strict=True):
+            cluster["stability"] = own
+        counts = [k for k in sorted({*COUNTS, *segments.tried}) if segments.ladder.allows(k)]
+        return (
+            super().summary()
+            | described
+            | {
+                "method": type(self.estimator).__name__,
+                "sse": float(self.estimator.inertia_),
+                "scale": self.scale,
+                "columns_used": [
+                    {"name": column.input_name, "kind": column.kind, "unit": column.unit}
+                    | {"log_scale": bool(column.knee), "by_cosine": column.by_cosine}
+                    | {"weight": round(column.weight, 3), "copy_of": column.copy_of or None}
+                    for column in self.preparation.columns
+                    if column.position == 0
+                ],
+                "columns_left_out": [
+                    {"name": name, "reason": reason} for name, reason in self.left_out.items()
+                ],
+                "k_selection": _plain_selection(self.k_selection),
+                "k_basis": segments.basis,
+                "k_was_given": segments.basis == GIVEN,
+                "k_tried": list(segments.tried),
+                "groups_by_column": self._groups_by_column(),
+                "stability": stability,
+                "stable_from": STABLE,
+                "levels": describe_levels(segments.ladder, self.prepared, counts, self.n_clusters),
+                "outliers_sought": hasattr(self.estimator, "outliers_"),
+            }
+        )
+
+    @cached_property
+    def _description(self) -> Description:
+        return Description(self, self._choice, self.estimator.cluster_centers_)
+
+    def _groups_by_column(self) -> dict[str, int]:
+        if self.k_selection is None or len({c.input_name for c in self.preparation.columns}) == 1:
+            return {}
+        return groups_by_column(self, self._description.used, self.k_selection.separated)
+
+    def _warn_of_lost_clusters(self, earlier: TableModel) -> None:
+        """A centre without rows of its own goes elsewhere, and would take its name along."""
+        rows = self._segments.ladder.rows
+        before, now = (
+            earlier.estimator.predict(self.prepared.matrix[rows]),
+            self.assignment[0][rows],
+        )
+        kept, sizes = (np.bincount(x, minlength=self.n_clusters) for x in (now[before == now], now))
+        for cluster in np.flatnonzero(2 * kept < sizes).tolist():
+            name = f" ({self.names[cluster]!r})" if cluster in self.names else ""
+            warnings.warn(
+                f"Cluster {cluster}{name} has moved so far that the earlier model would put most "
+                "of its rows in other clusters; check that it still means the same.",
+                stacklevel=4,
+            )
+
+
+def _plain_selection(selection: Any) -> dict[str, Any] | None:
+    if selection is None:
+        return None
+    return {
+        "verdict": str(selection),
+        "separated": bool(selection.separated),
+        "best_k": int(selection.best_k),
+        "runner_up": selection.runner_up,
+        **{
+            name: getattr(selection, name).tolist()
+            for name in ("k_values", "sse", "scores", "support")
+        },
+    }
