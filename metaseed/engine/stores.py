@@ -56,6 +56,8 @@ class StoredArray:
         return out
 
     def _between(self, start: int, stop: int) -> ndarray:
-        firsts = range(start - start % self._height, stop, self._height)
-        parts = [self._slab(i // self._height)[max(start - i, 0) : stop - i] for i in firsts]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        out = np.empty((stop - start, self.shape[1]), self.dtype)
+        for first in range(start - start % self._height, stop, self._height):
+            part = self._slab(first // self._height)[max(start - first, 0) : stop - first]
+            out[max(first - start, 0) :][: len(part)] = part
+        return out

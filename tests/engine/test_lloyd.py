@@ -12,6 +12,13 @@ from metaseed.engine.rows.tracking import DensePass, MarginTracker
 TYPES = [np.float32, np.float64]
 
 
+def tiled(X, centers):
+    """By the dense kernel, however few the rows."""
+    labels = np.zeros(len(X), np.int32)
+    DensePass(Rows(X), centers).label(labels)
+    return labels
+
+
 def nearest(X, centers):
     return ((X[:, None].astype(float) - centers.astype(float)) ** 2).sum(axis=2).argmin(axis=1)
 
@@ -25,6 +32,7 @@ def test_nearest_centre_on_sizes_that_fill_no_tile(dtype, n, d):
     for k in *range(1, 16), 37:
         centers = rng.normal(size=(k, d)).astype(dtype)
         np.testing.assert_array_equal(Rows(X).nearest(centers), nearest(X, centers))
+        np.testing.assert_array_equal(tiled(X, centers), nearest(X, centers))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +48,7 @@ def test_nearest_centre_on_sizes_that_fill_no_tile(dtype, n, d):
 def test_nearest_centre_far_from_the_origin_and_from_each_other(dtype, offset, scale):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(3000, 3)) * scale + offset * rng.integers(-1, 2, (3000, 1))).astype(dtype)
-    np.testing.assert_array_equal(Rows(X).nearest(X[:20]), nearest(X, X[:20]))
+    np.testing.assert_array_equal(tiled(X, X[:20]), nearest(X, X[:20]))
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -58,7 +66,7 @@ def test_centres_may_move_far_beyond_where_they_began(dtype, far):
 def test_near_ties_are_settled_exactly():
     X = np.column_stack([0.5 + np.arange(-50, 50) * 1e-13, np.zeros(100)])
     centers = np.array([[0.0, 0.0], [1.0, 0.0]])
-    np.testing.assert_array_equal(Rows(X).nearest(centers), X[:, 0] > 0.5)
+    np.testing.assert_array_equal(tiled(X, centers), X[:, 0] > 0.5)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

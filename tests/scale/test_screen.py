@@ -1,5 +1,7 @@
 """The 8-bit screen gives the labels that float64 arithmetic gives."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -7,7 +9,7 @@ from sklearn.cluster import KMeans as Reference
 
 from metaseed import KMeans
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.screen import ScreenPass, saves_time
+from metaseed.engine.rows.screen import ScreenPass
 from metaseed.engine.rows.tracking import DensePass, MarginTracker
 
 DTYPES = [np.float32, np.float64]
@@ -119,12 +121,12 @@ def test_groups_too_far_apart_for_8_bits_go_to_the_dense_kernel(offset, stays):
     assert_nearest(X, X[:20], labels)
 
 
-def test_lloyd_follows_scikit_learn_on_any_number_of_threads():
+def test_lloyd_follows_scikit_learn_on_any_number_of_threads(monkeypatch):
     X = decaying(np.random.default_rng(1), 8000, 130)
-    assert saves_time(Rows(X), 200, kept=False)
-    settings = {"init": X[:200], "n_init": 1, "max_iter": 8, "tol": 0}
-    reference = Reference(200, **settings).fit(X)
-    one, four = (KMeans(200, optimizer=None, n_jobs=n, **settings).fit(X) for n in (1, 4))
+    monkeypatch.setattr("metaseed.engine.rows.screen.saves_time", lambda *_, **__: True)
+    settings = {"init": X[:100], "n_init": 1, "max_iter": 8, "tol": 0}
+    reference = Reference(100, **settings).fit(X)
+    one, four = (KMeans(100, optimizer=None, n_jobs=n, **settings).fit(X) for n in (1, 4))
     assert np.array_equal(one.labels_, reference.labels_)
     assert np.array_equal(one.predict(np.asfortranarray(X)), reference.labels_)
     assert one.cluster_centers_.tobytes() == four.cluster_centers_.tobytes()
@@ -142,3 +144,31 @@ def test_rounding_that_piles_up_over_many_features_does_not_mislead(kind):
     labels = np.zeros(400, np.int32)
     kind(Rows(X), centers).label(labels)
     np.testing.assert_array_equal(labels, 1 + (level > 0.5))
+
+
+def hard_rows(rng):
+    """A random shape and kind of rows, with uneven columns, rows and offset."""
+    n, d = rng.choice([17, 300, 1100]), int(np.exp(rng.uniform(0, 5)))
+    kinds = [
+        noise(rng, n, d),
+        rng.standard_cauchy((n, d)),
+        np.eye(d)[rng.zipf(1.3, n) % d],
+        noise(rng, n, d) + noise(rng, 5, d)[rng.integers(5, size=n)] * 10 ** rng.uniform(0, 8),
+    ]
+    X = kinds[rng.integers(len(kinds))] * rng.lognormal(0, rng.choice([0, 3]), d)
+    X = X * rng.lognormal(0, rng.choice([0, 3]), (n, 1)) + rng.choice([0, 1e6])
+    return X.astype(rng.choice(DTYPES))
+
+
+@pytest.mark.parametrize("kind", [DensePass, partial(ScreenPass, keep=True)])
+def test_labels_are_nearest_on_random_hard_rows(kind):
+    for rng in np.random.default_rng(0).spawn(60):
+        X = hard_rows(rng)
+        centers = X[: rng.integers(1, 40)].copy()
+        tracker = MarginTracker(kind(Rows(X), centers))
+        for _ in range(3):
+            tracker.follow(centers)
+            labels = tracker._marks & tracker._label_bits
+            assert_nearest(X, centers, labels)
+            for c in np.unique(labels):
+                centers[c] = X[labels == c].mean(axis=0, dtype=float)

@@ -79,8 +79,9 @@ class Codes(NamedTuple):
         return cls(values, steps, errors, squares, np.empty((n, offsets * _runs(d)), np.int32))
 
     @staticmethod
-    def bytes_per_row(d: int, offsets: bool = True) -> int:
-        return d + -d % RUN + 12 + 4 * offsets * _runs(d)
+    def bytes_per_row(d: int) -> int:
+        """Without offsets."""
+        return d + -d % RUN + 12
 
     def part(self, span: slice) -> "Codes":
         return Codes(*(array[span] for array in self))

@@ -13,7 +13,7 @@ from metaseed.engine.rows import screen
 from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
 from metaseed.engine.rows.tracking import Tracker
 
-_FEW_ROWS = 16  # laying the centres out for the tile kernel costs more than this many rows
+_LAYOUT_WORK = 1e5  # of laying centres out for a tile kernel; and 2 for each of their values
 _SHORT_BLOCK = 1 << 19  # values in a block for one thread
 _LONG_BLOCK = 1 << 23  # values in a block that all threads share
 _FAN_IN = 8
@@ -95,12 +95,17 @@ class Rows(Blocks):
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         """Write each row's nearest centre into `labels`."""
-        if self.n_rows <= _FEW_ROWS:
+        if self._are_few(len(centers)):
             exact = frozen(np.ascontiguousarray(centers))
             if not distances.nearest(self.block(slice(None)), exact, labels):
                 self.refuse_values()
         else:
             screen.assign_nearest(self, centers, labels)
+
+    def _are_few(self, k: int) -> bool:
+        """Whether plain float64 arithmetic is done before the centres could be laid out."""
+        d = self.n_features
+        return bool(self.n_rows * k * (2 + d / 10) < _LAYOUT_WORK + 2 * k * d)
 
     def distances(self, centers: ndarray) -> ndarray:
         """(n_rows, k), in float32 if both rows and centres are."""
@@ -134,7 +139,9 @@ class Rows(Blocks):
 
     def sse(self, centers: ndarray) -> float:
         labels, rows = self.nearest(centers), self.narrowed()
-        exact = frozen(np.ascontiguousarray(centers, float if self.n_rows > _FEW_ROWS else None))
+        exact = frozen(
+            np.ascontiguousarray(centers, None if self._are_few(len(centers)) else float)
+        )
 
         def sse_of_span(span: slice) -> float:
             return distances.sse(rows.block(span), self.block_weights(span), labels[span], exact)

@@ -8,7 +8,7 @@ from numpy import ndarray
 from metaseed.engine import memory
 from metaseed.engine.jit.int8 import PRODUCTS_PER_FLOAT, RUN
 from metaseed.engine.kernels import screen
-from metaseed.engine.kernels.codes import Codes, Grid
+from metaseed.engine.kernels.codes import Codes
 from metaseed.engine.kernels.marks import GROUP, WIDTH, Bounds, Centers, Chunk
 from metaseed.engine.rows.blocks import Blocks
 from metaseed.engine.rows.tracking import (
@@ -33,7 +33,7 @@ _MEASURED = 1.5  # centres for each row, on data without clear groups
 
 def _bounding_work(k: int, d: int, kept: bool) -> float:
     """Of one row, without the centres that have to be measured."""
-    reading = 0.03 * d if kept else 20 + 0.2 * d
+    reading = 0.03 * d if kept else 30 + 0.25 * d
     return 20 + reading + (k + -k % GROUP) * (d * _PRODUCT + 4.5 / WIDTH)
 
 
@@ -79,24 +79,8 @@ def assign_nearest(rows: Blocks, centers: ndarray, labels: ndarray) -> None:
 
 def _kept_bytes(rows: Blocks) -> int:
     """Of the rows' codes; none where memory does not allow keeping them."""
-    size = rows.n_rows * Codes.bytes_per_row(rows.n_features, offsets=False)
+    size = rows.n_rows * Codes.bytes_per_row(rows.n_features)
     return int(size * memory.may_keep(rows.X, size))
-
-
-def code_bytes(rows: Blocks) -> int:
-    return int(rows.n_rows * Codes.bytes_per_row(rows.n_features))
-
-
-def encoded(rows: Blocks, keep: bool) -> tuple[Grid, Codes | None]:
-    """The rows' grid and, if memory allows and they are to be kept, their codes."""
-    n, d = rows.n_rows, rows.n_features
-    weighty = range(n) if rows.weights is None else np.flatnonzero(rows.weights)
-    grid = Grid.around(rows.block(np.asarray(weighty[:: max(8, len(weighty) // 1024)])))
-    if not keep or not memory.may_keep(rows.X, code_bytes(rows)):
-        return grid, None
-    codes = Codes.empty(n, d)
-    fits = all(rows.map(lambda span: codes.part(span).fill(rows.block(span), grid), 20 + d / 4))
-    return grid, codes if fits else None
 
 
 def _typical_mean(points: ndarray, dtype: np.dtype) -> ndarray:
