@@ -119,11 +119,14 @@ class CovarianceRefiner:
         best = self._descended(self._first_labels(start), deadline)
         if budget and perf_counter() < deadline:
             view = _View(self.points, self.weights, best.whitener)
-            if best.volume in self._outcomes:  # nothing new: start afresh, under this covariance
-                labels = view.labels(self.points[rng.integers(len(self.points), size=self._k)])
-            else:  # under a fixed covariance the problem is Euclidean, so centres can be relocated
+            if best.volume not in self._outcomes:
+                # Under a fixed covariance the problem is Euclidean, so centres can be relocated.
                 centers = self._outcome(best, deadline)[1]
                 labels = view.searched(centers, self._k, rng, budget, deadline)[0]
+            elif rng.random() < 0.5:  # nothing new: start afresh, from far rows or from usual ones
+                labels = next(self._seeding).searched(None, self._k, rng, 0, deadline)[0]
+            else:
+                labels = view.labels(self.points[rng.integers(len(self.points), size=self._k)])
             best = min(best, self._descended(labels, deadline), key=lambda end: end.volume)
         if best.volume < self._least_volume:
             self._least_volume = best.volume
