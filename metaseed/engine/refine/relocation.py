@@ -20,6 +20,7 @@ from metaseed.engine.jit.simd import (
     total,
     where,
 )
+from metaseed.engine.jit.tile import distance
 from metaseed.engine.refine.descent import (
     HARTIGAN,
     LLOYD,
@@ -76,6 +77,24 @@ def _costly_row(labels: ndarray, costs: ndarray, c: int, left: float) -> int:
     return row
 
 
+@inline
+def _gains_halfway(p: Packed, s: State, gains: ndarray) -> None:
+    """What each cluster would gain from a centre halfway to its row in `s.near`.
+
+    That tells a small group from a lone far row. `gains` comes as zero where there is no such row.
+    """
+    squares = s.scores[1]
+    for c in range(gains.shape[0]):
+        squares[c] = gains[c] / p.weights[s.near[c]] if gains[c] > 0 else 0.0
+        gains[c] = 0.0
+    for i in range(s.costs.shape[0]):
+        home = np.uint64(s.labels[i])
+        if squares[home] > 0:  # by the length of a triangle's median
+            apart = distance(p.points, i, p.points, s.near[home])
+            gains[home] += max(s.costs[i] / 2 + p.weights[i] * (squares[home] / 4 - apart / 2), 0.0)
+    s.account[WORK] += s.costs.shape[0] * (3 + p.points.shape[1] / 4)
+
+
 @part
 def _split(p: Packed, s: State, count: int, generator: ndarray) -> int:
     """Put new centres into up to `count` clusters of high error; return how many."""
@@ -91,6 +110,8 @@ def _split(p: Packed, s: State, count: int, generator: ndarray) -> int:
             errors[home] += s.costs[i]
         elif s.costs[i] > errors[home] and _uniform(generator) < _SEEN:
             errors[home], s.near[home] = s.costs[i], i
+    if by_row:
+        _gains_halfway(p, s, errors)
     for c in range(errors.shape[0]):
         promise[c] += _RECOVERY * (1 - promise[c])
         divisible = (s.sums[c, -1] > 1) & (centers[c, 0] < np.inf)
