@@ -42,7 +42,7 @@ _DISTURBED = LLOYD | HARTIGAN
 EVERYWHERE = 1e30  # beyond any squared distance in a Frame, yet short of a vacant slot's
 _STRIDE = 1.85  # below 2, overshooting the mean still lowers the SSE, and in fewer passes
 _HOPE = 4  # passes like the last that a descent is trusted to have left in it
-SSE, WORK = 0, 1  # places in State.account
+SSE, WORK, RATE = 0, 1, 2  # places in State.account
 
 
 class State(NamedTuple):
@@ -59,7 +59,7 @@ class State(NamedTuple):
     touched: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
     lengths: ndarray  # by slot, float64: of the mean of unit rows, on the sphere
     memory: ndarray  # all of the above, as words: a snapshot is one copy
-    account: ndarray  # SSE, and work done
+    account: ndarray  # SSE, work done, and the share of the SSE that a unit of work must gain
     scores: ndarray  # (3, slots): scratch twice, and how much splitting the cluster promises
     masses: ndarray  # scratch, beside `columns`
     path: ndarray  # scratch: the box around one centre's move
@@ -87,14 +87,14 @@ class State(NamedTuple):
         memory = aligned_zeros((sum(sizes) // 8,), np.int64)
         starts = accumulate(sizes[:-1], initial=0)
         views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
-        floats = [np.zeros(2), np.zeros((3, slots)), np.zeros(padded, real), np.zeros((2, d), real)]
+        floats = [np.zeros(3), np.zeros((3, slots)), np.zeros(padded, real), np.zeros((2, d), real)]
         return cls._make(
             [*views, memory, *floats, np.zeros(padded + 4, np.int32), np.zeros(1, np.int8)]
         )
 
-    def reset(self, centers: ndarray) -> None:
+    def reset(self, centers: ndarray, rate: float) -> None:
         k = len(centers)
-        self.memory[:], self.account[:], self.scores[:] = 0, (np.inf, 0), 1
+        self.memory[:], self.account[:], self.scores[:] = 0, (np.inf, 0, rate), 1
         self.centers[:k], self.centers[k:] = centers, np.inf
         self.columns[:, :k], self.columns[:, k:] = centers.T, np.inf
         self.labels[:], self.reach[:], self.awake[:] = -1, EVERYWHERE, _DISTURBED
@@ -333,9 +333,11 @@ def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float) -> N
     if mode == HARTIGAN:
         _recentre(p, s, 1.0)
     while True:
+        spent = s.account[WORK]
         sweep(p, s, mode)
+        least = max(tol, (s.account[WORK] - spent) * s.account[RATE])
         gain, before = before - s.account[SSE], s.account[SSE]
-        stalled = not (before > 0 and gain > tol * before)  # equal rows trade rounding for ever
+        stalled = not (before > 0 and gain > least * before)  # equal rows trade rounding for ever
         done = tol == np.inf or stalled or before - target > _HOPE * gain or s.stop[0]
         if done and mode == LLOYD:
             return

@@ -17,6 +17,7 @@ from metaseed.engine.refine.refiner import Refined
 from metaseed.engine.rows.unit import directions
 
 _UNNOTICED_WORK = 1e8  # a kernel call this short need not be open to Ctrl-C
+_HOPED = 0.03  # the share of the SSE that a budget may win; passes that fall behind that rate end
 _INSTANT_WORK = 1e6  # nor one this short to the clock
 # float32 serves while the SSE is at least this share of the rows' squared distance from the origin.
 _FLOAT32_RESOLVES = 1e-7
@@ -109,7 +110,8 @@ class TileRefiner:
             state, backup = self._take_state(k + breath)
             state = state._replace(stop=stop)
             state.reset(
-                self.frame.enter(directions(starts[i]) if self.frame.spherical else starts[i])
+                self.frame.enter(directions(starts[i]) if self.frame.spherical else starts[i]),
+                _HOPED / budget if budget > 1 else 0.0,
             )
             missing = k - starts.shape[1]
             relocation.refine(
