@@ -29,6 +29,8 @@ from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows import gappy, screen
 from metaseed.engine.rows.dense import Rows
 
+_OVERHEAD = 1.6  # a search's time over its counted work
+_LONG_TILE = 4000  # features at which a tile fills the second cache
 _WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
 _TIMED_SHARE = 32
 _FOR_GAPS = 1.0  # times the work of a search on complete rows
@@ -137,7 +139,9 @@ class SummaryPlan(Plan):
         merging = n * (40 + 3 * d) * (m < n)
         packing = m * d * 12
         two_descents = 2 * m * (30 + d) * (3 + k * 0.4)
-        return merging + packing + max(self.allowance(m).work, two_descents)
+        out_of_cache = 1 + min(d / _LONG_TILE, 1) / 2
+        searching = max(self.allowance(m).work, two_descents) * out_of_cache
+        return _OVERHEAD * (merging + packing + searching)
 
 
 class RowSpacePlan(SummaryPlan):
@@ -156,7 +160,7 @@ class RowSpacePlan(SummaryPlan):
 
     def cost(self) -> float:
         n, d = self.rows.n_rows, self.rows.n_features
-        return 1e6 + n * d * (4 + n / 60) + n**3 / 12 + super().cost()
+        return 1e6 + n * d * (4 + n / 80) + n**3 / 16 + super().cost()
 
 
 class SketchPlan(SummaryPlan):
@@ -203,7 +207,8 @@ class QuantizedPlan(Plan):
     def cost(self) -> float:
         n, d, m = self.rows.n_rows, self.n_features, self.size
         sampling = n * (10 + d) * (m < n)
-        return sampling + quantized.seed_work(m, d, self.k) + self.allowance(m).work
+        searching = quantized.seed_work(m, d, self.k) + self.allowance(m).work
+        return 1.2e7 + 8 * m * d + _OVERHEAD * (sampling + searching)
 
     def stopping(self) -> dict[str, Any]:
         # An exact pass must gain as much for its work as a late round. Rounds on a sample gain
