@@ -1,24 +1,30 @@
-"""The plugins beside mealpy and niapy, the pymoo bridge beside pymoo, and the driver's memory.
+"""The plugins beside mealpy and niapy, the bridges beside their libraries, and the driver's memory.
 
 pip install --no-deps mealpy niapy tqdm pandas   # mealpy pins an old numpy that it does not need
-python benchmarks/optimizers.py [speed] [quality] [bridge] [memory]
+python benchmarks/optimizers.py [speed] [quality] [objectives] [loops] [bridge] [memory]
 """
 
 import argparse
 import tracemalloc
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from time import perf_counter
 
 import numpy as np
+from _common import print_table
+from scipy.optimize import differential_evolution
+from sklearn.datasets import load_iris
 
 import metaseed_test_functions as functions
-from metaseed import Problem, minimize
+from metaseed import CentroidProblem, Problem, minimize
+from metaseed.optimize import from_loop
 from metaseed.study.statistics import rank_sum
 from metaseed_plugins import ABC, FPA, PSO
 
 CANDIDATES, DIM = 50, 30
 PLUGINS = {"FPA": FPA, "PSO": PSO, "ABC": ABC}
+OBJECTIVES = ("sse", "distance", "davies_bouldin", "calinski_harabasz")
 FUNCTIONS = ("sphere", "rosenbrock", "rastrigin", "ackley", "griewank", "schwefel")
 
 
@@ -118,6 +124,101 @@ def quality(arguments):
             )
 
 
+class NumpyObjectives:
+    """Each objective for one candidate: a matrix product, and reductions along the long axis."""
+
+    def __init__(self, X, k):
+        self.mean, self.k = X.mean(axis=0), k
+        self.X = X - self.mean
+        self.columns, self.norms = np.ascontiguousarray(self.X.T), np.vecdot(self.X, self.X)
+        self.total = self.norms.sum()
+
+    def _scores(self, x):
+        centers = x.reshape(self.k, -1) - self.mean
+        scores = (-2 * centers) @ self.columns
+        scores += np.vecdot(centers, centers)[:, None]
+        return scores
+
+    def sse(self, x):
+        return self._scores(x).min(axis=0).sum() + self.total
+
+    def distance(self, x):
+        return np.sqrt(np.abs(self._scores(x).min(axis=0) + self.norms)).sum()
+
+    def _partition(self, x):
+        scores = self._scores(x)
+        members = (scores == scores.min(axis=0)).astype(float)
+        sizes = members.sum(axis=1)
+        return members, sizes, members @ self.X / np.maximum(sizes, 1)[:, None]
+
+    def calinski_harabasz(self, x):
+        _, sizes, means = self._partition(x)
+        between = sizes @ np.vecdot(means, means)
+        index = between / (self.total - between) * (len(self.X) - self.k) / (self.k - 1)
+        return -index if sizes.all() else 1e30
+
+    def davies_bouldin(self, x):
+        members, sizes, means = self._partition(x)
+        if not sizes.all():
+            return 1e30
+        own = np.einsum("ij,ij->j", self._scores(means + self.mean), members)
+        spread = members @ np.sqrt(np.abs(own + self.norms)) / sizes
+        apart = np.linalg.norm(means[:, None] - means, axis=2)
+        apart[apart == 0] = np.inf
+        return ((spread[:, None] + spread) / apart).max(axis=1).mean()
+
+
+def objectives(arguments):
+    """A plain search for centres. Both sides may use every core."""
+    rng = np.random.default_rng(0)
+    cloud = rng.normal(size=(5000, 20))
+    cases = ("iris, k=3", load_iris().data, 3, 30), ("5,000 × 20, k=10", cloud, 10, 10)
+
+    def rates(name, X, k, objective):
+        problem = CentroidProblem(X, k, False, objective)
+        theirs = getattr(NumpyObjectives(X, k), objective)
+        point = problem.sample(1, rng)[0] + rng.normal(0, 0.01, problem.dim)
+        assert np.isclose(problem(point), theirs(point), rtol=1e-6)
+        contenders = [(ours, 10_000), (mealpy, 600)]
+        return [
+            budget / min(seconds(partial(run, name, problem, theirs, budget, s)) for s in range(3))
+            for run, budget in contenders
+        ]
+
+    def rows():
+        for (title, X, k, target), objective in product(cases, OBJECTIVES):
+            found = [rates(name, X, k, objective) for name in arguments.plugins.split(",")]
+            cells = [f"{a / 1000:.0f} / {b / 1000:.1f} = {a / b:.1f}×" for a, b in found]
+            yield [title, objective, *cells, f"{target}×"]
+
+    print("Thousands of evaluations a second, metaseed / mealpy")
+    print_table(["data", "objective", *arguments.plugins.split(","), "target"], rows())
+
+
+def loops(arguments):
+    """What `from_loop` adds to a loop that calls the same function by itself."""
+    sphere, budget = functions.sphere(DIM), 10_000
+
+    def bare(f, lower, upper, seed):
+        while True:
+            f(lower)
+
+    def evolution(f, lower, upper, seed):
+        differential_evolution(f, np.c_[lower, upper], rng=seed)
+
+    def alone(run):
+        with suppress(Spent):
+            run(Counted(lambda x: x @ x, budget), sphere.lower, sphere.upper, 0)
+
+    def rows():
+        for run in bare, evolution:
+            calls = partial(alone, run), partial(minimize, sphere, from_loop(run), max_evals=budget)
+            own, wrapped = 1e6 / budget * np.min([list(map(seconds, calls)) for _ in range(3)], 0)
+            yield [run.__name__, f"{own:.1f}", f"{wrapped:.1f}", f"{wrapped - own:.1f}", 50]
+
+    print_table(["µs an evaluation", "alone", "from_loop", "added", "target"], rows())
+
+
 def bridge(arguments):
     from pymoo.algorithms.soo.nonconvex import cmaes, de, ga, pso
     from pymoo.core.problem import Problem as PymooProblem
@@ -162,10 +263,10 @@ def memory(arguments):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, quality, bridge, memory)}
+    parts = {part.__name__: part for part in (speed, quality, objectives, loops, bridge, memory)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--plugins", default=",".join(PLUGINS), help="for quality")
+    parser.add_argument("--plugins", default=",".join(PLUGINS), help="for quality and objectives")
     parser.add_argument("--runs", type=int, default=7, help="for quality")
     parser.add_argument("--evals", type=int, default=20_000, help="for quality")
     parser.add_argument("--shift", type=int, default=0, help="the seed of the shifts")

@@ -35,6 +35,7 @@ def test_the_code_of_a_page_runs(page, as_a_script):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_an_example_runs_and_reports(path, as_a_script, capsys):
+    sys.argv += {"paper_study": ["2", "Iris"]}.get(path.stem, [])  # in full, it takes a minute
     try:
         runpy.run_path(str(path), run_name="__main__")
     except SystemExit as ending:

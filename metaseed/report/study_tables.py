@@ -13,6 +13,8 @@ from metaseed.optimize.registry import unknown_name
 _SCORES = {"accuracy": "Accuracy", "ari": "Adjusted Rand index", "nmi": "NMI"}
 _MARKS = "+", "=", "−"
 _FEWEST_DIGITS, _MOST_DIGITS = 4, 9
+_ROUNDING = 1e-14  # a deviation below this share of the mean is the arithmetic's own
+_RULE = r"\hline\noalign{\smallskip}"  # or exponents would touch it
 _PLAIN_FROM, _PLAIN_TO = -3, 5  # powers of ten between which a number needs no exponent
 
 
@@ -120,9 +122,9 @@ def _digits(means: list[tuple[bool, float]]) -> int:
 def _mean_and_deviation(values: np.ndarray, digits: int) -> tuple[str, str]:
     if not np.isfinite(values).all():
         return f"{np.count_nonzero(~np.isfinite(values))} failed", ""
-    # Less one of the values first, so that equal values give exactly 0.
-    deviation = _number((values - values[0]).std(ddof=1), 2) if len(values) > 1 else ""
-    return _number(values.mean(), digits), deviation
+    mean, spread = values.mean(), values.std(ddof=1) if len(values) > 1 else 0.0
+    deviation = _number(spread * (spread > _ROUNDING * abs(mean)), 2) if len(values) > 1 else ""
+    return _number(mean, digits), deviation
 
 
 def _number(value: float, digits: int) -> str:
@@ -177,7 +179,7 @@ def as_rows(grid: Grid) -> list[list[str]]:
 
 def as_latex(grid: Grid) -> str:
     """Return a `tabular` that needs no package. Deviations go under the means, to save width."""
-    lines = [_line(["Problem", *map(latex, grid.columns)]), r"\hline"]
+    lines = [_line(["Problem", *map(latex, grid.columns)]), _RULE]
     for problem, cells in grid.rows.items():
         lines.append(_line([latex(problem), *(_value(cell) if cell else "" for cell in cells)]))
         deviations = [cell.deviation if cell else "" for cell in cells]
@@ -185,9 +187,9 @@ def as_latex(grid: Grid) -> str:
             small = [d and rf"{{\scriptsize$\pm{_math(d)}$}}" for d in deviations]
             lines.append(_line(["", *small]) + "[2pt]")
     if grid.totals:
-        lines += [r"\hline", _line(["$+$/$=$/$-$", *grid.totals])]
+        lines += [_RULE, _line(["$+$/$=$/$-$", *grid.totals])]
     begin = rf"\begin{{tabular}}{{l{'c' * len(grid.columns)}}}"
-    return "\n".join([begin, r"\hline", *lines, r"\hline", r"\end{tabular}", ""])
+    return "\n".join([begin, _RULE, *lines, r"\hline", r"\end{tabular}", ""])
 
 
 def _line(cells: list[str]) -> str:

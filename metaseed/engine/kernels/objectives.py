@@ -25,28 +25,30 @@ from metaseed.engine.jit.simd import (
     store,
     total,
 )
-from metaseed.engine.jit.tile import distance, keep_two
+from metaseed.engine.jit.tile import Lanes, distance, keep_two
 
 # What `score` computes. MEANS and MEDIANS move the centres instead: Lloyd's and Weiszfeld's step.
 SSE, DISTANCE, DAVIES_BOULDIN, CALINSKI_HARABASZ, MEANS, MEDIANS = range(6)
 _GROUP = 5  # centres scored at once: ten registers of sums keep both multipliers busy
 _EPSILON = 2.0**-24
 _UNDERFLOW = 1e-30
+_CANCELS = 1e-3  # a difference below this share of its terms has lost too many digits
 # A centre that lies on a row must still be able to leave it, so no row pulls as if it were nearer
 # than this share of the rows' extent.
 _NEAREST_PULL = 1e-9
 
 
 class Layout(NamedTuple):
-    """The rows, twice. Vectors may be read past the end of a row; `inside` cancels that part."""
+    """The rows, twice. Vectors may be read past the end of a row; `negated` cancels that part."""
 
     tiles: ndarray  # (tiles, d, lanes) float32: (x − origin)·scale
     norms: ndarray  # by row, float32: the squared lengths of those
     rows: ndarray  # (n, d) float64
     weights: ndarray  # by row, then zeros to the end of the last tile
-    inside: ndarray  # 1 for each feature, then zeros to a whole vector
+    negated: ndarray  # −1 for each feature, then zeros to a whole vector
     origin: ndarray  # the weighted mean
     scale: float
+    scatter: float  # the SSE about the origin
 
     @classmethod
     def of(cls, X: ndarray, weights: ndarray | None) -> "Layout":
@@ -58,19 +60,19 @@ class Layout(NamedTuple):
         shares[:n] = 1 if weights is None else weights
         origin = rows[0] + shares[:n] @ (rows - rows[0]) / shares.sum()
         scale = 1 / max(float(np.ptp(rows, axis=0).max()), 1e-300)
-        small = np.zeros((padded, d), np.float32)
-        small[:n] = (rows - origin) * scale
+        small, offsets = np.zeros((padded, d), np.float32), rows - origin
+        small[:n], scatter = offsets * scale, float(shares[:n] @ np.vecdot(offsets, offsets))
         tiles = aligned_zeros((padded // width, d, width), np.float32)
         tiles[:] = small.reshape(-1, width, d).swapaxes(1, 2)
-        inside = 1.0 * (np.arange(-(-d // lane_count(float)) * lane_count(float)) < d)
-        return cls(tiles, np.vecdot(small, small), rows, shares, inside, origin, scale)
+        negated = -1.0 * (np.arange(-(-d // lane_count(float)) * lane_count(float)) < d)
+        return cls(tiles, np.vecdot(small, small), rows, shares, negated, origin, scale, scatter)
 
 
 class Scratch(NamedTuple):
     """What one thread writes while it scores."""
 
     labels: ndarray  # by row
-    squares: ndarray  # by row: the squared distance to its centre
+    distances: ndarray  # by row: the distance to its centre
     small: ndarray  # (k up to whole groups, d + 1) float32: −c, then ‖c‖²/2
     centers: ndarray  # (k, d up to a whole vector)
     sums: ndarray  # the same shape
@@ -79,7 +81,7 @@ class Scratch(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, k: int) -> "Scratch":
         n, small = len(layout.weights), (-(-k // _GROUP) * _GROUP, len(layout.origin) + 1)
-        wide = [aligned_zeros((k, len(layout.inside)), float) for _ in range(2)]
+        wide = [aligned_zeros((k, len(layout.negated)), float) for _ in range(2)]
         by_row = aligned_zeros((n,), np.int32), aligned_zeros((n,), float)
         return cls._make([*by_row, np.zeros(small, np.float32), *wide, np.zeros((2, k))])
 
@@ -127,20 +129,36 @@ def _assign(p: Layout, s: Scratch) -> None:
                     least, s.labels[row] = square, c
 
 
+@inline
+def _squared_offsets(p: Layout, s: Scratch, row: int, last: int, negated: Lanes) -> Lanes:
+    """Lanes that add up to a row's squared distance. Its last vector starts at `last`."""
+    c = np.uint32(s.labels[row])
+    offset = fma(load(p.rows, (row, last)), negated, load(s.centers, (c, last)))
+    square, j = offset * offset, 0
+    while j < last:  # LLVM unrolls a counted loop, which on short rows costs more than it saves
+        offset = load(p.rows, (row, j)) - load(s.centers, (c, j))
+        square, j = fma(offset, offset, square), j + lanes(p.rows)
+    return square
+
+
+@part
+def _sse(p: Layout, s: Scratch) -> float:
+    last = p.negated.shape[0] - lanes(p.rows)
+    negated, summed = load(p.negated, last), full(p.rows, 0.0)
+    for i in range(p.rows.shape[0]):
+        summed = fma(_squared_offsets(p, s, i, last, negated), p.weights[i], summed)
+    return total(summed)
+
+
 @part
 def _measure(p: Layout, s: Scratch) -> None:
-    """Fill `s.squares`."""
-    last = p.inside.shape[0] - lanes(p.rows)
-    inside = load(p.inside, last)
+    """Fill `s.distances`."""
+    last = p.negated.shape[0] - lanes(p.rows)
+    negated = load(p.negated, last)
     for i in range(p.rows.shape[0]):
-        c = np.uint32(s.labels[i])
-        offset = fma(load(p.rows, (i, last)), inside, 0 - load(s.centers, (c, last)))
-        square = offset * offset
-        for vector in range(last // lanes(p.rows)):
-            j = vector * lanes(p.rows)
-            offset = load(p.rows, (i, j)) - load(s.centers, (c, j))
-            square = fma(offset, offset, square)
-        s.squares[i] = total(square)
+        s.distances[i] = total(_squared_offsets(p, s, i, last, negated))
+    for first in range(0, s.distances.shape[0], lanes(s.distances)):
+        store(s.distances, first, sqrt(load(s.distances, first)))
 
 
 @part
@@ -168,23 +186,13 @@ def _move_to_means(p: Layout, s: Scratch, pulls: ndarray) -> int:
 
 
 @inline
-def _weighted_sum(p: Layout, s: Scratch, of_roots: bool) -> float:
-    summed = full(s.squares, 0.0)
-    for first in range(0, s.squares.shape[0], lanes(s.squares)):
-        squares = load(s.squares, first)
-        summed = fma(sqrt(squares) if of_roots else squares, load(p.weights, first), summed)
-    return total(summed)
-
-
-@inline
 def _davies_bouldin(p: Layout, s: Scratch) -> float:
     k, mass, spread, summed = s.centers.shape[0], s.by_cluster[0], s.by_cluster[1], 0.0
-    for first in range(0, s.squares.shape[0], lanes(s.squares)):
-        store(s.squares, first, sqrt(load(s.squares, first)) * load(p.weights, first))
+    _measure(p, s)
     for c in range(k):
         spread[c] = 0.0
     for i in range(p.rows.shape[0]):
-        spread[np.uint32(s.labels[i])] += s.squares[i]
+        spread[np.uint32(s.labels[i])] += s.distances[i] * p.weights[i]
     for c in range(k):
         worst = 0.0
         for other in range(k):
@@ -202,7 +210,10 @@ def _calinski_harabasz(p: Layout, s: Scratch) -> float:
         mass += s.by_cluster[0, c]
         for j in range(p.rows.shape[1]):
             between += s.by_cluster[0, c] * (s.centers[c, j] - p.origin[j]) ** 2
-    return between * (mass - k) / (_weighted_sum(p, s, False) * (k - 1))
+    within = p.scatter - between
+    if within < _CANCELS * p.scatter:
+        within = _sse(p, s)
+    return between * (mass - k) / (within * (k - 1))
 
 
 @kernel
@@ -223,17 +234,20 @@ def score(p: Layout, s: Scratch, kind: int, candidates: ndarray, values: ndarray
         elif kind in (DAVIES_BOULDIN, CALINSKI_HARABASZ):
             values[i] = np.inf
             if not _move_to_means(p, s, p.weights):
-                _measure(p, s)
                 wants_low = kind == DAVIES_BOULDIN
                 values[i] = _davies_bouldin(p, s) if wants_low else -_calinski_harabasz(p, s)
+        elif kind == SSE:
+            values[i] = _sse(p, s)
         else:
             _measure(p, s)
-            values[i] = _weighted_sum(p, s, kind != SSE)
+            summed = 0.0
+            for row in range(p.rows.shape[0]):
+                summed += s.distances[row] * p.weights[row]
+            values[i] = summed
         if kind == MEDIANS:
             for row in range(p.rows.shape[0]):
-                length = np.sqrt(s.squares[row]) * p.scale
-                s.squares[row] = p.weights[row] / max(length, _NEAREST_PULL)
-            _move_to_means(p, s, s.squares)
+                s.distances[row] = p.weights[row] / max(s.distances[row] * p.scale, _NEAREST_PULL)
+            _move_to_means(p, s, s.distances)
         if kind >= MEANS:
             for c in range(k):
                 for j in range(d):
