@@ -3,7 +3,7 @@
     python benchmarks/which_optimizer.py DATA_FOLDER OUT_FOLDER [PART ...]
 
 DATA_FOLDER holds NAME.csv for each instance below, with features x1, x2, … The parts are defaults,
-printed, plain and seeding. Each is a study with its own folder and report, and resumes if stopped.
+scaled, unscaled, plain and seeding. Each is a study with its own folder, and resumes if stopped.
 """
 
 import argparse
@@ -31,7 +31,8 @@ INSTANCES = [
     ("waveform", 20),
 ]
 PLUGINS = ["memetic", "fpa", "gfpa", "pso", "abc"]
-PRINTED = {"gamma": 0.01, "toward_best": False, "redraw": 0}
+PRINTED = {"toward_best": False, "redraw": 0}
+TARGET = 0.5  # the default search's mean gap, as a share of the resubmit control's
 
 
 def clusterings(data, refine):
@@ -45,9 +46,16 @@ def defaults(data, out):
     return compare(["gfpa", "fpa"], FUNCTIONS, runs=200, max_evals=2000, out=out)
 
 
-def printed(data, out):
-    optimizers = {"gfpa": GFPA(**PRINTED, relative=False), "fpa": FPA(**PRINTED)}
+def scaled(data, out, gamma=0.01):
+    """The paper's form, with the Lévy scale of Yang's program."""
+    settings = PRINTED | {"gamma": gamma}
+    optimizers = {"gfpa": GFPA(**settings, relative=False), "fpa": FPA(**settings)}
     return compare(optimizers, FUNCTIONS, runs=200, max_evals=2000, out=out)
+
+
+def unscaled(data, out):
+    """The paper's form as its equation reads, with no scale."""
+    return scaled(data, out, gamma=1)
 
 
 def plain(data, out):
@@ -70,10 +78,14 @@ def show_gaps(study):
     gaps["mean"] = np.mean(list(gaps.values()), axis=0)
     rows = ([title, *(f"{gap:.3f}" for gap in row)] for title, row in gaps.items())
     print_table(["Gap, %", *study.optimizers], rows)
+    means = dict(zip(study.optimizers, gaps["mean"], strict=True))
+    if "resubmit" in means:
+        print(f"memetic / resubmit: {means['memetic'] / means['resubmit']:.2f}; target {TARGET}")
+        print([row for row in study.overall if row.first == "memetic"])
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (defaults, printed, plain, seeding)}
+    parts = {part.__name__: part for part in (defaults, scaled, unscaled, plain, seeding)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)

@@ -37,6 +37,9 @@ class Restarts(Optimizer):
 def test_every_optimizer_reaches_the_optimum_on_iris(optimizer):
     model = KMeans(3, optimizer=optimizer, random_state=0).fit(IRIS)
     assert model.inertia_ == pytest.approx(IRIS_OPTIMA[3], abs=1e-4)
+    # A fit refines any candidate to that. After one pass each, it takes a search to come near.
+    stepped = minimize(CentroidProblem(IRIS, 3, "step"), optimizer, max_evals=600, random_state=0)
+    assert stepped.fun < 1.001 * IRIS_OPTIMA[3]
 
 
 @pytest.mark.parametrize("k", IRIS_OPTIMA)
@@ -61,6 +64,29 @@ def test_any_optimizer_beats_ten_scikit_learn_starts(optimizer):
     X = UNIFORM[:1000]
     theirs = sklearn.cluster.KMeans(60, n_init=10, random_state=0).fit(X).inertia_
     assert KMeans(60, optimizer=optimizer, random_state=0).fit(X).inertia_ < 0.98 * theirs
+    # That is the refinement's doing. Without it, the optimizer itself has to make progress.
+    plain = minimize(CentroidProblem(X, 60, False), optimizer, max_evals=600, random_state=0)
+    assert plain.fun < plain.history.best[0]
+
+
+class OnePoint(Restarts):
+    def start(self, problem, rng):
+        self.point = problem.sample(1, rng)
+
+    def ask(self, progress):
+        return self.point
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        test_every_optimizer_reaches_the_optimum_on_iris,
+        test_any_optimizer_beats_ten_scikit_learn_starts,
+    ],
+)
+def test_an_optimizer_that_returns_one_point_fails_those_tests(test):
+    with pytest.raises(AssertionError):
+        test(OnePoint())
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])

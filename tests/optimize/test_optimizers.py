@@ -87,6 +87,17 @@ def test_plugins_reach_the_lowest_sse_of_iris(name):
     assert minimize(problem, name, max_evals=100, random_state=0).fun == pytest.approx(
         78.8514, 1e-6
     )
+    plain = metaseed.CentroidProblem(load_iris().data, 3, refine=False)  # with no help at all
+    assert minimize(plain, name, max_evals=9000, random_state=0).fun < 78.86
+
+
+def test_an_optimizer_that_returns_one_point_fails_that_test():
+    class OnePoint(PSO):
+        def ask(self, progress):
+            return load_iris().data[::50].reshape(1, -1)
+
+    with pytest.raises(AssertionError):
+        test_plugins_reach_the_lowest_sse_of_iris(OnePoint())
 
 
 @pytest.mark.parametrize("name", PLUGINS)
