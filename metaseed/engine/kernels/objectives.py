@@ -189,12 +189,10 @@ def _move_to_means(p: Layout, s: Scratch, pulls: ndarray) -> int:
 def _davies_bouldin(p: Layout, s: Scratch) -> float:
     k, mass, spread, summed = s.centers.shape[0], s.by_cluster[0], s.by_cluster[1], 0.0
     _measure(p, s)
-    for first in range(0, s.distances.shape[0], lanes(s.distances)):
-        store(s.distances, first, load(s.distances, first) * load(p.weights, first))
     for c in range(k):
         spread[c] = 0.0
     for i in range(p.rows.shape[0]):
-        spread[np.uint32(s.labels[i])] += s.distances[i]
+        spread[np.uint32(s.labels[i])] += s.distances[i] * p.weights[i]
     for c in range(k):
         worst = 0.0
         for other in range(k):

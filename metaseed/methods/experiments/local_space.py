@@ -21,6 +21,7 @@ _METHOD = "local space"
 _SAME, _GAUSSIAN = "spectral, same similarity", "spectral, Gaussian"
 # The paper gives every method one similarity, whose formula is lost; the textbook's is Gaussian.
 _READINGS = {"Spectral on the method's similarity": _SAME, "On a Gaussian": _GAUSSIAN}
+_TIE = 0.01  # a smaller lead in the Rand index changes sign with the samples
 _EXTENTS = (1, 2, 5, 10)
 _SHARES = (20, 40, 70, 100)  # noise rows for each hundred of iris
 _DISC_NOISE = (50, 100, 200)
@@ -112,7 +113,7 @@ def _best_throughout(title: str, sweep: _Sweep, spectral: str) -> Claim:
     rivals = PLAIN, spectral, "DLCKDT"
     leads = [scores[_METHOD] - max(scores[rival] for rival in rivals) for scores in sweep.values()]
     evidence = f"its lead over the best baseline runs from {min(leads):+.3f} to {max(leads):+.3f}."
-    return Claim(f"It has the best Rand index: {title.lower()}", min(leads) > 0, evidence)
+    return Claim(f"It has the best Rand index: {title.lower()}", min(leads) > _TIE, evidence)
 
 
 def _trends(by_extent: _Sweep) -> list[Claim]:
