@@ -38,7 +38,7 @@ _PASSES_A_SEARCH = 30  # over its sample, that a search with missing cells shoul
 _FEWEST_A_CLUSTER = 40  # rows in that sample
 _SLOW_MACHINE = 2  # times the estimated work
 _SLOW_TO_SETTLE = 400  # clusters, from which the 8-bit search gets its most rounds
-_CHEAP_ROUND = 4e6  # work
+_CHEAP_ROUND = 8e6  # work
 _FEWEST_QUANTIZED = 32  # features; below, 8 bits are too coarse and boxes prune well
 
 

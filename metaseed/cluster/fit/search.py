@@ -53,7 +53,9 @@ def search(
 
     def watch(state: State) -> bool:
         report(state)
-        return is_over(state.fun)
+        # Threads that share a candidate cannot begin one in the last moment.
+        too_late = not refiner.side_by_side and budget.left < state.seconds / state.n_evals / 2
+        return is_over(state.fun) or too_late
 
     result = minimize(problem, optimizer, random_state=rng, callback=watch, **limits)
     return Found(problem.centers(result.x), result.fun, is_over(result.fun))

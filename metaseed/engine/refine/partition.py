@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -20,11 +21,12 @@ from metaseed.engine.refine.neighbours import Candidates, Scratch
 from metaseed.engine.refine.ties import Ties
 from metaseed.engine.rows.unit import directions
 
+_SHARED_WORK = 3e5  # less is done sooner than a second thread wakes
 _GROUP = 1024  # the most rows that share one laying out of their candidates
-_SWEEPS = 5  # over the near ties, after each pass over all rows
-_TIED = 0.65  # the share of the rows that the first sweep looks at
+_SWEEPS = 4  # over the near ties, after each pass over all rows
+_TIED = 0.6  # the share of the rows that the first sweep looks at
 _STILL_TIED = 0.85  # ... and the share of those that the next one does
-_MOMENTUM = 0.8  # in sweeps, a centre runs on past its mean by this share of the mean's last move
+_MOMENTUM = 0.9  # in sweeps, a centre runs on past its mean by this share of the mean's last move
 _HUBNESS = 0.7  # the share of a centre's usual gap to its neighbours that is not held against it
 
 
@@ -77,6 +79,7 @@ class Partition:
         self.cells = Cells(np.zeros((k, 3), np.int64), centers, means, np.zeros(k), np.zeros(k))
         self.cells.spans[0, 2], self.cells.mass[0] = len(points.kept), 1
         self.partners = np.arange(k)  # the cell that each would be cheapest to join
+        self.yields = np.ones(k)  # the share of its error that halving each may gain
         self.radii = np.zeros(k, np.float32)  # each centre's mean squared gap to its neighbours
         self._rooms: list[Room] = []
         self.take(points.kept)
@@ -108,9 +111,10 @@ class Partition:
 
     @property
     def centers(self) -> ndarray:
-        """The best centre for each cell. Those of empty cells repeat another."""
-        centers, mass = self.cells.means.copy(), self.cells.mass
-        centers[mass == 0] = centers[mass.argmax()]
+        """The best centre for each cell. Empty cells get rows, spread over the others."""
+        centers, empty = self.cells.means.copy(), np.flatnonzero(self.cells.mass == 0)
+        rows = self.members.order[np.linspace(0, self.count - 1, len(empty)).astype(int)]
+        centers[empty] = self.points.rows[rows]
         return directions(centers) if self.points.spherical else centers
 
     @property
@@ -136,16 +140,20 @@ class Partition:
         """Find every cell's mean, mass and error afresh."""
         whole = self.cells
         whole.centers[:], whole.spans[:, 1] = whole.means, whole.spans[:, 0]
-        self.settle(self._sums(np.zeros(self.k + 1, np.int64)))
+        self._settle(self._sums(np.zeros(self.k + 1, np.int64)))
 
     def step(self, deadline: float) -> None:
         """Let every row choose among the centres near its own; then the near ties, a few times."""
         pulls = self._aim(self.cells.means)
         near = self._neighbours()
-        stayed, found = self.choose(near.ravel(), np.arange(self.k + 1) * near.shape[1], pulls)
+        edges = np.arange(self.k + 1) * near.shape[1]
+        self.follow(*self.choose(near.ravel(), edges, pulls), deadline)
+
+    def follow(self, stayed: Sums, found: Ties, deadline: float) -> None:
+        """Move the rows as they have chosen, and go on with the near ties."""
         former = self.members
         self.regroup()
-        self.settle(stayed)
+        self._settle(stayed)
         self.members = former
         self._sweep(found, deadline)
         self.regroup()
@@ -167,7 +175,7 @@ class Partition:
             neighbours.reassign(self.members, choice, some, stayed, found, room.scratch)
 
         sizes, widths = groups[:, 1] - groups[:, 0], groups[:, 4] - groups[:, 3]
-        work = (self.count + widths.sum()) * coding_work(d) + sizes @ widths * product_work(d)
+        work = (sizes + widths) * coding_work(d) + sizes * widths * product_work(d)
         self.run(reassign, np.arange(len(groups)), work, int(widths.max(initial=0)))
         return stayed, found
 
@@ -179,10 +187,10 @@ class Partition:
         spans[:, 0], spans[:, 1], spans[:, 2] = edges[:-1:2], edges[1::2], edges[2::2]
         self.work += 4 * self.count
 
-    def settle(self, stayed: Sums) -> None:
+    def _settle(self, stayed: Sums) -> None:
         """Describe the cells after `regroup`, given the totals of the rows that stayed."""
         whole = self.cells
-        rows = (whole.spans[:, 2] - whole.spans[:, 1]).sum() + 4 * self.k
+        rows = whole.spans[:, 2] - whole.spans[:, 1] + 4
 
         def settle(some: ndarray, room: Room) -> None:
             cells.settle(self.members, whole, some, stayed, room.vectors)
@@ -258,19 +266,33 @@ class Partition:
         return near
 
     def run(
-        self, function: Callable[[Any, Room], None], items: Any, work: float, width: int = PANEL
+        self, function: Callable[[Any, Room], None], items: Any, work: Any, width: int = PANEL
     ) -> None:
-        """Call `function` on runs of the items, in parallel, with room for `width` candidates."""
+        """Call `function` on runs of the items, in parallel, with room for `width` candidates.
+
+        `work` is that of all items, or an array with that of each.
+        """
 
         def run_some(some: Any) -> None:
             with self._room(width) as room:
                 function(some, room)
 
-        self.work += work
-        size = len(items)
-        count = min(size, len(threads.split(1 << 30, work / 2, most=32)))
-        parts = [items[size * i // count : size * (i + 1) // count] for i in range(count)]
+        if not len(items):
+            return
+        done = work.cumsum() if isinstance(work, ndarray) else None
+        total = float(work if done is None else done[-1])
+        count = 1 if total < _SHARED_WORK else len(threads.split(1 << 30, 2 * total, most=32))
+        if done is None:
+            edges = [len(items) * i // count for i in range(count + 1)]
+        else:
+            edges = [
+                0,
+                *(done - work / 2).searchsorted(np.arange(1, count) * total / count),
+                len(items),
+            ]
+        parts = [items[start:stop] for start, stop in pairwise(edges) if start < stop]
         threads.run(run_some, parts, self.points.n_threads)
+        self.work += total
 
     @contextmanager
     def _room(self, width: int = PANEL) -> Iterator[Room]:

@@ -30,8 +30,10 @@ _PATIENCE = 4  # quiet rounds in a row end the search
 _REACH = 2.0**32  # of scaled residuals: their squares then have room in float32 both ways
 _READ_IN_PLACE = (np.float32, np.float64, np.uint8, np.int8)
 _DARING = 0.8  # at first; see `splitting.relocate`
-_CALM = 0.85  # the share of the search after which no daring is left
-_RECOMBINING = 3, 9, 27, 81  # the rounds, from 0, that begin with `splitting.recombine`
+_HEALING = 3  # rounds that must be left for full daring
+_FEW_CLUSTERS = 32  # up to here, one misplaced group of rows can cost a percent of the SSE
+_STALLED = 2e-4  # ... so they are recombined after a round that gains less than this share
+_UNBROKEN = 0.6  # the share of a round that a deadline cannot cut short
 
 
 def round_work(n_rows: int, n_features: int, k: int) -> float:
@@ -102,6 +104,7 @@ class QuantizedRefiner:
             X, weights, factors, kept, Grid(origin, scale), spherical, rows.threads
         )
         self._unit = heaviest / scale / scale
+        self._seconds, self._work = 0.0, 1.0  # so far: they tell how long a round will take
         self._seeded: list[tuple[ndarray, Partition]] = []
 
     def _box(self, kept: ndarray) -> tuple[ndarray, ndarray]:
@@ -132,8 +135,11 @@ class QuantizedRefiner:
         self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
     ) -> Refined:
         partitions = [Partition(self._points, k, rng) for _ in range(count)]
+        began = perf_counter()
         for partition in partitions:
             splitting.grow(partition, deadline)
+        self._seconds += perf_counter() - began
+        self._work += sum(each.work for each in partitions)
         centers = np.array([each.centers for each in partitions], float).clip(
             self.lower, self.upper
         )
@@ -193,33 +199,37 @@ class QuantizedRefiner:
         self, partition: Partition, budget: float, deadline: float
     ) -> tuple[ndarray, float, float]:
         """Rounds, ever less daring. Returns the best centres, their error and the work."""
-        began, given, round_cost = perf_counter(), partition.work, self.pass_work(partition.k)
+        began, given, k = perf_counter(), partition.work, partition.k
         if budget == deadline == np.inf:
-            budget = _USUAL_ROUNDS * round_cost
+            budget = _USUAL_ROUNDS * self.pass_work(k)
         centers, best = partition.centers, partition.error
-        error, progress, pace, rounds, quiet = best, 0.0, round_cost / budget, 0, 0
-        while best > 0 and quiet < _PATIENCE and perf_counter() < deadline:
-            heat = max(1 - (progress + pace) / _CALM, 0)
-            if (
-                partition.k <= splitting.FEW_CLUSTERS
-                and rounds in _RECOMBINING
-                and progress + 3 * pace < 1
-            ):
+        error, gain, rounds, quiet, recombined = best, 1.0, 0, 0, 0
+        work, seconds = self.pass_work(k), self.pass_work(k) * self._seconds / self._work
+        while (
+            best > 0
+            and quiet < _PATIENCE
+            and (now := perf_counter()) + _UNBROKEN * seconds < deadline
+        ):
+            done = partition.work
+            if rounds and done - given + work / 2 > budget:
+                break
+            progress = max(
+                (done - given + work) / budget, (now + seconds - began) / (deadline - began)
+            )
+            left = (1 - progress) / max(work / budget, seconds / (deadline - began), 1e-9)  # rounds
+            if k <= _FEW_CLUSTERS and gain < _STALLED and rounds > 3 * recombined and left > 1:
                 splitting.recombine(partition, deadline)
+                recombined = rounds
             else:
-                splitting.relocate(partition, _DARING * heat, deadline)
+                splitting.relocate(
+                    partition,
+                    _DARING * min(1 - progress, (left - 1) / _HEALING, 1) * (left > 1),
+                    deadline,
+                )
             partition.step(deadline)
             last, error, rounds = error, partition.error, rounds + 1
-            quiet = quiet + 1 if abs(error - last) < _NO_GAIN * error else 0
+            quiet, gain = quiet + 1 if abs(error - last) < _NO_GAIN * error else 0, 1 - error / best
             if error < best:
                 centers, best = partition.centers, error
-            used, spent = (
-                (partition.work - given) / budget,
-                (perf_counter() - began) / (deadline - began),
-            )
-            progress = max(used, spent)
-            pace = progress / rounds
-            # A round that the deadline cuts short still pays, once it has reached its sweeps.
-            if max(used * (1 + 0.5 / rounds), spent * (1 + 0.7 / rounds)) >= 1:
-                break
+            work, seconds = (partition.work - given) / rounds, (perf_counter() - began) / rounds
         return centers, best, partition.work

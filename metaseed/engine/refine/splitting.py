@@ -1,5 +1,6 @@
 """Growing a partition by halving its cells, and moving centres from cheap pairs to such halves."""
 
+import math
 from collections.abc import Sequence
 from time import perf_counter
 
@@ -15,13 +16,14 @@ from metaseed.engine.rows.dense import Rows
 
 Offer = tuple[float, int, int]  # the loss in freeing a cell, that cell, and who takes its rows
 
-FEW_CLUSTERS = 32  # up to here, one misplaced group of rows can cost a percent of the SSE
-_FLAT = 128  # with more cells than this, rows are first placed among coarse ones
+_FLAT = 256  # with more cells than this, rows are first placed among coarse ones
 _BRANCHES = 40  # cells in each coarse one, on average: most then fit in one panel
 _SAMPLED = 1 / 6  # the share of the rows that cells are grown on
 _ROWS_PER_CELL = 12, 200  # ... within these limits
 _PIECES = 8  # for each cell, in `recombine`
 _PIECE_PASSES = 50  # ... and the work of each search among them
+_TRIED = 0.5  # the share of the cells that a relocation begins by halving
+_FORGETTING = 1.3  # each time, a cell that gained little when last halved promises this much more
 _WAVE = 0.25  # cells are halved together if they gain at least this share of the highest gain
 _SMALLEST_WAVE = 16  # a wave fills half the empty cells at most, or else this many
 _WAVE_WORK = 1.5e5  # in Python
@@ -31,35 +33,33 @@ def sample_size(n_rows: int, k: int) -> float:
     return min(n_rows, k * min(max(_SAMPLED * n_rows / k, _ROWS_PER_CELL[0]), _ROWS_PER_CELL[1]))
 
 
-def grow(partition: Partition, deadline: float) -> None:
-    """Halve a new partition's cells on a sample until there are k, and place all rows in them."""
+def grow(partition: Partition, deadline: float, coarse: bool = False) -> None:
+    """Halve a new partition's cells on a sample until there are k, and place all rows in them.
+
+    A `coarse` one only serves to place rows in a finer one, and is left rough.
+    """
     whole, k, count = partition.cells, partition.k, partition.count
     taken = partition.rng.random(count) < sample_size(count, k) / count
     if k > _FLAT and not taken.all():
-        coarse = Partition(partition.points, k // _BRANCHES, partition.rng)
-        grow(coarse, deadline)
-        partition.inherit(coarse)
+        coarser = Partition(partition.points, k // _BRANCHES, partition.rng)
+        grow(coarser, deadline, coarse=True)
+        partition.inherit(coarser)
     sample, rest = partition.subset(taken), partition.subset(~taken)
     ancestors = _divide(sample, deadline)
-    if k <= _FLAT and 4 * sample.count < count:  # a round costs little here
-        sample.step(deadline)
-        if k <= FEW_CLUSTERS:
-            recombine(sample, deadline)
-        else:
-            relocate(sample, 0.5, deadline)
+    if k <= _FLAT and 4 * sample.count < count and perf_counter() < deadline:
+        sample.step(deadline)  # a round costs little here
+        relocate(sample, 0.5, deadline)
         sample.step(deadline)
     family = np.argsort(ancestors, kind="stable")
     whole.centers[:] = whole.means
     pulls = np.where(whole.mass > 0, 0, -1).astype(np.float32)
-    stayed, _ = rest.choose(family, ancestors[family].searchsorted(np.arange(k + 1)), pulls)
+    stayed, found = rest.choose(family, ancestors[family].searchsorted(np.arange(k + 1)), pulls)
     starts, _, stops = sample.cells.spans.T
     partition.take(np.concatenate([part.members.order[: part.count] for part in (rest, sample)]))
     partition.members.keys[: rest.count] = rest.members.keys
     partition.members.keys[rest.count :] = np.repeat(2 * np.arange(k) + 1, stops - starts)
     partition.work += sample.work + rest.work
-    partition.regroup()
-    partition.settle(stayed)
-    partition.partners[:] = np.arange(k)
+    partition.follow(stayed, found, -np.inf if coarse else deadline)
     fill(partition, deadline)  # the sample may have held too few distinct rows
 
 
@@ -140,8 +140,9 @@ def _divide(partition: Partition, deadline: float, offers: Sequence[Offer] = ())
     halves, ancestors, gains = Halves.empty(means), np.arange(k), np.zeros(k)
     fresh, empty, waiting = np.flatnonzero(mass), np.flatnonzero(mass == 0), list(offers[::-1])
     touched, runs, centers[:] = set[int](), [np.empty((0, 3), np.int64)], means
-    if not len(empty):  # the lesser half of the cells seldom gains enough
-        fresh = errors.argsort(kind="stable")[k // 2 :]
+    if not len(empty):  # try the cells that promise most; the others' turn will come
+        np.minimum(partition.yields * _FORGETTING, 1, out=partition.yields)
+        fresh = np.argsort(-errors * partition.yields, kind="stable")[: math.ceil(k * _TRIED)]
     while (len(empty) or waiting) and perf_counter() < deadline:
         least, gains[fresh] = 0.0 if len(empty) else waiting[-1][0], 0
         _halve(partition, fresh[errors[fresh] >= least], halves, gains)
@@ -182,6 +183,7 @@ def _part(partition: Partition, parents: ndarray, freed: ndarray, halves: Halves
     centers[cells] = means[cells] = halves.means[parents].reshape(len(cells), -1)
     errors[cells] = np.maximum(errors[parents] - halves.gains[parents], 0).repeat(2)  # at most
     mass[cells], partition.radii[freed] = sizes.ravel(), partition.radii[parents]
+    partition.yields[cells] = 1
     partition.work += _WAVE_WORK
     return cells
 
@@ -222,8 +224,11 @@ def _halve(partition: Partition, listed: ndarray, halves: Halves, gains: ndarray
             partition.members, whole, some, counts, draws, halves, room.trials, room.vectors
         )
 
-    reads = 2 * sizes.sum() + sizes.clip(max=halving.ENOUGH) @ (2 + counts[listed] / 2)
+    reads = 2 * sizes + sizes.clip(max=halving.ENOUGH) * (2 + counts[listed] / 2) + 10
     partition.run(halve, listed, reads * read_work(d))
+    partition.yields[listed] = np.maximum(
+        halves.gains[listed] / whole.errors[listed].clip(1e-30), 1e-3
+    )
     cut = listed[halves.gains[listed] > 0]
     means, pairs = halves.means.reshape(-1, d), 2 * cut[:, None] + [0, 1]
     gains[cut] = _separation(partition, halves.gains[cut], means, halves.mass.ravel(), pairs).clip(
