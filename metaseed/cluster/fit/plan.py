@@ -39,7 +39,9 @@ _FEWEST_A_CLUSTER = 40  # rows in that sample
 _SLOW_MACHINE = 2  # times the estimated work
 _SLOW_TO_SETTLE = 400  # clusters, from which the 8-bit search gets its most rounds
 _CHEAP_ROUND = 8e6  # work
-_FEWEST_QUANTIZED = 32  # features; below, 8 bits are too coarse and boxes prune well
+# Below both of these, boxes prune so well that tiles end lower in the same time.
+_WIDE = 32  # features
+_MANY_VALUES = 1500  # in all centres
 
 
 class Allowance(NamedTuple):
@@ -292,6 +294,7 @@ def plans_for(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> list[Pl
     given = rows.narrowed(), k, geometry, budget  # these two may copy the rows
     if rows.resident and 1 < k < rows.n_rows < rows.n_features:
         rivals.append(RowSpacePlan(*given))
-    if k > 1 and _FEWEST_QUANTIZED <= rows.n_features <= screen.WIDEST:
+    d = rows.n_features
+    if k > 1 and 1 < d <= quantized.WIDEST and (d >= _WIDE or k * d >= _MANY_VALUES):
         rivals.append(QuantizedPlan(*given))
     return [*sorted((p for p in rivals if p.cost() < exact.cost()), key=lambda p: p.cost()), exact]

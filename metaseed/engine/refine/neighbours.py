@@ -36,7 +36,7 @@ from metaseed.engine.refine.cells import (
 )
 from metaseed.engine.refine.ties import Ties
 
-NARROW = 48  # up to this many features, rounding to 8 bits takes longer than it saves
+_NARROW = 48  # up to this many features, rounding to 8 bits takes longer than it saves
 
 
 class Candidates(NamedTuple):
@@ -71,7 +71,7 @@ class Scratch(NamedTuple):
         weights, dots = np.zeros(ROWS, np.float32), aligned_zeros((ROWS, slots), np.float32)
         numbers, words = np.arange(ROWS, dtype=np.int32), codes.values.view(np.int32)
         ids, pulls = np.zeros(slots, np.int32), np.zeros(slots, np.float32)
-        floats = aligned_zeros((d if d <= NARROW else 0, slots), np.float32)
+        floats = aligned_zeros((d if d <= _NARROW else 0, slots), np.float32)
         return cls(
             residuals,
             codes,
@@ -91,7 +91,7 @@ class Scratch(NamedTuple):
 @part
 def _encode(s: Scratch, count: int) -> None:
     for r in range(count):
-        encode_row(s.residuals[r], s.codes, r)
+        encode_row(s.residuals[r], s.codes, r, False)
 
 
 @inline

@@ -22,6 +22,7 @@ from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.unit import directions
 
+WIDEST = 1 << 17  # features; up to here, a product of two codes fits 32 bits
 _ROWS_PER_CLUSTER = 500  # in a sample, which is taken once there are four times as many
 _LEAST_SAMPLE = 1 << 14
 _USUAL_ROUNDS = 20  # where neither work nor time is limited
