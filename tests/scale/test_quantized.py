@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans as Reference
+from sklearn.preprocessing import normalize
 
 from metaseed.engine.refine.quantized import QuantizedRefiner
 from metaseed.engine.refine.refiner import Unresolved
+from metaseed.engine.rows import unit
 from metaseed.engine.rows.dense import Rows
 
 
@@ -74,15 +76,22 @@ def test_on_the_sphere_the_sse_is_that_of_unit_centres():
     rng = np.random.default_rng(0)
     X = clumps(rng, 20, 60) + rng.standard_normal((1500, 60))
     X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
-    ends = []
-    for spherical in False, True:
-        refiner = QuantizedRefiner(Rows(X), spherical=spherical)
-        found = refiner.refine(refiner.seed(10, 1, rng).centers, rng)
-        lengths = np.linalg.norm(found.centers[0], axis=1, keepdims=True)
-        ends.append(sse(X, found.centers[0] / lengths))
-    np.testing.assert_allclose(lengths, 1, rtol=1e-6)
-    assert found.sse[0] == pytest.approx(ends[1], rel=1e-3)
-    assert ends[1] <= ends[0] * (1 + 1e-4)
+    refiner = QuantizedRefiner(Rows(X), spherical=True)
+    found = refiner.refine(refiner.seed(10, 1, rng).centers, rng)
+    np.testing.assert_allclose(np.linalg.norm(found.centers[0], axis=1), 1, rtol=1e-6)
+    assert found.sse[0] == pytest.approx(sse(X, found.centers[0]), rel=1e-4)
+    peer = normalize(Reference(10, random_state=0).fit(X).cluster_centers_)
+    assert found.sse[0] < sse(X, peer)
+
+
+def test_rows_too_many_to_copy_at_length_one_are_scaled_as_they_are_read(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = (clumps(rng, 20, 60) * rng.lognormal(size=(1500, 1))).astype(np.float32)
+    monkeypatch.setattr(unit, "_LARGEST_COPY", 0)
+    refiner = QuantizedRefiner(unit.normalised(Rows(X)), spherical=True)
+    found = refiner.refine(refiner.seed(10, 1, rng).centers, rng)
+    assert np.shares_memory(refiner.points, X)
+    assert found.sse[0] == pytest.approx(sse(normalize(X), found.centers[0]), rel=1e-4)
 
 
 def test_bytes_are_read_in_place_and_give_the_result_of_floats():
@@ -100,7 +109,7 @@ def test_past_the_deadline_there_are_still_centres_and_a_true_bound():
     seeds = refiner.seed(140, 1, rng, deadline=past)
     found = refiner.refine(seeds.centers, rng, deadline=past)
     assert found.work == 0
-    assert found.centers.shape == (1, 140, 60)
+    assert len(np.unique(found.centers[0], axis=0)) == 140
     assert sse(X, found.centers[0]) <= found.sse[0] * 1.0001
 
 
@@ -110,3 +119,12 @@ def test_values_past_float32_are_left_to_another_plan(value):
     X[57, 33] = value
     with pytest.raises(Unresolved):
         QuantizedRefiner(Rows(X))
+
+
+def test_a_stray_value_that_hides_all_other_rows_is_noticed():
+    rng = np.random.default_rng(0)
+    X = clumps(rng, 20, 60).astype(np.float32)
+    X[5, 5] = 1e30
+    refiner = QuantizedRefiner(Rows(X))
+    with pytest.raises(Unresolved):
+        refiner.refine(refiner.seed(10, 1, rng).centers, rng, budget=1)

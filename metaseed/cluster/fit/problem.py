@@ -1,6 +1,7 @@
 """Clustering as a problem for any optimizer."""
 
 import copy
+from functools import cached_property
 from time import perf_counter
 from typing import Any, Self
 
@@ -108,9 +109,15 @@ class CentroidProblem(Problem):
         """The problem of a fit, in whatever geometry the refiner has."""
         problem = cls.__new__(cls)
         problem._set_up(refiner, n_clusters)
-        problem.X, problem.sample_weight = frozen(refiner.points), refiner.weights
+        problem.sample_weight = refiner.weights
         problem.n_jobs = refiner.n_threads
         return problem
+
+    @cached_property
+    def X(self) -> Any:
+        """A refiner may read bytes in place, on which an optimizer's arithmetic would wrap."""
+        points = self._refiner.points
+        return frozen(points if points.dtype.kind == "f" else points.astype(np.float32))
 
     def _set_up(self, refiner: Refiner, k: int) -> None:
         lower, upper = np.tile(refiner.lower, k), np.tile(refiner.upper, k)

@@ -8,7 +8,14 @@ from numpy import ndarray
 from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.int8 import PANEL
 from metaseed.engine.jit.simd import aligned_zeros, fma, full, lanes, load, total
-from metaseed.engine.refine.cells import Cells, Members, add_scaled, describe, residual, weight_of
+from metaseed.engine.refine.quantized.cells import (
+    Cells,
+    Members,
+    add_scaled,
+    describe,
+    residual,
+    weight_of,
+)
 
 MOST_TRIALS = 16
 _TURNS = 3  # of 2-means

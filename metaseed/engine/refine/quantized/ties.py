@@ -13,7 +13,7 @@ from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.residual import difference
 from metaseed.engine.jit.simd import fma, full, lanes, total
 from metaseed.engine.jit.tile import Lanes
-from metaseed.engine.refine.cells import (
+from metaseed.engine.refine.quantized.cells import (
     Cells,
     Members,
     factor_of,

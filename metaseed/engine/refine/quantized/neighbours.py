@@ -25,7 +25,7 @@ from metaseed.engine.jit.simd import (
 )
 from metaseed.engine.jit.tile import Lanes
 from metaseed.engine.kernels.codes import Codes, Panels, encode_row, place
-from metaseed.engine.refine.cells import (
+from metaseed.engine.refine.quantized.cells import (
     Members,
     Sums,
     add_scaled,
@@ -34,7 +34,7 @@ from metaseed.engine.refine.cells import (
     subtract,
     weight_of,
 )
-from metaseed.engine.refine.ties import Ties
+from metaseed.engine.refine.quantized.ties import Ties
 
 _NARROW = 48  # up to this many features, rounding to 8 bits takes longer than it saves
 

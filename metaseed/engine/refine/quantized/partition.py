@@ -13,12 +13,14 @@ from numpy import ndarray
 from metaseed.engine import threads
 from metaseed.engine.jit.int8 import PANEL
 from metaseed.engine.jit.simd import aligned_zeros
-from metaseed.engine.kernels.codes import Codes, Grid, Panels
-from metaseed.engine.refine import cells, neighbours, ties
-from metaseed.engine.refine.cells import AHEAD, Cells, Members, Sums
-from metaseed.engine.refine.halving import Trials
-from metaseed.engine.refine.neighbours import Candidates, Scratch
-from metaseed.engine.refine.ties import Ties
+from metaseed.engine.kernels.codes import Codes, Panels
+from metaseed.engine.refine.quantized import cells, neighbours, ties
+from metaseed.engine.refine.quantized.cells import AHEAD, Cells, Members, Sums
+from metaseed.engine.refine.quantized.costs import coding_work, product_work, read_work
+from metaseed.engine.refine.quantized.halving import Trials
+from metaseed.engine.refine.quantized.neighbours import Candidates, Scratch
+from metaseed.engine.refine.quantized.points import Points
+from metaseed.engine.refine.quantized.ties import Ties
 from metaseed.engine.rows.unit import directions
 
 _SHARED_WORK = 3e5  # less is done sooner than a second thread wakes
@@ -30,39 +32,12 @@ _MOMENTUM = 0.9  # in sweeps, a centre runs on past its mean by this share of th
 _HUBNESS = 0.7  # the share of a centre's usual gap to its neighbours that is not held against it
 
 
-class Points(NamedTuple):
-    """The rows that are partitioned."""
-
-    rows: ndarray
-    weights: ndarray  # these two as in `Members`
-    factors: ndarray
-    kept: ndarray  # the rows of positive weight
-    grid: Grid  # its origin has the centres' type
-    spherical: bool
-    n_threads: int
-
-
 class Room(NamedTuple):
     """What one thread works in."""
 
     vectors: tuple[ndarray, ndarray, ndarray]  # float64 zeros, and two of float32
     trials: Trials
     scratch: Scratch
-
-
-def product_work(n_features: int) -> float:
-    """Work of comparing a row with one centre, in rough nanoseconds of one core."""
-    return 0.3 + n_features / 120
-
-
-def coding_work(n_features: int) -> float:
-    """Work of taking a row's or a candidate's residual, rounding it and noting the outcome."""
-    return 25 + n_features * 0.6
-
-
-def read_work(n_features: int) -> float:
-    """Work of taking a row's residual and adding it up."""
-    return 12 + n_features / 5
 
 
 def squared_lengths(vectors: ndarray) -> ndarray:
@@ -108,6 +83,11 @@ class Partition:
         self.members, self.count, self.work = coarser.members, coarser.count, coarser.work
         for ours, theirs in zip(self.cells, coarser.cells, strict=True):
             ours[: coarser.k] = theirs
+
+    @property
+    def labels(self) -> ndarray:
+        """The cell of each row, beside `members.order`."""
+        return np.repeat(np.arange(self.k), self.cells.spans[:, 2] - self.cells.spans[:, 0])
 
     @property
     def centers(self) -> ndarray:

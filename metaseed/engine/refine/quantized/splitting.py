@@ -8,9 +8,10 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.reduce.summary import Summary
-from metaseed.engine.refine import halving
-from metaseed.engine.refine.halving import MOST_TRIALS, Halves
-from metaseed.engine.refine.partition import Partition, Room, read_work, squared_lengths
+from metaseed.engine.refine.quantized import halving
+from metaseed.engine.refine.quantized.costs import read_work
+from metaseed.engine.refine.quantized.halving import MOST_TRIALS, Halves
+from metaseed.engine.refine.quantized.partition import Partition, Room, squared_lengths
 from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
@@ -29,7 +30,7 @@ _SMALLEST_WAVE = 16  # a wave fills half the empty cells at most, or else this m
 _WAVE_WORK = 1.5e5  # in Python
 
 
-def sample_size(n_rows: int, k: int) -> float:
+def _sample_size(n_rows: int, k: int) -> float:
     return min(n_rows, k * min(max(_SAMPLED * n_rows / k, _ROWS_PER_CELL[0]), _ROWS_PER_CELL[1]))
 
 
@@ -39,7 +40,7 @@ def grow(partition: Partition, deadline: float, coarse: bool = False) -> None:
     A `coarse` one only serves to place rows in a finer one, and is left rough.
     """
     whole, k, count = partition.cells, partition.k, partition.count
-    taken = partition.rng.random(count) < sample_size(count, k) / count
+    taken = partition.rng.random(count) < _sample_size(count, k) / count
     if k > _FLAT and not taken.all():
         coarser = Partition(partition.points, k // _BRANCHES, partition.rng)
         grow(coarser, deadline, coarse=True)
@@ -54,10 +55,9 @@ def grow(partition: Partition, deadline: float, coarse: bool = False) -> None:
     whole.centers[:] = whole.means
     pulls = np.where(whole.mass > 0, 0, -1).astype(np.float32)
     stayed, found = rest.choose(family, ancestors[family].searchsorted(np.arange(k + 1)), pulls)
-    starts, _, stops = sample.cells.spans.T
     partition.take(np.concatenate([part.members.order[: part.count] for part in (rest, sample)]))
     partition.members.keys[: rest.count] = rest.members.keys
-    partition.members.keys[rest.count :] = np.repeat(2 * np.arange(k) + 1, stops - starts)
+    partition.members.keys[rest.count :] = 2 * sample.labels + 1
     partition.work += sample.work + rest.work
     partition.follow(stayed, found, -np.inf if coarse else deadline)
     fill(partition, deadline)  # the sample may have held too few distinct rows
