@@ -17,7 +17,8 @@ from metaseed.cluster.validation import is_lazy_frame
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.sparse import in_memory
 
-_CLUSTERING = 0.6  # the most of the time left that the inliers' fit takes; scoring takes the rest
+# Shares of the time left: of the screening, then of the inliers' fit. Scoring takes the rest.
+_SCREENING, _CLUSTERING = 0.25, 0.5
 
 
 class Detection(NamedTuple):
@@ -32,7 +33,7 @@ class RobustKMeans(KMeans):
     """K-means on the rows that are not outliers. Every row gets a cluster, outliers too.
 
     Distance to the nearest neighbours proposes outliers, and the data decides how many there are.
-    An outlier joins the cluster that is nearest by Mahalanobis distance.
+    An outlier joins the cluster that its sound cells are nearest to, by Mahalanobis distance.
 
     Parameters
     ----------
@@ -105,7 +106,9 @@ class RobustKMeans(KMeans):
         counts = self._counts(rows)
         _require_memory(rows, counts[-1])
         unit_free = self._unfitted_geometry().adaptive
-        screened = screen(rows, counts, self.contamination, rng, unit_free)
+        screened = screen(
+            rows, counts, self.contamination, unit_free=unit_free, budget=budget.share(_SCREENING)
+        )
         kept = screened.model.inliers(rows)
         pipeline = self._pipeline(_only(rows, kept), budget.share(_CLUSTERING), rng)
         solution, geometry, history = pipeline.fit()
@@ -130,7 +133,7 @@ class RobustKMeans(KMeans):
             solution, geometry, order = pipeline.resume(solution.centers)
             del inliers, pipeline
             solution = solution._replace(n_iter=max(passes, solution.n_iter))
-            model = model._replace(ellipsoids=model.ellipsoids.select(order))
+            model = model.select(order)
             history.sse[-1] = solution.sse
 
         self._outlier_model, self.outlier_threshold_ = model, model.threshold
@@ -157,7 +160,7 @@ class RobustKMeans(KMeans):
         return Detection(labels, outliers, scores)
 
     def predict(self, X: Any) -> ndarray:
-        """The cluster of each row: the nearest, and for an outlier the Mahalanobis-nearest."""
+        """The cluster of each row: the nearest, and for an outlier that of its sound cells."""
         return self.detect(X).labels
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -174,11 +177,9 @@ class RobustKMeans(KMeans):
         return False
 
     def _model_of(self, screened: Screened, fit: Fit) -> OutlierModel:
-        centers = fit.solution.centers
-        sample, kept, floors = screened.sample(), screened.kept, screened.floors
+        centers, sample = fit.solution.centers, screened.sample()
         labels = fit.geometry.nearest(in_memory(sample.points), centers)
-        model, scores = OutlierModel.fit(sample, kept, labels, centers, floors)
-        return model.flagging(self.contamination, scores, len(centers))
+        return screened.refitted(sample, labels, centers, self.contamination)
 
 
 def _only(rows: Rows, kept: Any) -> Rows:

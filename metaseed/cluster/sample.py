@@ -16,7 +16,8 @@ from metaseed.engine.rows.sparse import in_memory
 
 SKETCH_WIDTH = 64
 _STRIP_VALUES = 1 << 21
-_MOST_SORTED = 1 << 20  # rows; sorting more would outlast the fit
+_MOST_SORTED = 1 << 18  # rows; sorting more would outlast the fit
+_FARTHEST_OF_A_BLOCK = 8
 _FAR = 4  # rows beyond this many mean squared distances are drawn more often, and weigh less
 
 
@@ -47,14 +48,12 @@ class Sample(NamedTuple):
     def distinct(cls, rows: Rows, size: int) -> "Sample":
         """Up to `size` distinct rows, each weighted by its repeats, whatever the rows' order.
 
-        Rows in a long file or on Dask, and over a million, are first thinned at random.
+        Rows on Dask or in a long file, and over 262,144, are drawn by their positions instead.
         """
         thinning = 1.0
         if not rows.resident or rows.n_rows > max(_MOST_SORTED, size):
-            drawn, count = rows.draw(size, np.random.default_rng(0))
-            if not np.isfinite(_projections(drawn)).all():
-                rows.refuse_values()
-            rows, thinning = drawn, count / drawn.n_rows
+            rows, thinning = _thinned(rows, size)
+            size = rows.n_rows
         chosen, weights = _merged(rows)
         row_weight = min(float(np.median(weights)), 1.0)  # weights may be shares, not counts
         unit = row_weight
@@ -73,6 +72,15 @@ class Sample(NamedTuple):
     def subset(self, kept: ndarray) -> "Sample":
         seen = None if self.seen is None else self.seen[kept]
         return self._replace(points=self.points[kept], weights=self.weights[kept], seen=seen)
+
+    def repeated(self, size: int) -> "Sample":
+        """With a point for each repeat, or for each few if that would make over `size`."""
+        repeats = np.minimum(self.weights, size)
+        copies = np.maximum(repeats * min(size / repeats.sum(), 1), 1).round().astype(int)
+        if copies.max() == 1:
+            return self
+        each = np.arange(len(copies)).repeat(copies)
+        return self._replace(points=self.points[each], weights=(self.weights / copies)[each])
 
     def means(self, labels: ndarray, k: int) -> ndarray:
         """Of each cluster; one without points gets the first point."""
@@ -150,14 +158,39 @@ class Sample(NamedTuple):
 
         A column of ratings, or one that is mostly zero, can be constant in a cluster by chance. Its
         next value must not then look infinitely far. Under 1% of rows off a constant count as
-        strays and set no floor, unless `however_rare`.
+        strays, unless `however_rare`: they set only the variance that they give the whole column.
         """
         if sparse.issparse(self.points):
             used = max(len(np.unique(self.points.indices)), 1)
             typical = np.median(np.asarray(self.points.power(2).sum(axis=1)))
             return np.full(self.points.shape[1], typical / used)
-        steps = [_steps(self.points[:, strip], however_rare) for strip in self._strips()]
-        return np.concatenate(steps) ** 2 / 12
+        return np.concatenate([_floors(self.points[:, s], however_rare) for s in self._strips()])
+
+
+def _thinned(rows: Rows, size: int) -> tuple[Rows, float]:
+    """A uniform draw and the rows per point, with the few rows too far or heavy to be left out."""
+    drawn, count = rows.draw(size, np.random.default_rng(0))
+    middle, thinning = drawn.block(slice(1)).astype(float), count / drawn.n_rows
+
+    def costs(block: Rows) -> tuple[ndarray, ndarray]:
+        weights = np.ones(block.n_rows) if block.weights is None else block.weights.astype(float)
+        return weights, weights * block.distances(middle)[:, 0] ** 2
+
+    def beyond_the_draw(block: Rows) -> tuple[Any, ndarray]:
+        weights, own = costs(block)
+        chosen = np.flatnonzero(own > limit)
+        chosen = chosen[np.argsort(-own[chosen], kind="stable")[:_FARTHEST_OF_A_BLOCK]]
+        return block.values(chosen), weights[chosen] / thinning
+
+    try:
+        weights, drawn_costs = costs(drawn)
+        limit = max(_FAR * drawn_costs.mean(), drawn_costs.max())
+        parts = rows.per_block(beyond_the_draw, rows.n_features) if thinning > 1 else []
+    except ValueError:  # a block knows only its own row numbers
+        rows.refuse_values()
+    points, mass = zip((drawn.values(), weights), *parts, strict=True)
+    stacked = sparse.vstack(points, "csr") if rows.sketched else np.vstack(points)
+    return in_memory(stacked, np.concatenate(mass)), thinning
 
 
 def _projections(rows: Rows, mantissas: bool = False) -> ndarray:
@@ -203,20 +236,21 @@ def _weight_of_a_draw(weights: ndarray, size: int) -> float:
         certain = weights > unit
 
 
-def _steps(points: ndarray, however_rare: bool) -> ndarray:
-    """Each column's step from one common value to the next, or 0."""
+def _floors(points: ndarray, however_rare: bool) -> ndarray:
+    """The variance of rounding to each column's step from one common value to the next, or 0."""
     n, d = points.shape
     ordered = np.sort(points.T, axis=1)
-    steps = np.zeros(d)
+    floors = np.zeros(d)
     common = max(3, n // 100)
     for j in np.flatnonzero((ordered[:, common - 1 :] == ordered[:, : 1 - common]).any(axis=1)):
         values, counts = np.unique(ordered[j], return_counts=True)
         if (counts >= common).sum() > 1:
-            steps[j] = np.diff(values[counts >= common]).min()
-        elif n / 2 <= counts.max() <= n - (1 if however_rare else common):
+            floors[j] = np.diff(values[counts >= common]).min() ** 2 / 12
+        elif 0 < (others := n - counts.max()) <= n / 2:
             deviations = np.abs(ordered[j] - values[counts.argmax()])
-            steps[j] = np.median(deviations[deviations > 0])
-    return steps
+            share = 1 / 12 if however_rare or others >= common else min(others / n, 1 / 12)
+            floors[j] = np.median(deviations[deviations > 0]) ** 2 * share
+    return floors
 
 
 def search(

@@ -6,6 +6,7 @@ from sklearn.preprocessing import scale
 
 from metaseed import KMeans, OutlierDetector, RobustKMeans
 from metaseed.cluster.metrics import matched_accuracy
+from metaseed.cluster.storing.export import export_state
 
 
 def fit(X, k, **options):
@@ -161,3 +162,88 @@ def test_the_detector_works_alone_and_in_any_units(make):
         assert (detector.fit_predict(X * units) == np.where(planted, -1, 1)).all()
         assert (detector.outliers_ == planted).all()
         assert (detector.score_samples(X * units) == -detector.outlier_scores_).all()
+
+
+@pytest.mark.parametrize("k", [3, "auto"])
+def test_ten_rows_with_half_of_the_weight_are_a_cluster(make, k):
+    X = np.vstack([make.blobs(3000, 2, 3)[0], make.rng.normal(60, 1, (10, 3))])
+    model = RobustKMeans(k, random_state=0).fit(X, sample_weight=np.r_[np.ones(3000), [300] * 10])
+    assert not model.outliers_[3000:].any()
+    assert set(model.labels_[3000:]) == {2}
+
+
+def test_a_column_with_far_levels_among_many_gives_a_result(make):
+    for _ in range(6):
+        X, levels = make.rng.normal(size=(300, 200)), make.rng.integers(3, size=300)
+        X[:, 0] = 1e8 * levels
+        model = fit(X, 3)
+        assert adjusted_rand_score(levels, model.labels_) == 1
+        assert not model.outliers_.any()
+
+
+@pytest.mark.parametrize("income", [666_666, 66_666, 1e30])
+@pytest.mark.parametrize("idle", [0, 120])
+def test_a_mistyped_cell_does_not_choose_the_cluster(make, income, idle):
+    low = make.rng.normal([20_000, 100, 3], [2000, 20, 1], (400, 3))
+    top = make.rng.normal([150_000, 1500, 12], [15_000, 300, 2], (400, 3))
+    X = np.c_[np.vstack([low, top]), make.rng.normal(size=(800, idle))]
+    X[5, 0] = income
+    X /= np.r_[50_000, 500, 4, [20] * idle]
+    model = fit(X, 2)
+    assert model.labels_[5] == model.labels_[0] != model.labels_[-1]
+    assert model.predict(X[5:6]) == model.labels_[5]
+
+
+def test_sound_cells_count_by_their_marginal_distance(make):
+    X = make.rng.normal(size=(900, 4)) @ make.rng.normal(size=(4, 4))
+    model = fit(X, 5)
+    odd = X[:200].copy()
+    odd[:, 1] = 1e9
+    state, costs = export_state(model)["outliers"], []
+    for mean, whitener in zip(np.array(state["means"]), np.array(state["whiteners"]), strict=True):
+        covariance = np.linalg.inv(whitener.T @ whitener)
+        for offset in odd - mean:
+            sound = np.abs(offset) <= state["sound"] * covariance.diagonal() ** 0.5
+            own = offset[sound] @ np.linalg.solve(covariance[sound][:, sound], offset[sound])
+            costs.append(own + state["sound"] ** 2 * (~sound).sum() if sound.sum() > 1 else np.inf)
+    np.testing.assert_array_equal(model.predict(odd), np.reshape(costs, (5, -1)).argmin(axis=0))
+
+
+@pytest.mark.parametrize(("n", "k", "d"), [(3000, 10, 16), (1500, 60, 20)])
+def test_the_shortlist_misses_no_nearer_cluster(make, n, k, d):
+    X = make.rng.standard_t(4, (n, d)) @ make.rng.normal(size=(d, d)) + 1e6
+    model = fit(X, k, effort="fast")
+    state = export_state(model)["outliers"]
+    each = zip(np.array(state["means"]), np.array(state["whiteners"]), strict=True)
+    distances = [np.linalg.norm((X - mean) @ whitener.T, axis=1) for mean, whitener in each]
+    np.testing.assert_allclose(model.outlier_scores_, np.min(distances, axis=0), rtol=1e-9)
+
+
+@pytest.mark.parametrize("n", [1000, 30_000])
+def test_strays_from_a_constant_get_scores_that_can_be_compared(make, n):
+    X = np.c_[make.blobs(n, 3, 2)[0], np.ones(n)]
+    X[:4, 2] = 0
+    model = fit(X, 3)
+    assert np.flatnonzero(model.outliers_).tolist() == [0, 1, 2, 3]
+    assert model.outlier_scores_.max() < 2 * np.abs(scale(X[:, 2])).max()
+
+
+@pytest.mark.parametrize("d", [2, 200])
+def test_a_large_flat_scatter_to_one_side_is_no_cluster(make, d):
+    X, groups, _ = make.blobs(600, 3, d)
+    assert_found(fit(np.vstack([X, make.rng.uniform(300, 900, (120, d))]), 3), groups)
+
+
+def test_many_outliers_just_past_wide_clusters_do_not_hide_each_other(make):
+    X, groups, centers = make.blobs(900, 3, 50, gap=30)
+    near = centers[groups[:100]] + make.rng.normal(0, 2.6, (100, 50))
+    assert_found(fit(np.vstack([X, near]), 3), groups)
+
+
+def test_the_flags_do_not_depend_on_the_order_of_the_rows(make):
+    X, order = make.rng.standard_t(2, (6000, 3)), make.rng.permutation(6000)
+    flags = OutlierDetector(random_state=0).fit(X).outliers_
+    assert flags.any()
+    np.testing.assert_array_equal(
+        OutlierDetector(random_state=0).fit(X[order]).outliers_, flags[order]
+    )

@@ -74,18 +74,13 @@ def dithered(sample: Sample, few: int, size: int, rng: np.random.Generator) -> S
     n, d = sample.points.shape
     gaps = np.diff(np.sort(sample.points.T, axis=1), axis=1)
     levels = 1 + np.count_nonzero(gaps, axis=1)
-    copies = np.ones(n, int)
     if n <= few or ((levels > 1) & (levels <= n / 2)).any():
-        repeats = np.minimum(sample.weights, size)
-        copies = np.maximum(repeats * min(size / repeats.sum(), 1), 1).round().astype(int)
-    stepped = (levels > 1) & (levels <= copies.sum() / 2)
+        sample = sample.repeated(size)
+    stepped = (levels > 1) & (levels <= len(sample.points) / 2)
     # One or two yes-or-no columns do divide the rows; more only span the corners of a cube.
     if (levels == 2).sum() < 3:
         stepped &= levels > 2
     steps = np.zeros(d)
     for j in np.flatnonzero(stepped):
         steps[j] = np.quantile(gaps[j, gaps[j] > 0], 0.25, method="lower")
-    points = sample.points.repeat(copies, axis=0)
-    points += steps * (rng.random(points.shape) - 0.5)
-    each = sample.subset(np.arange(n).repeat(copies))
-    return each._replace(points=points, weights=(sample.weights / copies).repeat(copies))
+    return sample._replace(points=sample.points + steps * (rng.random(sample.points.shape) - 0.5))

@@ -1,151 +1,145 @@
 """Finding outliers: neighbour distance proposes them, and Mahalanobis distance decides.
 
-The most isolated rows of a sample are set aside, in several shares. Each share leads to clusters,
-to covariances, and so to flags. The flags that explain the sample best are kept.
+The isolated rows of a sample are set aside and the rest are clustered. All rows are then flagged by
+those clusters and clustered again, as in the reweighting step of Rousseeuw's robust estimators.
+Last, the flagged rows that form a cluster of their own are let back in.
 """
 
-import copy
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy.spatial.distance import cdist
 
-from metaseed.cluster.choose_k.selection import choose_k
-from metaseed.cluster.outliers.hypotheses import FEWEST, HANDFUL, Likelihood, Reading
+from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.outliers.groups import FEWEST, HANDFUL, SMALL, overlooked_clusters
 from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.sample import Sample, merge_cheapest, search, size_for
 from metaseed.engine import memory, threads
+from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.kernels.scoring import neighbor_distances
 from metaseed.engine.rows.dense import Rows
 
-_HEAVIEST = 50  # the most rows that one row's weight can stand for
-_MOST_REFERENCES = 2048
-_SHARES = (0.3, 0.22, 0.12, 0.06, 0.02, 0.0)
-_ROUNDS = 4
-
-# Centres for some points: their number may be fixed, or chosen there and then.
-Clusterer = Callable[[Sample], ndarray]
+_MOST_ASIDE = 0.3  # the share of outliers that the method withstands
+_FENCE = 1.3, 4  # the least and most times the usual isolation that a row set aside has
+_HEAVIEST = 50  # the most rows that one row's weight counts for in a cluster's shape
+_REFERENCES, _REFERENCES_PER_CLUSTER, _FEWEST_NEIGHBORS = 512, 8, 3
+_TINY = 0.1  # of the average cluster
+_ROUNDS, _PASSES = 4, 15
+_HURRIED_ROWS_PER_CLUSTER = 5
 
 
 class Screened(NamedTuple):
-    sample: Callable[[], Sample]  # to be called once
+    sample: Callable[[], Sample]
     kept: ndarray  # the points that are not outliers
     floors: ndarray
     model: OutlierModel
+
+    def refitted(
+        self, sample: Sample, labels: ndarray, centers: ndarray, contamination: float | None
+    ) -> OutlierModel:
+        """The model of other clusters of the kept points."""
+        model, scores = OutlierModel.fit(sample, self.kept, labels, centers, self.floors)
+        return model.flagging(contamination, scores, sample.weights)
 
 
 def screen(
     rows: Rows,
     counts: range,
     contamination: float | None,
-    rng: np.random.Generator,
+    *,
     unit_free: bool = False,
+    budget: Budget | None = None,
 ) -> Screened:
-    """Learn from a sample what is an outlier, given that the number of clusters is in `counts`."""
-    draw_again = partial(_drawn, rows, counts[-1], copy.deepcopy(rng))
-    sample = _drawn(rows, counts[-1], rng)
-    floors = sample.floors()
+    """Learn from a sample what is an outlier, given that the number of clusters is in `counts`.
+
+    The same rows in any order give the same answer: no caller's seed plays a part.
+    """
+    budget, rng, most = budget or Budget.of(), np.random.default_rng(0), counts[-1]
+    affordable = budget.left / _seconds_per_row(most, min(rows.n_features, WIDEST_FULL))
+    size = int(min(size_for(most), max(affordable, _HURRIED_ROWS_PER_CLUSTER * (most + HANDFUL))))
+    sample, shares = _drawn(rows, size)
+    floors, n = _floors(rows, sample.repeated(size)), len(shares)
     view = (sample.standardised() if unit_free else sample).narrowed(rng, remainder=True)
+    # Where k is open, more centres than groups serve as well: they only outline the rows.
+    k = min(max(counts[0], min(most, max(n // HANDFUL, 2))), n)
 
-    def cluster(part: Sample) -> ndarray:
-        nonlocal counts
-        if len(counts) == 1:
-            return search(part.workspace(), counts[0], rng, passes=100)[0]
-        k = choose_k(Rows(part.points, part.weights, 1), counts).k
-        centers = search(part.workspace(), k, rng, passes=100)[0]
-        if len(centers) > 1:  # other shares of outliers will not change k by much
-            counts = counts[: 2 * counts.index(len(centers)) + 10]
-        return centers
+    def clustered(kept: ndarray, start: ndarray | None = None) -> ndarray:
+        workspace = view.subset(kept).workspace()
+        return search(workspace, k, rng, start, _PASSES, budget.deadline)[0]
 
-    view_floors = floors if view is sample else view.floors()
-    _, kept, labels, centers = _best_reading(view, view_floors, cluster, counts, rng, rows.threads)
-    centers = sample._replace(weights=sample.weights * kept).means(labels, len(centers))
-    model, scores = OutlierModel.fit(sample, kept, labels, centers, floors)
-    model = model.flagging(contamination, scores, counts[0])
+    def modelled(kept: ndarray, centers: ndarray) -> tuple[OutlierModel, ndarray]:
+        labels = view.nearest(centers)
+        means = sample._replace(weights=sample.weights * kept).means(labels, len(centers))
+        return OutlierModel.fit(sample, kept, labels, means, floors)
+
+    isolation = _isolation(view.points, counts, rng, rows.threads)
+    kept = _not_isolated(view.weights, isolation, counts[0])
+    centers = clustered(kept)
+    for remaining in reversed(range(_ROUNDS)):
+        before = kept
+        kept, centers = _without_strays(view, kept, centers)
+        model, scores = modelled(kept, centers)
+        kept = scores <= model.threshold
+        if not (remaining and budget.left) or (before == kept).all():
+            break
+        centers = clustered(kept, centers)
+    columns = view.points if rows.sketched else sample.points
+    if found := overlooked_clusters(view, columns, shares, kept, isolation, centers, most):
+        kept[np.concatenate(found)] = True
+        centers = np.vstack([centers, *(view.points[members].mean(axis=0) for members in found)])
+        k = min(max(len(centers), k), most)
+        while len(centers) > k:
+            mass = np.bincount(view.nearest(centers), view.weights * kept, len(centers))
+            centers = merge_cheapest(centers, mass)[0]
+        model, scores = modelled(kept, clustered(kept, centers))
+    model = model.flagging(contamination, scores, sample.weights)
     # Beside a file, a large sample would take the memory that the search needs.
     held = rows.sketched or memory.may_keep(rows.X, 4 * sample.points.nbytes)
-    return Screened(
-        (lambda: sample) if held else draw_again, scores <= model.threshold, floors, model
-    )
+    again = (lambda: sample) if held else (lambda: _drawn(rows, size)[0])
+    return Screened(again, scores <= model.threshold, floors, model)
 
 
-def _drawn(rows: Rows, k: int, rng: np.random.Generator) -> Sample:
-    sample = Sample.of(rows, size_for(k), rng)
-    # Beside one giant weight, whole clusters of light rows would look like a few strays.
-    return sample._replace(
-        weights=np.clip(sample.weights / np.median(sample.weights), 1, _HEAVIEST)
-    )
+def _seconds_per_row(k: int, d: int) -> float:
+    """Roughly, of the screening."""
+    return 1e-9 * (3000 + 300 * d + 3 * d * d + k * (60 + 6 * d))
 
 
-def _best_reading(
-    sample: Sample,
-    floors: ndarray,
-    cluster: Clusterer,
-    counts: range,
-    rng: np.random.Generator,
-    n_threads: int,
-) -> Reading:
-    n, k = len(sample.points), counts[0]
-    neighbors = int(np.clip(n / max(k, 3) / 2, 3, HANDFUL))
-    isolation = _isolation(sample.points, neighbors, rng, n_threads)
-    ranks = (-isolation).argsort(kind="stable").argsort()
-    # What is left must show the clusters' spread; among a few rows, two together are a group.
-    spare = max(min(n - 2 * k, (n - 2) // 3), 0)
-    most, *fewer = (min(round(share * n), spare) for share in _SHARES)
-
-    def setting_aside(count: int) -> Reading:
-        kept = ranks >= count
-        return _settle(sample, kept, cluster(sample.subset(kept)), floors, rng)
-
-    readings = [setting_aside(most)]
-    flagged = n - readings[0].kept.sum()
-    if not flagged:
-        return readings[0]
-    # Shares far above what the largest one flagged would only repeat it.
-    others = {*fewer, _widest_gap(isolation, most)} - {most}
-    readings += [setting_aside(count) for count in sorted(others) if count <= 1.5 * flagged]
-    likelihood = Likelihood(readings)
-    best = max(readings, key=likelihood)
-    # No share may part a sparse cluster from the outliers around it: offer it a centre directly.
-    while (~best.kept).sum() >= FEWEST and counts[-1] > 1:
-        kept, centers = _with_densest_outliers(best, isolation, counts[-1])
-        rival = _settle(sample, kept, centers, floors, rng, passes=0)
-        if rival.kept.sum() < best.kept.sum() + FEWEST or likelihood(rival) <= likelihood(best):
-            break
-        best = rival
-    # Beside a far wider cluster, nearest centres cut the others badly, so likelihood misjudges it.
-    group = best.wide_group()
-    if len(group) and (len(best.centers) < counts[-1] or best.has_spare_center()):
-        kept = best.kept.copy()
-        kept[group] = True
-        return _settle(sample, kept, cluster(sample.subset(kept)), floors, rng)
-    return best
+def _drawn(rows: Rows, size: int) -> tuple[Sample, ndarray]:
+    """A sample in which no row outweighs a cluster, and the points' true shares of the weight."""
+    sample = Sample.distinct(rows, size)
+    # Far more repeats than distinct rows say no more about the clusters' shapes.
+    unit = max(np.median(sample.weights) * len(sample.weights) / size, 1.0)
+    weights = np.minimum(sample.weights, _HEAVIEST * np.median(sample.weights)) / unit
+    bounded = sample._replace(weights=weights, stands_for=sample.stands_for * unit)
+    return bounded, sample.weights / sample.weights.sum()
 
 
-def _with_densest_outliers(
-    reading: Reading, isolation: ndarray, most_clusters: int
-) -> tuple[ndarray, ndarray]:
-    """The kept points and the centres, if the densest knot of outliers were a cluster."""
-    sample, kept, centers = reading.sample, reading.kept.copy(), reading.centers
-    flagged = np.flatnonzero(~kept)
-    core = sample.points[flagged[isolation[flagged].argmin()]]
-    distances = cdist([core], sample.points[flagged])[0]
-    nearest = distances.argsort(kind="stable")[:HANDFUL]
-    knot = flagged[nearest[distances[nearest] <= 2.5 * distances[nearest[FEWEST - 1]]]]
-    kept[knot] = True
-    if len(centers) == most_clusters:
-        centers = merge_cheapest(centers, reading.tally()[0])[0]
-    return kept, np.vstack([centers, sample.points[knot].mean(axis=0)])
+def _floors(rows: Rows, sample: Sample) -> ndarray:
+    """A column that is constant in the sample gets the variance that it has in all rows."""
+    floors = sample.floors()
+    if rows.sketched or sample.stands_for == 1:
+        return floors
+    constant = np.flatnonzero(np.ptp(sample.points, axis=0) == 0)
+    usual, total = sample.points[0, constant], sample.weights.sum() * sample.stands_for
+
+    def squares(block: Rows) -> ndarray:
+        weights = np.ones(block.n_rows) if block.weights is None else block.weights
+        with np.errstate(all="ignore"):  # scoring names such rows
+            return np.nan_to_num(weights @ (block.values()[:, constant] - usual) ** 2, posinf=0)
+
+    if len(constant):
+        floors[constant] = sum(rows.per_block(squares, len(constant))) / total / sample.row_weight
+    return floors
 
 
-def _isolation(points: ndarray, count: int, rng: np.random.Generator, n_threads: int) -> ndarray:
-    """Summed distance to the nearest `count` others, among a bounded number of references."""
+def _isolation(points: ndarray, counts: range, rng: np.random.Generator, n_threads: int) -> ndarray:
+    """Summed distance to a handful of neighbours, or to their share of some references."""
     n, d = points.shape
-    chosen = rng.permutation(n)[: max(_MOST_REFERENCES, min(n // 2, 4 * _MOST_REFERENCES))]
-    references, count = points[chosen], min(count + 1, len(chosen))
+    chosen = rng.permutation(n)[: max(_REFERENCES, _REFERENCES_PER_CLUSTER * counts[-1])]
+    # A cluster of average size must not run out of neighbours.
+    neighbors = min(HANDFUL, n / max(counts[0], 3) / 2) * len(chosen) / n
+    references, count = points[chosen], min(max(int(neighbors), _FEWEST_NEIGHBORS) + 1, len(chosen))
     parts = threads.run(
         lambda span: neighbor_distances(points[span], references, count),
         threads.split(n, n * len(chosen) * (1 + d / 30)),
@@ -156,31 +150,23 @@ def _isolation(points: ndarray, count: int, rng: np.random.Generator, n_threads:
     return sums
 
 
-def _widest_gap(isolation: ndarray, most: int) -> int:
-    """How many points come before the sharpest fall in isolation."""
-    top = np.sort(isolation)[::-1][: most + 1]
-    return int((top[1:] / top[:-1]).argmin()) + 1 if most and top[-1] > 0 else 0
+def _not_isolated(weights: ndarray, isolation: ndarray, k: int) -> ndarray:
+    """Within Tukey's fence on a log scale, drawn from quantiles that outliers cannot reach."""
+    levels = [_MOST_ASIDE, 1 - _MOST_ASIDE]
+    low, high = np.quantile(isolation, levels, weights=weights, method="inverted_cdf")
+    fence = high * np.clip(np.divide(high, low) if low else np.inf, *np.sqrt(_FENCE)) ** 2
+    # What is left must show the clusters' spread; among a few rows, two together are a group.
+    n = len(weights)
+    spare = max(min(n - 2 * k, (n - 2) // 3), 0)
+    limit = max(fence, np.sort(isolation)[n - 1 - spare])
+    return np.asarray((isolation <= limit) | (weights > HANDFUL))  # repeats are neighbours too
 
 
-def _settle(
-    sample: Sample,
-    kept: ndarray,
-    centers: ndarray,
-    floors: ndarray,
-    rng: np.random.Generator,
-    passes: int = 30,
-) -> Reading:
-    """Flag all points by the clusters of the kept ones, cluster those anew, and repeat."""
-    k = len(np.unique(sample.nearest(centers)))  # fewer, if there are fewer distinct rows
-    for remaining in reversed(range(_ROUNDS)):
-        labels = sample.nearest(centers)
-        real = ~Reading(sample, kept, labels, centers).strays()
-        if not real.all():
-            kept, centers = kept & real[labels], centers[real]
-            labels = sample.nearest(centers)
-        model, scores = OutlierModel.fit(sample, kept, labels, centers, floors)
-        before, kept = kept, scores <= model.threshold
-        if not remaining or kept.sum() < k or (real.all() and (before == kept).all()):
-            break
-        centers = search(sample.subset(kept).workspace(), k, rng, centers, passes)[0]
-    return Reading(sample, kept, labels, centers)
+def _without_strays(sample: Sample, kept: ndarray, centers: ndarray) -> tuple[ndarray, ndarray]:
+    """Far rows draw a centre however few they are. Small clusters are set aside, to be judged."""
+    labels = sample.nearest(centers)
+    mass = np.bincount(labels, sample.weights * kept, len(centers))
+    few = (mass < FEWEST) | (mass * sample.stands_for <= HANDFUL)
+    stray = (mass < SMALL * mass.mean()) & (few | (mass < _TINY * mass.mean()))
+    real = (mass > 0) & ~stray
+    return kept & real[labels], centers[real]

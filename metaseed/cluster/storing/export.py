@@ -6,10 +6,11 @@ Floats survive JSON exactly, so a restored estimator answers as the exported one
      "centers": (k, d),
      "feature_names": (d,), if it was fitted on named columns,
      "distance": ellipsoids, for metric "mahalanobis",
-     "outliers": ellipsoids and "threshold", for RobustKMeans}
+     "outliers": ellipsoids, "threshold" and perhaps "sound", for RobustKMeans}
 
 Ellipsoids are {"means": (k, d), "whiteners": (k or 1, d, d) lower triangular, or (k or 1, d)}. The
-distance from x to cluster c is |whiteners[c] @ (x - means[c])|.
+distance from x to cluster c is |whiteners[c] @ (x - means[c])|. With "sound", an outlier joins a
+cluster by its cells within that many deviations; without, by all its cells.
 """
 
 from typing import Any
@@ -43,8 +44,10 @@ def export_state(estimator: KMeans) -> dict[str, Any]:
     if isinstance(estimator._geometry, Mahalanobis):
         state["distance"] = _plain(estimator._geometry.ellipsoids)
     if isinstance(estimator, RobustKMeans):
-        ellipsoids = estimator._outlier_model.ellipsoids
-        state["outliers"] = {**_plain(ellipsoids), "threshold": estimator.outlier_threshold_}
+        model = estimator._outlier_model
+        state["outliers"] = {**_plain(model.ellipsoids), "threshold": estimator.outlier_threshold_}
+        if model.sound is not None:
+            state["outliers"]["sound"] = model.sound
     return state
 
 
@@ -72,7 +75,9 @@ def restore_state(state: Any) -> KMeans:
         estimator.covariance = "pooled" if pooled else "per_cluster"
     if isinstance(estimator, RobustKMeans):
         threshold = _numbers(state.get("outliers"), "threshold", [()]).item()
-        estimator._outlier_model = OutlierModel(_ellipsoids(state["outliers"], k, d), threshold)
+        part = state["outliers"]
+        sound = _numbers(part, "sound", [()]).item() if "sound" in part else None
+        estimator._outlier_model = OutlierModel(_ellipsoids(part, k, d), threshold, sound)
         estimator.outlier_threshold_ = threshold
     return estimator
 

@@ -11,6 +11,7 @@ from metaseed.engine.rows.blocks import frozen
 
 WIDEST_FULL = 100  # columns; wider data gets diagonal covariances
 _ROUNDING = 1e-14  # of a mean, relative to it
+_LEAST_SIZE = 0.01  # a cluster's variance, in units of the pooled one
 _LARGEST_TABLE = 1 << 20  # values in a rows × clusters table
 
 
@@ -99,15 +100,12 @@ class Ellipsoids(NamedTuple):
         variances = _floored(squares.sum(axis=0, where=real) / total, floors, means)
         # From here on the unit of each column is its pooled deviation.
         units = variances if diagonal else np.outer(variances**0.5, variances**0.5)
-        shape = np.ones(d)
-        if not diagonal:
-            shape = scatter.sum(axis=0) / total / units * trust_in_correlations(d, total)
-            np.fill_diagonal(shape, 1)
+        shape = np.ones(d) if diagonal else _correlations(scatter.sum(axis=0), total, variances)
         covariances = shape[None]
         if not pooled:
             # Each cluster leans on the pooled shape, blown up to its own size, by some pseudo-rows.
             sizes = (squares / variances)[:, varying].sum(axis=1) / max(varying.sum(), 1)
-            sizes = np.maximum((sizes + 2) / (freedom + 2), 0.01)
+            sizes = _sizes(sizes, freedom)
             prior = pseudo_rows(freedom, d)
             covariances = scatter / units + np.multiply.outer(prior * sizes, shape)
             covariances = (covariances.T / (freedom + prior)).T
@@ -115,7 +113,27 @@ class Ellipsoids(NamedTuple):
             np.maximum(own, floors / variances, out=own)
         if diagonal:
             return cls(means, (covariances * variances) ** -0.5)
-        return cls(means, np.tril(np.linalg.inv(np.linalg.cholesky(covariances))) / variances**0.5)
+        return cls(means, _whiteners(covariances, variances))
+
+    @classmethod
+    def of_one_shape(
+        cls, block: ndarray, weights: ndarray, labels: ndarray, centers: ndarray, floors: ndarray
+    ) -> "Ellipsoids":
+        """Clusters that differ only in size, for when each has too few rows to show a shape."""
+        k = len(centers)
+        mass, offsets = np.bincount(labels, weights, k), block - centers[labels]
+        members = sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
+        shifts = members @ offsets / np.where(mass > 0, mass, 1)[:, None]
+        offsets -= shifts[labels]
+        offsets[(weights == 0)[:, None] | (np.abs(offsets) <= _ROUNDING * np.abs(block))] = 0
+        freedom, scatter = np.maximum(mass - 1, 0), (offsets.T * weights) @ offsets
+        total = max(freedom.sum(), 1.0)
+        variances = _floored(scatter.diagonal() / total, floors, centers + shifts)
+        whitener = _whiteners(_correlations(scatter, total, variances), variances)
+        squares = np.bincount(labels, weights * (offsets**2 @ (1 / variances)), k)
+        sizes = _sizes(squares / max(np.count_nonzero(scatter.diagonal()), 1), freedom)
+        sizes = np.maximum(sizes, (floors / variances).max())
+        return cls(centers + shifts, whitener / np.sqrt(sizes)[:, None, None])
 
     @property
     def diagonal(self) -> bool:
@@ -132,6 +150,12 @@ class Ellipsoids(NamedTuple):
         deviations = 1 / np.abs(self.whiteners).max(axis=1, keepdims=True)
         factors = np.linalg.inv(self.whiteners * deviations) * deviations.transpose(0, 2, 1)
         return factors @ factors.transpose(0, 2, 1)
+
+    def deviations(self) -> ndarray:
+        """(k, d): of each column in each cluster."""
+        variances = self.covariances()
+        variances = variances if self.diagonal else np.einsum("cjj->cj", variances)
+        return np.sqrt(np.broadcast_to(variances, self.means.shape))
 
     def select(self, clusters: Any) -> "Ellipsoids":
         shared = len(self.whiteners) < len(self.means)
@@ -153,7 +177,7 @@ class Ellipsoids(NamedTuple):
         if self.diagonal or sparse.issparse(block):
             return self._nearest_by_tables(block)
         labels, costs = nearest_ellipsoids(frozen(block), self.means, self.whiteners)
-        return labels, _finite(costs)
+        return labels, finite(costs)
 
     def _nearest_by_tables(self, block: Any) -> tuple[ndarray, ndarray]:
         n = block.shape[0]
@@ -194,15 +218,32 @@ class Ellipsoids(NamedTuple):
             with np.errstate(all="ignore"):
                 rows = block.astype(float) if origin is None else block - origin
                 squares = rows.power(2) if origin is None else rows * rows
-                return _finite(np.maximum(squares @ precisions + rows @ slopes + constants, 0))
+                return finite(np.maximum(squares @ precisions + rows @ slopes + constants, 0))
 
         return by_products
 
 
-def _finite(costs: ndarray) -> ndarray:
+def finite(costs: ndarray) -> ndarray:
     if not costs.max(initial=0) < np.inf:
         raise NotFinite("Input X contains NaN or infinity.")
     return costs
+
+
+def _correlations(scatter: ndarray, freedom: float, variances: ndarray) -> ndarray:
+    shape = scatter / freedom / np.outer(variances**0.5, variances**0.5)
+    shape *= trust_in_correlations(len(shape), freedom)
+    np.fill_diagonal(shape, 1)
+    return shape
+
+
+def _sizes(squares: ndarray, freedom: ndarray) -> ndarray:
+    """Clusters' variances in units of the pooled one, towards which two pseudo-rows draw them."""
+    return np.maximum((squares + 2) / (freedom + 2), _LEAST_SIZE)
+
+
+def _whiteners(shapes: ndarray, variances: ndarray) -> ndarray:
+    """Of covariances in units of `variances`."""
+    return np.asarray(np.tril(np.linalg.inv(np.linalg.cholesky(shapes))) / variances**0.5)
 
 
 def _floored(variances: ndarray, floors: ndarray, means: ndarray) -> ndarray:

@@ -24,6 +24,7 @@ from metaseed.engine.jit.simd import (
 )
 
 _WIDTH = lane_count(np.float64)
+_MOST_UNSOUND = 16  # cells of a row; the work grows with their square
 
 
 def nearest_ellipsoids(
@@ -42,6 +43,42 @@ def nearest_ellipsoids(
         rows, np.array(means, float, order="C"), padded, tile, offsets, labels, costs
     )
     return labels[: len(rows)].astype(np.int32), costs[: len(rows)]
+
+
+def nearest_within_bounds(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    bounds: ndarray,
+    labels: ndarray,
+    costs: ndarray,
+) -> None:
+    """As `nearest_ellipsoids`, into `labels` and `costs`, given (rows, k) lower bounds on costs."""
+    means, whiteners = (np.require(each, float, "CW") for each in (means, whiteners))
+    _nearest_within_bounds(rows, means, whiteners, bounds, np.empty(rows.shape[1]), labels, costs)
+
+
+def nearest_by_sound_cells(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    deviations: ndarray,
+    limit: float,
+    labels: ndarray,
+) -> None:
+    """Overwrite `labels` with the clusters that are nearest once far cells are left out.
+
+    A cell over `limit` deviations from a cluster's mean costs limit², and the others their marginal
+    Mahalanobis distance, as in Raymaekers and Rousseeuw's cellwise MCD. A cluster is out if that
+    leaves under half of the cells, or leaves out over 16; a row for which all are keeps its label.
+    """
+    k, d = means.shape
+    whiteners = (
+        np.broadcast_to(whiteners, (k, d, d)) if whiteners.ndim == 3 else np.empty((k, 0, 0))
+    )
+    arrays = (np.require(each, float, "CW") for each in (rows, means, whiteners, deviations))
+    scratch = np.empty((whiteners.shape[1] + 2, d))
+    _nearest_by_sound_cells(*arrays, float(limit), scratch, labels)
 
 
 def neighbor_distances(rows: ndarray, references: ndarray, count: int) -> ndarray:
@@ -91,6 +128,105 @@ def _nearest_ellipsoids(
             best, label = minimum(cost, best), where(cost < best, c, label)
         store(labels, first, label)
         store(costs, first, best)
+
+
+@inline
+def _whitened(whitener: ndarray, offset: ndarray, i: int) -> float:
+    total = 0.0
+    for j in range(np.uint64(i + 1)):
+        total += whitener[i, j] * offset[j]
+    return total
+
+
+@kernel
+def _nearest_within_bounds(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    bounds: ndarray,
+    offset: ndarray,
+    labels: ndarray,
+    costs: ndarray,
+) -> None:
+    k, d = means.shape
+    for row in range(rows.shape[0]):
+        likeliest, lowest = 0, np.inf
+        for c in range(k):
+            if bounds[row, c] < lowest:
+                likeliest, lowest = c, bounds[row, c]
+        label, best = 0, np.inf
+        for turn in range(-1, k):
+            c = likeliest if turn < 0 else turn
+            if turn == likeliest or bounds[row, c] > best:
+                continue
+            for j in range(d):
+                offset[j] = rows[row, j] - means[c, j]
+            cost = 0.0
+            for i in range(d):
+                cost += _whitened(whiteners[c], offset, i) ** 2
+                if cost > best:
+                    break
+            if cost < best or (cost == best and c < label):
+                label, best = c, cost
+        labels[row], costs[row] = label, best
+
+
+@inline
+def _orthogonalise(vector: ndarray, basis: ndarray, count: int) -> float:
+    """Take the first `count` unit rows of `basis` out of `vector`; return its squared length."""
+    for b in range(count):
+        along = 0.0
+        for i in range(vector.shape[0]):
+            along += basis[b, i] * vector[i]
+        for i in range(vector.shape[0]):
+            vector[i] -= along * basis[b, i]
+    length = 0.0
+    for i in range(vector.shape[0]):
+        length += vector[i] ** 2
+    return length
+
+
+@kernel
+def _nearest_by_sound_cells(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    deviations: ndarray,
+    limit: float,
+    scratch: ndarray,
+    labels: ndarray,
+) -> None:
+    (k, d), offset, white, basis = means.shape, scratch[0], scratch[1], scratch[2:]
+    for row in range(rows.shape[0]):
+        best = np.inf
+        for c in range(k):
+            sound, unsound, squares, largest = 0, 0, 0.0, 0.0
+            for j in range(d):
+                square = ((rows[row, j] - means[c, j]) / deviations[c, j]) ** 2
+                sound, unsound = sound + (square <= limit**2), unsound + (square > limit**2)
+                square = square if square <= limit**2 else 0.0
+                squares, largest = squares + square, max(largest, square)
+            cost = unsound * limit**2
+            if unsound > min(sound, _MOST_UNSOUND) or cost + largest >= best:
+                continue
+            if whiteners.shape[1]:
+                # Leaving a cell out is choosing its best value: a projection, once whitened.
+                count = 0
+                for j in range(d):
+                    offset[j] = rows[row, j] - means[c, j]
+                    if not (offset[j] / deviations[c, j]) ** 2 <= limit**2:
+                        offset[j] = 0.0
+                        for i in range(d):
+                            basis[count, i] = whiteners[c, i, j]
+                        length = np.sqrt(_orthogonalise(basis[count], basis, count))
+                        for i in range(d):
+                            basis[count, i] /= length
+                        count += 1
+                for i in range(d):
+                    white[i] = _whitened(whiteners[c], offset, i)
+                squares = _orthogonalise(white, basis, count)
+            if cost + squares < best:
+                labels[row], best = c, cost + squares
 
 
 @kernel

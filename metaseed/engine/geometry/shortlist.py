@@ -1,0 +1,69 @@
+"""Each row's nearest ellipsoid, measuring only those that could win.
+
+With one whitener W for all, |W_c v| >= s_c |W v|, where s_c is the least singular value of
+W_c W⁻¹. The right side is a Euclidean distance, which costs d operations and not d²/2.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from scipy.linalg import solve_triangular
+from scipy.sparse import issparse
+
+from metaseed.engine.geometry.ellipsoids import Ellipsoids, finite
+from metaseed.engine.kernels.scoring import nearest_within_bounds
+
+_FEWEST_CLUSTERS, _FEWEST_COLUMNS = 8, 12  # with fewer, measuring them all is quicker
+_TABLE = 1 << 17  # values in the bounds of one block
+_SLACK = 1 - 1e-9  # keeps rounding from raising a bound
+
+
+class Shortlist:
+    def __init__(self, ellipsoids: Ellipsoids) -> None:
+        self._ellipsoids, (k, d) = ellipsoids, ellipsoids.means.shape
+        self._terms: ndarray | None = None
+        if ellipsoids.diagonal or k < _FEWEST_CLUSTERS or d < _FEWEST_COLUMNS:
+            return
+        self._whiteners = np.ascontiguousarray(np.broadcast_to(ellipsoids.whiteners, (k, d, d)))
+        with np.errstate(all="ignore"):
+            sizes = np.exp(np.broadcast_to(ellipsoids.log_volumes(), k))
+        if not np.isfinite(sizes).all():  # a stored whitener need not be invertible
+            return
+        self._common = np.tensordot(sizes / k, self._whiteners, 1)
+        self._origin = np.median(ellipsoids.means, axis=0)
+        means = (ellipsoids.means - self._origin) @ self._common.T
+        terms = [-2 * means.T, _SLACK * (means**2).sum(axis=1), np.full(k, _SLACK)]
+        self._terms = np.vstack(terms) * (_SLACK * self._least_gains(sizes))
+
+    def _least_gains(self, sizes: ndarray) -> ndarray:
+        """Each s_c²."""
+        inverse = solve_triangular(self._common, np.eye(len(self._common)), lower=True)
+        ratios = self._whiteners @ inverse
+        # Weyl's inequality is tight where all have one shape, and spares the eigenvalues.
+        unlike = np.linalg.norm(ratios * sizes[:, None, None] - np.eye(len(inverse)), axis=(1, 2))
+        if unlike.max() < 0.01:
+            return np.asarray(((1 - unlike) / sizes) ** 2)
+        squares = np.linalg.eigvalsh(ratios @ ratios.transpose(0, 2, 1))
+        return np.asarray(np.maximum(squares[:, 0] - (1 - _SLACK) * squares[:, -1], 0))
+
+    def work(self) -> float:
+        """Of one row, in rough nanoseconds."""
+        k, d = self._ellipsoids.means.shape
+        return self._ellipsoids.work() if self._terms is None else d * d / 2 + k * (1 + d / 15)
+
+    def nearest(self, block: Any) -> tuple[ndarray, ndarray]:
+        """As `Ellipsoids.nearest`."""
+        if self._terms is None or issparse(block):
+            return self._ellipsoids.nearest(block)
+        labels, costs = np.empty(len(block), np.int32), np.empty(len(block))
+        step = _TABLE // max(self._terms.shape) + 1
+        for span in (slice(start, start + step) for start in range(0, len(block), step)):
+            rows = np.array(block[span], float, order="C")
+            with np.errstate(all="ignore"):
+                white = (rows - self._origin) @ self._common.T
+                lengths = np.einsum("ij,ij->i", white, white)
+                bounds = np.column_stack([white, np.ones(len(rows)), lengths]) @ self._terms
+            means = self._ellipsoids.means
+            nearest_within_bounds(rows, means, self._whiteners, bounds, labels[span], costs[span])
+        return labels, finite(costs)
