@@ -170,8 +170,7 @@ class RobustKMeans(KMeans):
 
     def _renumber(self, order: ndarray) -> None:
         super()._renumber(order)
-        model = self._outlier_model
-        self._outlier_model = model._replace(ellipsoids=model.ellipsoids.select(order))
+        self._outlier_model = self._outlier_model.select(order)
 
     def _takes_batches(self) -> bool:
         return False

@@ -80,7 +80,7 @@ class Sample(NamedTuple):
         if copies.max() == 1:
             return self
         each = np.arange(len(copies)).repeat(copies)
-        return self._replace(points=self.points[each], weights=(self.weights / copies)[each])
+        return self.subset(each)._replace(weights=(self.weights / copies)[each])
 
     def means(self, labels: ndarray, k: int) -> ndarray:
         """Of each cluster; one without points gets the first point."""

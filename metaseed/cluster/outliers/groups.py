@@ -13,12 +13,9 @@ FEWEST = 5  # rows that can show a spread
 HANDFUL = 20  # rows that are too few to vouch for themselves
 SMALL = 1 / 4  # of the average cluster: a smaller one must earn its centre
 _NOTABLE, _MAJOR = 0.025, 1 / 8  # shares of all rows
-_HEAPED, _WIDER, _FAR_WIDER = 0.5, 5, 30  # spreads, in those of the clusters
+_HEAPED, _WIDER, _FAR_WIDER = 0.5, 5.0, 30.0  # spreads, in those of the clusters
 _APART = 2  # a group's spreads between it and the nearest centre
-_EDGE, _LEAST_EDGE = (
-    3,
-    1.3,
-)  # a group ends this many deviations past its mean radius, or this factor
+_EDGE = 3  # a group ends this many deviations past its mean radius
 # The middle 95% over the middle 50% is 1.9 for an even scatter, and 2.9 for a Gaussian.
 _PEAKED, _BY_CHANCE = 2.05, 2  # the second over the root of the points
 
@@ -43,13 +40,17 @@ def overlooked_clusters(
     # Centres with no valley between them share a group, and all but one of them are spare.
     inliers = sample.subset(kept)
     labels = Valleys.between(inliers, centers).groups(len(centers))[inliers.nearest(centers)]
-    mass, spreads = _spreads(inliers, labels, labels.max() + 1)
-    spare, clusters = k - len(mass), []
+    mass, means, spreads = _tally(inliers, labels, labels.max() + 1)
+    spare = k - len(mass)
+    clusters: list[ndarray] = []
     for members in _knots(sample, np.flatnonzero(~kept), isolation):
         points, weights = sample.points[members], sample.weights[members]
         middle, share = np.average(points, 0, weights), shares[members].sum()
         spread = np.sqrt(np.average(((points - middle) ** 2).sum(axis=1), 0, weights))
-        if cdist([middle], centers).min() < (1 if share >= _MAJOR else _APART) * spread:
+        if (
+            cdist([middle], means[mass >= SMALL * mass.mean()]).min()
+            < (1 if share >= _MAJOR else _APART) * spread
+        ):
             continue
         widest = _WIDER
         if _is_peaked(columns[members]):
@@ -70,31 +71,29 @@ def _is_peaked(points: ndarray) -> bool:
     return bool(np.linalg.norm(highest - lowest) > least * np.linalg.norm(high - low))
 
 
-def _spreads(sample: Sample, labels: ndarray, k: int) -> tuple[ndarray, ndarray]:
-    """Each cluster's weight, and root mean squared distance from its mean."""
-    squares = ((sample.points - sample.means(labels, k)[labels]) ** 2).sum(axis=1)
-    mass = np.bincount(labels, sample.weights, k)
-    return mass, np.sqrt(np.bincount(labels, sample.weights * squares, k) / np.maximum(mass, 1))
+def _tally(sample: Sample, labels: ndarray, k: int) -> tuple[ndarray, ndarray, ndarray]:
+    """Each cluster's weight, mean, and root mean squared distance from that."""
+    mass, means = np.bincount(labels, sample.weights, k), sample.means(labels, k)
+    squares = sample.weights * ((sample.points - means[labels]) ** 2).sum(axis=1)
+    return mass, means, np.sqrt(np.bincount(labels, squares, k) / np.maximum(mass, 1))
 
 
 def _knots(sample: Sample, flagged: ndarray, isolation: ndarray) -> Iterator[ndarray]:
     """Groups of the flagged points, each grown from the densest that is left until it ends."""
-    points, weights = sample.points[flagged], sample.weights[flagged]
-    seen = np.zeros(len(flagged), bool)
-    for seed in (isolation[flagged] / weights).argsort(kind="stable"):
-        if seen[seed]:
-            continue
-        radii = cdist(points[[seed]], points)[0]
+    flagged = flagged[(isolation / sample.weights)[flagged].argsort(kind="stable")]
+    while (weights := sample.weights[flagged]).sum() >= FEWEST:
+        points = sample.points[flagged]
+        radii = cdist(points[:1], points)[0]
         order = radii.argsort(kind="stable")
-        inside = radii <= radii[order[np.argmax(weights[order].cumsum() >= FEWEST)]]
-        while is_new := seen[inside].mean() < 1 / 2:
+        grown = radii <= radii[order[np.argmax(weights[order].cumsum() >= FEWEST)]]
+        inside = np.zeros_like(grown)
+        while (grown & ~inside).any():
+            inside |= grown
             share = weights * inside / weights[inside].sum()
             radii = cdist([share @ points], points)[0]
             mean = share @ radii
-            edge = max(mean + _EDGE * np.sqrt(share @ (radii - mean) ** 2), _LEAST_EDGE * mean)
-            if not (grown := (radii <= edge) & ~inside).any():
-                break
-            inside |= grown
-        seen |= inside
-        if is_new:
-            yield flagged[inside]
+            # A Gaussian's radii vary this much at least. Few points can seem closer by chance.
+            deviation = np.sqrt(max(share @ (radii - mean) ** 2, mean**2 / 2 / points.shape[1]))
+            grown = radii <= mean + _EDGE * (1 + FEWEST / inside.sum()) * deviation
+        yield flagged[inside]
+        flagged = flagged[~inside]
