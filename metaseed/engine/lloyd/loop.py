@@ -102,7 +102,7 @@ def lloyd(
     totals = step.measure(centers) if min_gain else None
     least_gain = min_gain * totals.errors.sum() if totals else 0.0
     faint = (1e-12 * float(max(centers.max(), -centers.min()))) ** 2
-    converged, n_iter = False, 0
+    converged, n_iter, filled = False, 0, 0
     while n_iter < max_iter and not converged:
         if verbose:
             totals = totals or step.measure(centers)
@@ -127,7 +127,9 @@ def lloyd(
             say(f"Converged at iteration {n_iter - 1}: {rule}.")
         now = perf_counter()
         late, began = n_iter > least_passes and now + _SLOWER * (now - began) > deadline, now
-        if late or (converged and lazy):
+        # Time is no reason to leave clusters empty, while passes still fill them.
+        filled, before = np.count_nonzero(mass), filled
+        if (late and filled in (len(mass), before)) or (converged and lazy):
             break
         last = n_iter == max_iter or bool(on_pass and on_pass(n_iter))
         if stride > 1 and not (converged or last) and mass.all():

@@ -30,7 +30,7 @@ def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, floa
     """Positions of k rows, their SSE as centres, and the work done.
 
     `draws` holds uniform numbers, (k, trials) with trials a multiple of four. Each row is the best
-    of that many drawn by weighted squared distance; past `deadline`, the rest are drawn blindly.
+    of that many drawn by weighted squared distance; past `deadline`, the rest are spread evenly.
     """
     k, trials = draws.shape
     dtype, (count, d, width), tiles = packed.tiles.dtype, packed.tiles.shape, packed.low.shape[1]
@@ -41,12 +41,14 @@ def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, floa
     reach = np.zeros(tiles, dtype)
     reach[:count] = _UNSEEDED
     lists, tried = np.empty((2, tiles), np.int32), np.empty(trials, np.int32)
-    chosen = (draws[:, 0] * len(nearest)).astype(np.int32)
+    chosen = np.zeros(k, np.int32)
     work, step = 0.0, 1 + int(_LONGEST_CALL / (count * d * trials))
     for start in range(0, k, step):
         stop = min(start + step, k)
         work += _seed(packed, start, draws, chosen[:stop], nearest, errors, reach, lists, tried)
-        if perf_counter() > deadline:
+        if stop < k and perf_counter() > deadline:
+            if len(free := np.flatnonzero(nearest * packed.weights)):
+                chosen[stop:] = free[np.linspace(0, len(free) - 1, k - stop).astype(int)]
             break
     return chosen, float(errors[0].sum()), work
 
