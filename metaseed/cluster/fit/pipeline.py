@@ -136,9 +136,7 @@ class Pipeline:
         budget = self._budget._replace(effort=plan.effort)
         if budget.timed and last_passes:
             budget = budget.less_passes(plan.pass_seconds(perf_counter() - began), last_passes)
-        first = np.array([reduction.project(centers) for centers in self._given], float)
-        if count > 1 and not self._given:
-            first = reduction.refiner.seed(self._k, count, rng, deadline=budget.deadline).centers
+        first = np.array([*map(reduction.project, self._given)], float) if self._given else count
         searching = budget.share(1 - plan.recovery)
         found = search(plan, reduction.refiner, optimizer, first, searching, rng, self._report)
         return reduction.recover(found, budget, rng)

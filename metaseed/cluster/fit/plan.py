@@ -168,7 +168,7 @@ class RowSpacePlan(SummaryPlan):
 class SketchPlan(SummaryPlan):
     """Wide sparse rows, on their leading principal axes."""
 
-    recovery = 0.4
+    recovery = 0.25
 
     @property
     def n_features(self) -> int:

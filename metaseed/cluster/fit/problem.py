@@ -154,14 +154,23 @@ class CentroidProblem(Problem):
         if not count:
             return given.copy()
         if self.refine is True:
-            seeds = self._refiner.seed(self.n_clusters, count, rng, deadline=self.deadline)
-            centers, self.work = seeds.centers, self.work + seeds.work
+            centers = self._seeds(count, rng)
         else:
             points, k = self._refiner.points, self.n_clusters
             centers = points[
                 [rng.choice(len(points), k, replace=k > len(points)) for _ in range(count)]
             ]
         return np.concatenate([given, centers.reshape(count, self.dim)])
+
+    def _seeds(self, count: int, rng: np.random.Generator) -> ndarray:
+        """Once they have taken half of the time left, the rest are repeats."""
+        halfway, found = (perf_counter() + self.deadline) / 2, list[ndarray]()
+        step = count if halfway == np.inf else self._refiner.n_threads * self._refiner.side_by_side
+        while len(found) < count and not (found and perf_counter() > halfway):
+            some = min(step or 1, count - len(found))
+            seeds = self._refiner.seed(self.n_clusters, some, rng, deadline=self.deadline)
+            found, self.work = [*found, *seeds.centers], self.work + seeds.work
+        return np.array(found)[np.arange(count) % len(found)]
 
     def evaluate(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
         if self.refine is True:

@@ -21,24 +21,27 @@ def search(
     plan: Plan,
     refiner: Refiner,
     optimizer: Optimizer,
-    first: ndarray,
+    first: ndarray | int,
     budget: Budget,
     rng: np.random.Generator,
     report: Callable[[State], None],
 ) -> Found:
-    """The best centres that the budget buys. All starts in `first`, (m, k, d), are tried."""
+    """The best centres that the budget buys.
+
+    `first` holds starts, (m, k, d), that are all tried; or it says how many seeds are.
+    """
     effort, problem = plan.effort, CentroidProblem.on(refiner, plan.k)
+    problem.deadline = budget.deadline
+    if isinstance(first, int):
+        first = problem.centers(problem.sample(first if first > 1 else 0, rng))
     if len(first) > 1:  # a budget may end before the optimizer has asked for them all
-        descended = refiner.refine(first, rng, budget=1, deadline=budget.deadline)
-        first = descended.centers[descended.sse.argsort()]
-    problem.first_candidates, problem.deadline = first.reshape(-1, problem.dim), budget.deadline
+        first = _best_first(refiner, first, budget.share(0.5), rng)
+    problem.first_candidates = first.reshape(-1, problem.dim)
 
     work, shares, most_candidates = plan.allowance(len(refiner.points))
     limits: dict[str, Any] = {"max_work": work, "max_evals": most_candidates}
     agreement: float = effort.agreement
-    if (
-        optimizer.generational
-    ):  # it would spend that work on its first population, and learn nothing
+    if optimizer.generational:  # that work would go on its first population, and teach it nothing
         limits, shares = {"max_evals": effort.evaluations}, max(shares, effort.candidates)
         agreement = max(agreement, _AGREEING * effort.evaluations)
     if budget.timed:
@@ -59,3 +62,17 @@ def search(
 
     result = minimize(problem, optimizer, random_state=rng, callback=watch, **limits)
     return Found(problem.centers(result.x), result.fun, is_over(result.fun))
+
+
+def _best_first(
+    refiner: Refiner, starts: ndarray, budget: Budget, rng: np.random.Generator
+) -> ndarray:
+    """The starts after a descent, as many as there is time for."""
+    step = (refiner.n_threads if refiner.side_by_side else 1) if budget.timed else len(starts)
+    found = [
+        refiner.refine(starts[at : at + step], rng, budget=1, deadline=budget.deadline)
+        for at in range(0, len(starts), step)
+        if not at or budget.left
+    ]
+    centers = np.concatenate([each.centers for each in found])
+    return centers[np.concatenate([each.sse for each in found]).argsort()]
