@@ -7,13 +7,14 @@ from numpy import ndarray
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from metaseed._random import as_generator
 from metaseed._sklearn import Interval
 from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
 from metaseed.cluster.estimator import Estimator, all_or_nothing
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.outliers.screening import screen
 from metaseed.cluster.sample import search
-from metaseed.cluster.validation import as_generator, as_rows
+from metaseed.cluster.validation import as_rows
 from metaseed.engine.rows.sparse import in_memory
 
 _PASSES = 100  # of the search for the groups' centres

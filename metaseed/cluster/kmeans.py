@@ -19,6 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from metaseed._random import as_generator
 from metaseed._sklearn import Interval, StrOptions, validate_parameter_constraints
 from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
 from metaseed.cluster.estimator import Estimator, all_or_nothing, twin
@@ -28,7 +29,6 @@ from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.streaming import Stream
 from metaseed.cluster.streaming_observed import add_observed
 from metaseed.cluster.validation import (
-    as_generator,
     as_rows,
     check_cluster_count,
     is_lazy,

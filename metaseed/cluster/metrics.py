@@ -16,9 +16,10 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from metaseed._random import as_generator
 from metaseed.cluster.completion import observed_sample
 from metaseed.cluster.sample import Sample, search
-from metaseed.cluster.validation import as_generator, as_rows
+from metaseed.cluster.validation import as_rows
 from metaseed.engine import threads
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.observed import Observed

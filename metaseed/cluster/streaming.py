@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from metaseed._random import as_generator
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.validation import as_generator
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Solution
 from metaseed.engine.reduce.micro_clusters import MicroClusters

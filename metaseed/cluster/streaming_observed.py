@@ -7,10 +7,10 @@ import numpy as np
 from numpy import ndarray
 from scipy.optimize import linear_sum_assignment
 
+from metaseed._random import as_generator
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.plan import ObservedPlan
 from metaseed.cluster.streaming import Stream
-from metaseed.cluster.validation import as_generator
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.kernels.observed import COUNT, MASS, OFFSETS
 from metaseed.engine.lloyd.loop import Solution

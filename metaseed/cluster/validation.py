@@ -8,7 +8,6 @@ from numpy import ndarray
 from scipy.sparse import issparse
 from sklearn.utils.validation import (
     check_array,
-    check_random_state,
     validate_data,
 )
 
@@ -159,12 +158,3 @@ def check_cluster_count(n_clusters: Any, rows: Rows) -> None:
         raise ValueError(f"n_clusters must be a whole number from 1 up, not {n_clusters!r}.")
     if rows.n_rows < int(n_clusters):
         raise ValueError(f"n_samples={rows.n_rows} should be >= n_clusters={n_clusters}.")
-
-
-def as_generator(random_state: Any) -> np.random.Generator:
-    """A generator from any form of `random_state`; None draws on numpy's global state."""
-    if isinstance(random_state, np.random.Generator):
-        return np.random.default_rng(random_state.integers(2**63))
-    if not isinstance(random_state, Integral):
-        random_state = check_random_state(random_state).randint(2**63 - 1, dtype=np.int64)
-    return np.random.default_rng(random_state)

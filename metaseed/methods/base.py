@@ -10,12 +10,14 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from metaseed._random import as_generator
 from metaseed._sklearn import Interval
 from metaseed.cluster.estimator import Estimator, all_or_nothing
 from metaseed.cluster.fit.budget import EFFORTS
 from metaseed.cluster.fit.pipeline import EXACT_UP_TO
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.validation import as_generator, check_center_width, check_cluster_count
+from metaseed.cluster.storing.numbers import stored_numbers, unusable
+from metaseed.cluster.validation import check_center_width, check_cluster_count
 from metaseed.engine.lloyd.loop import Solution, lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
@@ -162,15 +164,10 @@ class Predictor(Method):
         """A model that predicts as the exported one did. A malformed state is a ValueError."""
         model, sizes = cls(), dict[str, int]()
         for name, layouts in cls._state.items():
-            try:
-                values = np.array(state[name], np.float64)
-                (axes,) = (axes for axes in layouts.split(" ") if len(axes) == values.ndim)
-                shape = tuple(map(sizes.setdefault, axes, values.shape))
-                sound = values.shape == shape and values.size > 0
-            except (LookupError, TypeError, ValueError, OverflowError):
-                sound = False
-            if not (sound and np.isfinite(values).all()):
-                raise ValueError(f"The state of {cls.__name__} has no usable {name!r}.")
+            values = stored_numbers(state, name)
+            axes = next((axes for axes in layouts.split(" ") if len(axes) == values.ndim), None)
+            if axes is None or values.shape != tuple(map(sizes.setdefault, axes, values.shape)):
+                raise unusable(name)
             setattr(model, name, values)
         model.n_clusters = model.n_clusters_ = sizes["k"]
         model.n_features_in_ = sizes["d"]

@@ -12,7 +12,8 @@ from numpy import ndarray
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from metaseed.cluster.validation import as_generator, check_cluster_count
+from metaseed._random import as_generator
+from metaseed.cluster.validation import check_cluster_count
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods import peaks
 from metaseed.methods.base import DENSE, Partition, Predictor, finite_rows

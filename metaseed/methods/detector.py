@@ -12,7 +12,7 @@ from numpy import ndarray
 from scipy import sparse
 from sklearn.utils import check_array
 
-from metaseed.cluster.validation import as_generator
+from metaseed._random import as_generator
 from metaseed.methods.base import DENSE, finite_rows, sample_of
 from metaseed.methods.distances import Targets
 from metaseed.optimize import require_count

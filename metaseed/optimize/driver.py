@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from time import perf_counter
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from metaseed._memory import require_memory
+from metaseed._random import as_generator
 from metaseed.optimize.optimizer import Optimizer, require_members
 from metaseed.optimize.problem import Problem, Sealed
 from metaseed.optimize.registry import resolve_optimizer
@@ -128,18 +129,7 @@ def check_budget(max_evals: Any, time_limit: Any, max_work: Any = None) -> None:
 
 def _generators(random_state: Any) -> tuple[np.random.Generator, np.random.Generator]:
     """Return one generator for the optimizer and one for the problem."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = int(random_state.randint(2**63 - 1, dtype=np.int64))
-    elif isinstance(random_state, np.random.Generator):
-        random_state = int(random_state.integers(2**63))
-    elif random_state is not None and not (
-        isinstance(random_state, Integral) and int(random_state) >= 0
-    ):
-        raise ValueError(
-            "random_state must be None, a whole number from 0 up or a numpy generator, "
-            f"not {random_state!r}."
-        )
-    first = np.random.default_rng(random_state)
+    first = np.random.default_rng() if random_state is None else as_generator(random_state)
     return first, np.random.default_rng(first.bit_generator.random_raw())
 
 

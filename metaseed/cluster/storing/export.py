@@ -16,12 +16,12 @@ cluster by its cells within that many deviations; without, by all its cells.
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.robust import RobustKMeans
+from metaseed.cluster.storing.numbers import stored_numbers, unusable
 from metaseed.engine.geometry.ellipsoids import Ellipsoids
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 
@@ -56,9 +56,11 @@ def restore_state(state: Any) -> KMeans:
     _choice(state, "format", [_FORMAT])
     kind = _ESTIMATORS[_choice(state, "estimator", list(_ESTIMATORS))]
     metric = _choice(state, "metric", ["euclidean", "cosine", "mahalanobis"])
-    centers = _numbers(state, "centers", dtype=_choice(state, "dtype", ["float32", "float64"]))
+    centers = stored_numbers(
+        state, "centers", dtype=_choice(state, "dtype", ["float32", "float64"])
+    )
     if centers.ndim != 2:
-        raise _unusable("centers")
+        raise unusable("centers")
     k, d = centers.shape
     estimator = kind(k, metric=metric)
     estimator.cluster_centers_, estimator.n_features_in_ = centers, d
@@ -66,7 +68,7 @@ def restore_state(state: Any) -> KMeans:
     estimator.k_selection_ = None
     if (names := state.get("feature_names")) is not None:
         if not (isinstance(names, list) and [type(name) for name in names] == [str] * d):
-            raise _unusable("feature_names")
+            raise unusable("feature_names")
         estimator.feature_names_in_ = np.array(names, object)
     if metric == "mahalanobis":
         ellipsoids = _ellipsoids(state.get("distance"), k, d)
@@ -74,9 +76,9 @@ def restore_state(state: Any) -> KMeans:
         estimator._geometry = Mahalanobis(pooled, ellipsoids, np.zeros(d))
         estimator.covariance = "pooled" if pooled else "per_cluster"
     if isinstance(estimator, RobustKMeans):
-        threshold = _numbers(state.get("outliers"), "threshold", [()]).item()
+        threshold = stored_numbers(state.get("outliers"), "threshold", [()]).item()
         part = state["outliers"]
-        sound = _numbers(part, "sound", [()]).item() if "sound" in part else None
+        sound = stored_numbers(part, "sound", [()]).item() if "sound" in part else None
         estimator._outlier_model = OutlierModel(_ellipsoids(part, k, d), threshold, sound)
         estimator.outlier_threshold_ = threshold
     return estimator
@@ -87,28 +89,13 @@ def _plain(ellipsoids: Ellipsoids) -> dict[str, Any]:
 
 
 def _ellipsoids(part: Any, k: int, d: int) -> Ellipsoids:
-    whiteners = _numbers(part, "whiteners", [(k, d, d), (1, d, d), (k, d), (1, d)])
+    whiteners = stored_numbers(part, "whiteners", [(k, d, d), (1, d, d), (k, d), (1, d)])
     if whiteners.ndim == 3 and np.triu(whiteners, 1).any():
-        raise _unusable("whiteners")
-    return Ellipsoids(_numbers(part, "means", [(k, d)]), whiteners)
+        raise unusable("whiteners")
+    return Ellipsoids(stored_numbers(part, "means", [(k, d)]), whiteners)
 
 
 def _choice(part: Any, name: str, allowed: list[Any]) -> Any:
     if not isinstance(part, dict) or part.get(name) not in allowed:
-        raise _unusable(name)
+        raise unusable(name)
     return part[name]
-
-
-def _numbers(part: Any, name: str, shapes: Any = None, dtype: str = "float64") -> ndarray:
-    try:
-        with np.errstate(over="ignore"):
-            values = np.array(part[name], dtype)
-    except (LookupError, TypeError, ValueError, OverflowError):
-        raise _unusable(name) from None
-    if not (values.size and np.isfinite(values).all()) or (shapes and values.shape not in shapes):
-        raise _unusable(name)
-    return values
-
-
-def _unusable(name: str) -> ValueError:
-    return ValueError(f"The estimator's state has no usable {name!r}.")
