@@ -128,7 +128,7 @@ def lloyd(
         now = perf_counter()
         late, began = n_iter > least_passes and now + _SLOWER * (now - began) > deadline, now
         # Time is no reason to leave clusters empty, while passes still fill them.
-        filled, before = np.count_nonzero(mass), filled
+        filled, before = int(np.count_nonzero(mass)), filled
         if (late and filled in (len(mass), before)) or (converged and lazy):
             break
         last = n_iter == max_iter or bool(on_pass and on_pass(n_iter))
