@@ -11,10 +11,11 @@ from numpy import ndarray
 from metaseed.engine.jit.simd import aligned_zeros
 from metaseed.engine.kernels import dense
 from metaseed.engine.kernels.marks import WIDTH, Bounds, Centers, Chunk
-from metaseed.engine.rows.blocks import Blocks, Totals
+from metaseed.engine.rows.blocks import Blocks, Totals, pieces
 
 # Writes each row's nearest centre into the labels, which are those of its last call.
 Assigner = Callable[[ndarray, ndarray], None]
+_COMPARED = 1 << 16  # marks at a time
 _NO_DRIFT, _NO_TABLE = np.empty(0, np.float32), np.empty((0, 0))
 
 
@@ -133,10 +134,10 @@ class MarginTracker:
         return self._rows.measure(centers, self._marks, label_bits=self._label_bits)
 
     def unsure(self) -> ndarray | None:
-        def without_margin(span: slice) -> ndarray:
-            return span.start + np.flatnonzero(self._marks[span] <= self._label_bits)
-
-        return np.concatenate(self._rows.map(without_margin, 0.3))
+        spans = pieces(slice(0, len(self._marks)), _COMPARED)
+        return np.concatenate(
+            [span.start + np.flatnonzero(self._marks[span] <= self._label_bits) for span in spans]
+        )
 
 
 def middle(points: ndarray, dtype: np.dtype) -> ndarray:
