@@ -21,6 +21,7 @@ from metaseed.engine.rows import gappy
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
+_TIME_SHARE = 0.4  # of what the caller has left
 _GROWTH = 1.6  # from one number of components that is tried to the next
 _FEWEST_TRIED = 16  # components at the top, so that outliers can have their own
 _ROWS_PER_COMPONENT = 4
@@ -43,7 +44,7 @@ def complete_sample(rows: Rows, size: int, most_groups: int, budget: Budget) -> 
     if not gappy.has_gaps(rows):
         return Sample.distinct(rows, size)
     sample, rng = _apart(observed_sample(rows, size), size), np.random.default_rng(0)
-    seen = ~np.isnan(sample.points)
+    seen, budget = ~np.isnan(sample.points), budget.share(_TIME_SHARE)
     used = seen.any(axis=0)
     points = np.where(seen, sample.points, 0)
     if not seen[:, used].all():
@@ -56,8 +57,9 @@ def _apart(sample: Sample, size: int) -> Sample:
     repeats = np.minimum(sample.weights / np.median(sample.weights), size)
     repeats *= np.isnan(sample.points).any(axis=1)
     copies = np.maximum(repeats * min(size / (repeats.sum() or 1), 1), 1).round().astype(int)
-    each = np.arange(len(copies)).repeat(copies)
-    return sample._replace(points=sample.points[each], weights=(sample.weights / copies)[each])
+    return sample._replace(weights=sample.weights / copies).subset(
+        np.arange(len(copies)).repeat(copies)
+    )
 
 
 def _drawn(

@@ -137,7 +137,7 @@ class LabelledRows:
             "outliers_by_cluster": self.n_outliers.tolist(),
             "names": [self.names.get(cluster) for cluster in range(self.n_clusters)],
             "earlier": self._comparison.summary() if self._comparison else None,
-            "missing_rule": filling.RULE,
+            "missing_rule": filling.FILLED if self.prepared.is_filled else filling.IGNORED,
             "missing_cells": {
                 column.input_name: int(count)
                 for column, count in zip(self.prepared.columns, self.prepared.missing, strict=True)
@@ -166,5 +166,5 @@ def without_outliers(estimator: Any, prepared: Prepared, labels: np.ndarray) -> 
     if hasattr(estimator, "cluster_centers_"):
         for rows in prepared.slices():
             offsets = prepared.matrix[rows] - estimator.cluster_centers_[labels[rows]]
-            scores[rows] = np.linalg.norm(offsets, axis=1)
+            scores[rows] = np.linalg.norm(np.where(np.isnan(offsets), 0, offsets), axis=1)
     return labels, np.zeros(len(labels), bool), scores

@@ -28,8 +28,8 @@ FORMAT, VERSION = "metaseed-model", 2
 MAX_BYTES = 2 * 10**9
 _OWN_METHOD = "kmeans"
 _SETTINGS = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
-_KEYS = {"format", "version", "columns", "profiles", *_SETTINGS, "method", "state"}
-_KEYS |= {"scale", "names", "per", "sizes", "n_outliers", "id_column"}  # these may be absent
+_KEYS = {"format", "version", "columns", *_SETTINGS, "method", "state"}
+_KEYS |= {"profiles", "scale", "names", "per", "sizes", "n_outliers", "id_column"}  # optional
 _DEFAULTS = vars(Column(""))
 
 
@@ -74,7 +74,6 @@ class TableModel:
             "format": FORMAT,
             "version": VERSION,
             "columns": [_entry(column) for column in self.preparation.columns],
-            "profiles": self.preparation.profiles.tolist(),
             **{name: getattr(self.preparation, name) for name in _SETTINGS},
             **self._optional_parts(),
             "method": type(self.estimator).__name__ if is_method else _OWN_METHOD,
@@ -89,6 +88,8 @@ class TableModel:
 
     def _optional_parts(self) -> dict[str, Any]:
         parts: dict[str, Any] = {"scale": self.scale}
+        if self.preparation.profiles is not None:
+            parts["profiles"] = self.preparation.profiles.tolist()
         if self.names:
             parts["names"] = [self.names.get(c) for c in range(self.estimator.n_clusters_)]
         if step := self.aggregation:
@@ -114,7 +115,9 @@ class TableModel:
             _require_known(document, _KEYS)
             preparation = _preparation(document)
             estimator = _estimator(document, methods)
-            _require(estimator.n_features_in_ == preparation.profiles.shape[1], "state")
+            _require(estimator.n_features_in_ == len(feature_owners(preparation.columns)), "state")
+            ignores = getattr(estimator, "missing", None) == "ignore"
+            _require(ignores or preparation.profiles is not None, "profiles")
             k, scale = estimator.n_clusters_, document.get("scale", "standard")
             _require(scale in SCALES, "scale")
             lasting = _names(document, k), _aggregation(document), _census(document, k, path)
@@ -208,13 +211,15 @@ def _preparation(document: dict[str, Any]) -> Preparation:
     _require([False, *latitudes] == [*longitudes, False], "kind")
     profiles: Any = document.get("profiles")
     width = len(feature_owners(columns))
-    _require(isinstance(profiles, list) and profiles, "profiles")
-    _require(all(_are(_is_number)(row) and len(row) == width for row in profiles), "profiles")
+    if profiles is not None:
+        _require(isinstance(profiles, list) and profiles, "profiles")
+        _require(all(_are(_is_number)(row) and len(row) == width for row in profiles), "profiles")
+        profiles = np.array(profiles, float)
     _require(document.get("dtype") in ("float32", "float64"), "dtype")
     for count in ("n_sampled", "n_input_columns"):
         _require(_is_count(document.get(count), least=1), count)
     _require(isinstance(document.get("seeks_placeholders"), bool), "seeks_placeholders")
-    return Preparation(columns, np.array(profiles, float), *(document[name] for name in _SETTINGS))
+    return Preparation(columns, profiles, *(document[name] for name in _SETTINGS))
 
 
 def _column(entry: Any) -> Column:

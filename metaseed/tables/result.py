@@ -1,5 +1,6 @@
 """What `cluster_table` returns."""
 
+import copy
 import os
 import warnings
 from dataclasses import replace
@@ -131,10 +132,8 @@ class Segmentation(LabelledRows):
     def _warn_of_lost_clusters(self, earlier: TableModel) -> None:
         """A centre without rows of its own goes elsewhere, and would take its name along."""
         rows = self._segments.ladder.rows
-        before, now = (
-            earlier.estimator.predict(self.prepared.matrix[rows]),
-            self.assignment[0][rows],
-        )
+        estimator = copy.copy(earlier.estimator).set_params(missing=self.estimator.missing)
+        before, now = estimator.predict(self.prepared.matrix[rows]), self.assignment[0][rows]
         kept, sizes = (np.bincount(x, minlength=self.n_clusters) for x in (now[before == now], now))
         for cluster in np.flatnonzero(2 * kept < sizes).tolist():
             name = f" ({self.names[cluster]!r})" if cluster in self.names else ""

@@ -1,5 +1,6 @@
 """The whole job on a table: choose and prepare the columns, cluster, and describe the result."""
 
+import inspect
 import os
 import shlex
 import warnings
@@ -95,6 +96,13 @@ def cluster_table(
         preparation = earlier.preparation.matched_to(table, date_format).described_by(table)
         choice = keep_columns(table, preparation.columns, wishes)
 
+    if _can_ignore_missing(method, settings):
+        settings, preparation = (
+            {**settings, "missing": "ignore"},
+            replace(preparation, profiles=None),
+        )
+    elif preparation.profiles is None:
+        preparation = preparation.filling(table)
     prepared = preparation.apply(table, scratch)
     _check_count(n_clusters, len(prepared.matrix), table.origin.name)
     fitter = Fitter(prepared.matrix, method, random_state, settings)
@@ -124,11 +132,19 @@ def prepare_table(
     scale: str = "standard",
     keep_placeholders: bool = False,
 ) -> tuple[np.ndarray, dict[str, str]]:
-    """Return the matrix that `KMeans` would get for a table, and each unused column's reason."""
+    """Return the matrix that `KMeans` would get for a table, and each unused column's reason.
+
+    Missing cells are filled, so that any method can take it.
+    """
     table, wishes = as_table(data), Wishes(columns, add, ignore, scale, not keep_placeholders)
     _check(wishes)
     preparation, choice = _plan(table, wishes, False)
-    return preparation.apply(table).matrix, choice.left_out
+    return preparation.filling(table).apply(table).matrix, choice.left_out
+
+
+def _can_ignore_missing(method: type, settings: Mapping[str, Any]) -> bool:
+    asked = settings.get("metric", "euclidean"), settings.get("missing", "ignore")
+    return "missing" in inspect.signature(method).parameters and asked == ("euclidean", "ignore")
 
 
 def _check(wishes: Wishes) -> None:

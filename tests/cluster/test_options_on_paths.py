@@ -40,6 +40,7 @@ PATHS = {
     "mahalanobis": (blobs(300, 3, 4), {"n_clusters": 4, "metric": "mahalanobis"}, None),
     "missing": (with_gaps(blobs(400, 6, 5)), {"n_clusters": 5, "missing": "ignore"}, None),
     "robust": (blobs(400, 3, 4), {"n_clusters": 4}, None),
+    "robust, missing": (with_gaps(blobs(200, 4, 3)), {"n_clusters": 3, "missing": "ignore"}, None),
     "automatic k": (blobs(400, 6, 4), {"n_clusters": range(2, 7)}, None),
     "stream": (blobs(900, 3, 8), {"n_clusters": 8}, None),
     "dask": (blobs(900, 3, 8), {"n_clusters": 8}, None),
@@ -84,7 +85,7 @@ def fit(path, weights=None, extra=None, **options):
     X = X if extra is None else extra(X)
     Counting.asked.clear()
     Counting.limits.clear()
-    kind = RobustKMeans if path == "robust" else KMeans
+    kind = RobustKMeans if path.startswith("robust") else KMeans
     model = kind(**{"optimizer": Counting(), "random_state": 0} | arguments | options)
     if path == "stream":
         for half in slice(0, None, 2), slice(1, None, 2):

@@ -15,7 +15,6 @@ _MOST_BY_DEFAULT, _MOST_ADVISED = 64, 8
 _LEAST_TOP = 16  # a narrow range must not hide that there are more groups
 _LEAST_ROWS, _ROWS_PER_CLUSTER, _HURRIED_ROWS_PER_CLUSTER = 5000, 150, 10
 _NEARLY = 0.8  # of the answer's support
-_DRAWING_SHARE = 0.4  # of the time, where missing cells must be drawn
 _SWEEP_SHARE = 0.8  # of the time
 
 
@@ -105,7 +104,7 @@ def choose_k(
     affordable = _SWEEP_SHARE * budget.left / seconds_per_row(top, rows.n_features)
     size = max(_LEAST_ROWS, _ROWS_PER_CLUSTER * counts[-1])
     size = int(min(size, max(affordable, _HURRIED_ROWS_PER_CLUSTER * top)))
-    sample = complete_sample(rows, size, counts[-1], budget.share(_DRAWING_SHARE))
+    sample = complete_sample(rows, size, counts[-1], budget)
     distinct = len(sample.weights)
     sample = (sample.standardised() if unit_free else sample).narrowed(generator)
     sample = dithered(sample, 2 * top, size, generator)

@@ -35,7 +35,7 @@ _WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
 _TIMED_SHARE = 32
 _FOR_GAPS = 1.0  # times the work of a search on complete rows
 _PASSES_A_SEARCH = 30  # over its sample, that a search with missing cells should afford
-_FEWEST_A_CLUSTER = 40  # rows in that sample
+_FEWEST_A_CLUSTER = 150  # rows in that sample
 _SLOW_MACHINE = 2  # times the estimated work
 _SLOW_TO_SETTLE = 400  # clusters, from which the 8-bit search gets its most rounds
 _CHEAP_ROUND = 8e6  # work
@@ -258,7 +258,7 @@ class ObservedPlan(SummaryPlan):
         return min(2 * super().size, affordable)
 
     def reduce(self, rng: np.random.Generator) -> Reduction:
-        sample = gappy.marked(gappy_coreset(self.rows, self.size, rng))
+        sample = gappy_coreset(self.rows, self.size, rng)
         return Reduction(ObservedRefiner(sample), self.geometry)
 
     def allowance(self, n_points: int) -> Allowance:

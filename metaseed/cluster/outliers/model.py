@@ -17,9 +17,11 @@ from metaseed.engine.geometry.ellipsoids import (
     is_diagonal,
     pseudo_rows,
 )
+from metaseed.engine.geometry.marginals import Marginals
 from metaseed.engine.geometry.shortlist import Shortlist
 from metaseed.engine.kernels.scoring import nearest_by_sound_cells
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.gappy import has_gaps
 
 _HIGHEST_SCORE = 2.0**100  # finite in float32
 _HIGHEST_LEVERAGE = 0.75
@@ -99,15 +101,28 @@ class OutlierModel:
         """`labels`, overwritten for the outliers with the clusters that they join."""
         if not isinstance(labels, ndarray):
             return np.where(outliers, self._per_row(rows, _labels), labels)
+        blank_labels = labels[rows.blank]
         step = _REJOINED_AT_ONCE // (1 if rows.sketched else rows.n_features) + 1
         for start in range(0, len(labels), step):
             if len(chosen := start + np.flatnonzero(outliers[start : start + step])):
-                labels[chosen] = self._joined(rows.values(chosen))
-        labels[rows.blank] = 0
+                labels[chosen] = self._joined(rows.part(chosen))
+        labels[rows.blank] = blank_labels
         return labels
 
-    def _joined(self, values: Any) -> ndarray:
-        labels = self._shortlist.nearest(values)[0]
+    def _nearest(self, block: Rows) -> tuple[ndarray, ndarray]:
+        """Each row's nearest ellipsoid and its squared distance, over the cells that it has."""
+        values = block.values()
+        if not has_gaps(block):
+            return self._shortlist.nearest(values)
+        gaps = np.isnan(values).any(axis=1)
+        labels, costs = np.empty(len(gaps), np.int32), np.empty(len(gaps))
+        for some, measure in (gaps, self._marginals), (~gaps, self._shortlist):
+            if some.any():
+                labels[some], costs[some] = measure.nearest(values[some])
+        return labels, costs
+
+    def _joined(self, block: Rows) -> ndarray:
+        labels, values = self._nearest(block)[0], block.values()
         if self.sound is not None and not issparse(values):
             nearest_by_sound_cells(values, *self.ellipsoids, self._deviations, self.sound, labels)
         return labels
@@ -122,6 +137,10 @@ class OutlierModel:
         return Shortlist(self.ellipsoids)
 
     @cached_property
+    def _marginals(self) -> Marginals:
+        return Marginals(self.ellipsoids)
+
+    @cached_property
     def _deviations(self) -> ndarray:
         return self.ellipsoids.deviations()
 
@@ -133,7 +152,7 @@ class OutlierModel:
 
 
 def _scores(model: OutlierModel, block: Rows) -> tuple[ndarray]:
-    costs = model._shortlist.nearest(block.values())[1]
+    costs = model._nearest(block)[1]
     return (np.minimum(np.sqrt(costs), _HIGHEST_SCORE).astype(block.dtype, copy=False),)
 
 
@@ -142,7 +161,7 @@ def _inliers(model: OutlierModel, block: Rows) -> tuple[ndarray]:
 
 
 def _labels(model: OutlierModel, block: Rows) -> tuple[ndarray]:
-    return (model._joined(block.values()),)
+    return (model._joined(block),)
 
 
 def _repeated(values: ndarray, weights: ndarray) -> ndarray:

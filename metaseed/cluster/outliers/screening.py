@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from metaseed.cluster.completion import complete_sample
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.outliers.groups import FEWEST, HANDFUL, SMALL, overlooked_clusters
 from metaseed.cluster.outliers.model import OutlierModel
@@ -58,7 +59,7 @@ def screen(
     budget, rng, most = budget or Budget.of(), np.random.default_rng(0), counts[-1]
     affordable = budget.left / _seconds_per_row(most, min(rows.n_features, WIDEST_FULL))
     size = int(min(size_for(most), max(affordable, _HURRIED_ROWS_PER_CLUSTER * (most + HANDFUL))))
-    sample, shares = _drawn(rows, size)
+    sample, shares = _drawn(rows, size, most, budget)
     floors, n = _floors(rows, sample.repeated(size)), len(shares)
     view = (sample.standardised() if unit_free else sample).narrowed(rng, remainder=True)
     # Where k is open, more centres than groups serve as well: they only outline the rows.
@@ -96,7 +97,7 @@ def screen(
     model = model.flagging(contamination, scores, sample.weights)
     # Beside a file, a large sample would take the memory that the search needs.
     held = rows.sketched or memory.may_keep(rows.X, 4 * sample.points.nbytes)
-    again = (lambda: sample) if held else (lambda: _drawn(rows, size)[0])
+    again = (lambda: sample) if held else (lambda: _drawn(rows, size, most, budget)[0])
     return Screened(again, scores <= model.threshold, floors, model)
 
 
@@ -105,9 +106,9 @@ def _seconds_per_row(k: int, d: int) -> float:
     return 1e-9 * (3000 + 300 * d + 3 * d * d + k * (60 + 6 * d))
 
 
-def _drawn(rows: Rows, size: int) -> tuple[Sample, ndarray]:
+def _drawn(rows: Rows, size: int, most: int, budget: Budget) -> tuple[Sample, ndarray]:
     """A sample in which no row outweighs a cluster, and the points' true shares of the weight."""
-    sample = Sample.distinct(rows, size)
+    sample = complete_sample(rows, size, most, budget)
     # Far more repeats than distinct rows say no more about the clusters' shapes.
     unit = max(np.median(sample.weights) * len(sample.weights) / size, 1.0)
     weights = np.minimum(sample.weights, _HEAVIEST * np.median(sample.weights)) / unit
@@ -126,7 +127,7 @@ def _floors(rows: Rows, sample: Sample) -> ndarray:
     def squares(block: Rows) -> ndarray:
         weights = np.ones(block.n_rows) if block.weights is None else block.weights
         with np.errstate(all="ignore"):  # scoring names such rows
-            return np.nan_to_num(weights @ (block.values()[:, constant] - usual) ** 2, posinf=0)
+            return weights @ np.nan_to_num((block.values()[:, constant] - usual) ** 2, posinf=0)
 
     if len(constant):
         floors[constant] = sum(rows.per_block(squares, len(constant))) / total / sample.row_weight

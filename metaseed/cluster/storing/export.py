@@ -5,6 +5,7 @@ Floats survive JSON exactly, so a restored estimator answers as the exported one
     {"format": 1, "estimator": "KMeans" or "RobustKMeans", "metric": ..., "dtype": ...,
      "centers": (k, d),
      "feature_names": (d,), if it was fitted on named columns,
+     "missing": "ignore", if NaN cells count for nothing,
      "distance": ellipsoids, for metric "mahalanobis",
      "outliers": ellipsoids, "threshold" and perhaps "sound", for RobustKMeans}
 
@@ -41,6 +42,8 @@ def export_state(estimator: KMeans) -> dict[str, Any]:
     }
     if hasattr(estimator, "feature_names_in_"):
         state["feature_names"] = estimator.feature_names_in_.tolist()
+    if estimator.missing == "ignore":
+        state["missing"] = "ignore"
     if isinstance(estimator._geometry, Mahalanobis):
         state["distance"] = _plain(estimator._geometry.ellipsoids)
     if isinstance(estimator, RobustKMeans):
@@ -63,6 +66,8 @@ def restore_state(state: Any) -> KMeans:
         raise unusable("centers")
     k, d = centers.shape
     estimator = kind(k, metric=metric)
+    if "missing" in state:
+        estimator.missing = _choice(state, "missing", ["ignore"])
     estimator.cluster_centers_, estimator.n_features_in_ = centers, d
     estimator.n_clusters_ = estimator._n_features_out = k
     estimator.k_selection_ = None

@@ -42,6 +42,8 @@ class ObservedRefiner:
     weights: Any
 
     def __init__(self, rows: Rows) -> None:
+        # Always float64, so that the search's kernels are compiled once.
+        rows = Rows(np.asarray(rows.block(slice(None)), float), rows.weights, rows.threads)
         self.values, self.n_threads = rows.block(slice(None)), rows.threads
         self.weights = frozen(np.ones(rows.n_rows)) if rows.weights is None else rows.weights
         self.means = gappy.column_means(rows)

@@ -1,13 +1,15 @@
-"""The rule for missing cells: take the mean of the rows that are most alike in the other columns.
+"""Filling missing cells, for an estimator that cannot leave them out, and for older models.
 
-A column's overall mean would pull such rows out of their group, and pile them into a false one.
+A cell takes the mean of the rows that are most alike in the other columns. A column's overall
+mean would pull such rows out of their group, and pile them into a false one.
 """
 
 import warnings
 
 import numpy as np
 
-RULE = "A missing cell takes the mean of the rows most like its own in the other columns."
+FILLED = "A missing cell takes the mean of the rows most like its own in the other columns."
+IGNORED = "A missing cell counts for nothing: its row is placed by the cells that it has."
 _ROWS, _CELLS = 2_000, 200_000
 _MOST_PROFILES, _NEIGHBOURS = 48, 3
 _SMALLEST_GROUP = 3  # the mean of fewer rows would give their cells away in the model file

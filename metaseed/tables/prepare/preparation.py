@@ -34,13 +34,21 @@ _LARGEST = 1e15  # of a float32 feature, so that its square is finite
 
 @dataclass
 class Prepared:
-    """The matrix of a table's rows, but for its `blank_rows`, which have no value at all."""
+    """The matrix of a table's rows, but for its `blank_rows`, which have no value at all.
+
+    A missing cell is NaN there, unless the preparation fills it.
+    """
 
     columns: list[Column]
     matrix: np.ndarray
     blank_rows: np.ndarray
     missing: np.ndarray  # cells, by column
     _holes: np.ndarray | None = field(repr=False)  # one bit a feature: it was filled in
+
+    @property
+    def is_filled(self) -> bool:
+        """Whether any missing cell was given a value."""
+        return self._holes is not None
 
     def observed(self, rows: slice | np.ndarray) -> np.ndarray:
         """Return rows of the matrix with NaN where a cell was missing."""
@@ -69,10 +77,10 @@ class Prepared:
 
 @dataclass
 class Preparation:
-    """The columns with their scales, and the profiles that fill missing cells."""
+    """The columns with their scales, and the profiles that fill missing cells, or None."""
 
     columns: list[Column]
-    profiles: np.ndarray
+    profiles: np.ndarray | None
     dtype: str
     n_sampled: int
     seeks_placeholders: bool
@@ -97,8 +105,12 @@ class Preparation:
         )
         is_large = table.n_rows * features.shape[1] > _FLOAT64_CELLS
         dtype = "float32" if is_large and fits_float32 else "float64"
-        profiles = fit_profiles(features)
-        return cls(columns, profiles, dtype, len(sample), seeks_placeholders, len(table.columns))
+        return cls(columns, None, dtype, len(sample), seeks_placeholders, len(table.columns))
+
+    def filling(self, table: Table) -> "Preparation":
+        """Return the same scales, with missing cells filled from the rows of `table`."""
+        sample = read_values(table, table.sample, self.columns)
+        return replace(self, profiles=fit_profiles(encode(sample, self.columns)))
 
     def described_by(self, table: Table) -> "Preparation":
         """Return the same scales, with a later table as the one that drift is measured from."""
@@ -162,6 +174,7 @@ class Preparation:
                 is_blank = np.isnan(features).all(axis=1)
                 blank_rows.append(start + np.flatnonzero(is_blank))
                 features = features[~is_blank]
+            if absent.any() and self.profiles is not None:
                 filled = np.isnan(features)
                 if holes is None:
                     holes = np.zeros((table.n_rows, (width + 7) // 8), np.uint8)
