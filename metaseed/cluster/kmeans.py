@@ -26,6 +26,7 @@ from metaseed.cluster.estimator import Estimator, all_or_nothing, twin
 from metaseed.cluster.fit.budget import EFFORTS, Budget
 from metaseed.cluster.fit.pipeline import Fit, Pipeline, Settings
 from metaseed.cluster.fit.starts import is_array
+from metaseed.cluster.limits import PARAMETER_CONSTRAINTS, Constraints
 from metaseed.cluster.streaming import Stream
 from metaseed.cluster.streaming_observed import add_observed
 from metaseed.cluster.validation import (
@@ -35,6 +36,7 @@ from metaseed.cluster.validation import (
     is_lazy_frame,
 )
 from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
@@ -66,6 +68,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     missing : {"error", "ignore"}
         With "ignore", a NaN cell counts for nothing in distances, centres and the SSE, and a row
         with no other cell gets the label -1. For dense rows and the Euclidean metric.
+    size_min, size_max : number, or one for each cluster, optional
+        Limits on the clusters' rows or, where rows have weights, on their weight. Clusters whose
+        limits differ keep their numbers.
+    equal_sizes : bool
+        Sizes differ by one at most; with weights, by the heaviest row at most.
+    fixed_centers : array of shape (m, d), optional
+        The first m centres, which do not move.
     init : {"k-means++", "random"}, array or callable
         First candidates. The result is never worse than they are.
     n_init : "auto" or int
@@ -92,6 +101,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         How the number of clusters was chosen, if it was.
     covariances_ : array of shape (k, d, d), or (k, d) above 100 columns
         Only for "mahalanobis".
+    prices_ : array of shape (k,)
+        Only with limits or fixed centres: what `predict` adds to each squared distance.
     converged_ : bool
         Whether the last stage met its stop rule before `max_iter`.
     history_ : record array with fields seconds and sse
@@ -105,6 +116,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         "metric": [StrOptions({"euclidean", "cosine", "mahalanobis"})],
         "covariance": [StrOptions({"pooled", "per_cluster"})],
         "missing": [StrOptions({"error", "ignore"})],
+        **PARAMETER_CONSTRAINTS,
         "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
         "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -125,6 +137,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     _stream: Stream
     _geometry: Geometry | None = None  # as fitted
     missing = "error"  # for a pickle from before this parameter
+    size_min, size_max, equal_sizes, fixed_centers = Constraints()  # for pickles without them
 
     def __init__(
         self,
@@ -136,6 +149,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         metric: str = "euclidean",
         covariance: str = "pooled",
         missing: str = "error",
+        size_min: Any = None,
+        size_max: Any = None,
+        equal_sizes: bool = False,
+        fixed_centers: Any = None,
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -153,6 +170,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.metric = metric
         self.covariance = covariance
         self.missing = missing
+        self.size_min = size_min
+        self.size_max = size_max
+        self.equal_sizes = equal_sizes
+        self.fixed_centers = fixed_centers
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -177,6 +198,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             raise AttributeError(
                 "partial_fit needs a fixed k, and another metric than Mahalanobis."
             )
+        if Constraints.of(self).given:
+            raise AttributeError("partial_fit is not offered with size limits or fixed_centers.")
         return True
 
     @available_if(lambda self: self._takes_batches())
@@ -240,6 +263,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             raise AttributeError("covariances_ exists after a fit with metric='mahalanobis'.")
         return self._geometry.covariances()
 
+    @property
+    def prices_(self) -> ndarray:
+        if not isinstance(self._geometry, Limited):
+            raise AttributeError("prices_ exists after a fit with size limits or fixed_centers.")
+        return self._geometry.prices
+
     def _per_row(self, X: Any, function: Callable[[Any, Rows], Any]) -> Any:
         """What `function` makes of this model and the rows. A Dask frame keeps its index."""
         if not is_lazy_frame(X):
@@ -290,6 +319,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         )
 
     def _unfitted_geometry(self) -> Geometry:
+        return Limited(self._metric()) if Constraints.of(self).given else self._metric()
+
+    def _metric(self) -> Geometry:
         if self.metric == "mahalanobis":
             return Mahalanobis(pooled=self.covariance == "pooled")
         if self.metric == "cosine":
@@ -303,6 +335,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _counts(self, rows: Rows) -> range:
         """The numbers of clusters to choose from."""
+        if isinstance(geometry := self._unfitted_geometry(), Limited):
+            return Constraints.of(self).counts(geometry, rows, self._wanted(rows), self.n_clusters)
+        return self._wanted(rows)
+
+    def _wanted(self, rows: Rows) -> range:
         if isinstance(self.n_clusters, Integral):
             check_cluster_count(self.n_clusters, rows)
             return range(int(self.n_clusters), int(self.n_clusters) + 1)
@@ -314,7 +351,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """For the k that was given, or else is chosen here."""
         counts, geometry = self._counts(rows), self._unfitted_geometry()
         k, self.k_selection_ = counts[0], None
-        if not isinstance(self.n_clusters, Integral):
+        if not (isinstance(self.n_clusters, Integral) or (geometry.constrained and not counts[1:])):
             selection = choose_k(
                 rows, counts, unit_free=geometry.adaptive, budget=budget.share(_CHOOSING_K)
             )
@@ -322,6 +359,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             k = selection.k
             if selection.at_edge or (k > 1 and not selection.separated):
                 warnings.warn(str(selection), UserWarning, stacklevel=4)
+        if isinstance(geometry, Limited):
+            geometry = Constraints.of(self).applied(geometry, rows, k)
         return Pipeline(rows, k, geometry, self._settings(), budget, rng)
 
     def _keep(self, fit: Fit) -> None:
@@ -330,7 +369,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.inertia_, self.n_iter_ = solution.sse, solution.n_iter
         self.converged_, self._stream = solution.converged, Stream.after(solution)
         self.n_clusters_ = self._n_features_out = len(solution.centers)
-        if (found := np.count_nonzero(solution.mass)) < self.n_clusters_:
+        if (
+            found := np.count_nonzero(solution.mass)
+        ) < self.n_clusters_ and self.fixed_centers is None:
             warnings.warn(
                 f"Number of distinct clusters ({found}) found smaller than n_clusters "
                 f"({self.n_clusters_}). Possibly due to duplicate points in X.",
@@ -356,7 +397,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = isinstance(self._unfitted_geometry(), Observed)
+        tags.input_tags.allow_nan = isinstance(self._metric(), Observed)
         return tags
 
 

@@ -69,6 +69,10 @@ class RobustKMeans(KMeans):
         metric: str = "euclidean",
         covariance: str = "pooled",
         missing: str = "error",
+        size_min: Any = None,
+        size_max: Any = None,
+        equal_sizes: bool = False,
+        fixed_centers: Any = None,
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -88,6 +92,10 @@ class RobustKMeans(KMeans):
             metric=metric,
             covariance=covariance,
             missing=missing,
+            size_min=size_min,
+            size_max=size_max,
+            equal_sizes=equal_sizes,
+            fixed_centers=fixed_centers,
             init=init,
             n_init=n_init,
             max_iter=max_iter,
@@ -113,7 +121,7 @@ class RobustKMeans(KMeans):
         pipeline = self._pipeline(_only(rows, kept), budget.share(_CLUSTERING), rng)
         solution, geometry, history = pipeline.fit()
         # Labels are quickly found again. Without them, no more is ever held than the result.
-        solution = solution._replace(labels=None)
+        solution = solution if geometry.constrained else solution._replace(labels=None)
         del pipeline
 
         # The screening's clusters were a sample's. The final scores concern the final clusters.
@@ -121,9 +129,9 @@ class RobustKMeans(KMeans):
         model, scores = model.applied(rows, self.contamination)
         unchanged = bool((kept == (scores <= model.threshold)).all())
         del kept
-        if unchanged:
+        if unchanged and solution.labels is None:
             solution = solution._replace(labels=geometry.nearest(rows, solution.centers))
-        else:  # let the centres settle on slightly other rows
+        elif not unchanged:  # let the centres settle on slightly other rows
             inliers, k, passes = (
                 _only(rows, scores <= model.threshold),
                 len(solution.mass),
@@ -142,7 +150,7 @@ class RobustKMeans(KMeans):
             self.labels_, self.outliers_, self.outlier_scores_ = self.detect(X)
         else:
             self.outliers_, self.outlier_scores_ = scores > model.threshold, scores
-            self.labels_ = model.rejoined(rows, solution.labels, self.outliers_)
+            self.labels_ = self._rejoined(rows, solution.labels, self.outliers_)
         return self
 
     def detect(self, X: Any) -> Detection:
@@ -156,8 +164,14 @@ class RobustKMeans(KMeans):
     def _detected(self, rows: Rows) -> Detection:
         scores = self._outlier_model.scores(rows)
         outliers = scores > self.outlier_threshold_
-        labels = self._outlier_model.rejoined(rows, self._nearest(rows), outliers)
+        labels = self._rejoined(rows, self._nearest(rows), outliers)
         return Detection(labels, outliers, scores)
+
+    def _rejoined(self, rows: Rows, labels: Any, outliers: Any) -> Any:
+        """Under limits, outliers count toward the sizes, and stay where the prices put them."""
+        if self._fitted_geometry().constrained:
+            return labels
+        return self._outlier_model.rejoined(rows, labels, outliers)
 
     def predict(self, X: Any) -> ndarray:
         """The cluster of each row: the nearest, and for an outlier that of its sound cells."""

@@ -42,6 +42,8 @@ PATHS = {
     "robust": (blobs(400, 3, 4), {"n_clusters": 4}, None),
     "robust, missing": (with_gaps(blobs(200, 4, 3)), {"n_clusters": 3, "missing": "ignore"}, None),
     "automatic k": (blobs(400, 6, 4), {"n_clusters": range(2, 7)}, None),
+    "limits": (blobs(400, 3, 4), {"n_clusters": 4, "equal_sizes": True}, None),
+    "one feature": (blobs(600, 1, 8), {"n_clusters": 8}, plan.IntervalPlan),
     "stream": (blobs(900, 3, 8), {"n_clusters": 8}, None),
     "dask": (blobs(900, 3, 8), {"n_clusters": 8}, None),
 }
@@ -117,13 +119,18 @@ def test_the_default_optimizer_is_the_same_under_any_name(path):
     assert len({model.cluster_centers_.tobytes() for model in models}) == 1
 
 
-@every_path
+@pytest.mark.parametrize("path", [name for name in PATHS if name != "one feature"])
 def test_more_effort_buys_more_candidates(path):
     counts = []
     for effort in "fast", "balanced":
         fit(path, optimizer=Generational(), effort=effort)
         counts.append(candidates() / len(Counting.limits))
     assert 30 <= counts[0] <= 40 < counts[1] <= 100
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": Generational()}, {"time_limit": 60}])
+def test_an_exact_plan_asks_once(options):
+    assert len(fit("one feature", **options).history_) == len(Counting.asked) == 1
 
 
 @every_path

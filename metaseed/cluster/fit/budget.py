@@ -23,6 +23,7 @@ class Effort(NamedTuple):
     stream_rounds: int  # of that search, each time that a stream calls for it
     exact_gain: float  # `min_gain` after that search, for an exact pass that costs one round
     covariances: int  # candidates under Mahalanobis distance
+    exact_values: float  # one feature with up to this many distinct values is solved exactly
 
     def summary_size(self, k: int, n_features: int) -> int:
         # In few dimensions, few cells lie on a border between clusters.
@@ -50,6 +51,7 @@ EFFORTS = {
         stream_rounds=2,
         exact_gain=2e-2,
         covariances=4,
+        exact_values=100_000,
     ),
     "balanced": Effort(
         starts=3.5,
@@ -65,6 +67,7 @@ EFFORTS = {
         stream_rounds=2,
         exact_gain=5e-4,
         covariances=12,
+        exact_values=100_000,
     ),
     "thorough": Effort(
         starts=80,
@@ -80,6 +83,7 @@ EFFORTS = {
         stream_rounds=10,
         exact_gain=1e-6,
         covariances=60,
+        exact_values=math.inf,
     ),
 }
 

@@ -21,7 +21,7 @@ def by_first_row(rows: Rows, solution: Solution, geometry: Geometry) -> ndarray:
     labels = solution.labels
     if labels is None:
         labels = partial(geometry.nearest, centers=solution.centers)
-    return rows.first_rows(labels, len(solution.centers)).argsort(kind="stable")
+    return geometry.numbering(rows.first_rows(labels, len(solution.centers)).argsort(kind="stable"))
 
 
 def numbered(rows: Rows, solution: Solution, geometry: Geometry, order: ndarray) -> Numbered:
@@ -37,7 +37,8 @@ def numbered(rows: Rows, solution: Solution, geometry: Geometry, order: ndarray)
             moved = again != labels[some]
             untied |= bool((moved if rows.weights is None else rows.weights[some][moved]).any())
             labels[some] = again
-    labels[rows.blank] = geometry.blank_label
+    if geometry.blank_label or not geometry.constrained:  # under limits, a row of zeros takes room
+        labels[rows.blank] = geometry.blank_label
     return Numbered(solution, geometry, untied)
 
 

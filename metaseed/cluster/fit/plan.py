@@ -11,19 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaseed.cluster.fit.budget import Budget, start_work
-from metaseed.cluster.fit.problem import LONGEST_CANDIDATE
+from metaseed.cluster.fit.limited import LimitedProblem, Sampled
+from metaseed.cluster.fit.problem import LONGEST_CANDIDATE, CentroidProblem
 from metaseed.cluster.fit.reduction import Projected, Reduction, Sketched, Standardised, Summarised
 from metaseed.cluster.sample import size_for
 from metaseed.engine import memory
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
+from metaseed.engine.limits import assignment, balancing
 from metaseed.engine.reduce.coreset import coreset, gappy_coreset
 from metaseed.engine.reduce.row_space import RowSpace
 from metaseed.engine.reduce.sketch import Sketch, rank_for
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine import quantized
+from metaseed.engine.refine.intervals import IntervalRefiner, distinct_values
 from metaseed.engine.refine.observed import ObservedRefiner
 from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows import gappy, screen
@@ -36,6 +40,8 @@ _TIMED_SHARE = 32
 _FOR_GAPS = 1.0  # times the work of a search on complete rows
 _PASSES_A_SEARCH = 30  # over its sample, that a search with missing cells should afford
 _FEWEST_A_CLUSTER = 150  # rows in that sample
+_MOST_KINDS = 4  # of limits, that each add as much work again
+_LEAST_SHARE = 2e6  # work for each candidate under limits, where even a short descent takes this
 _SLOW_MACHINE = 2  # times the estimated work
 _SLOW_TO_SETTLE = 400  # clusters, from which the 8-bit search gets its most rounds
 _CHEAP_ROUND = 8e6  # work
@@ -57,6 +63,8 @@ class Plan(ABC):
 
     last_passes = 10  # over all rows, for which a time limit leaves room
     recovery = 0.0  # the share of a time limit for winning back what the reduction hid
+    problem = CentroidProblem
+    exact = False  # whether any candidate comes back as the optimum
 
     def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
         self.rows, self.k, self.geometry = rows, k, geometry
@@ -281,13 +289,67 @@ class ObservedPlan(SummaryPlan):
         return max(sample, 9 * rows.n_rows * rows.local) + 100 * rows.threads * self.k * d
 
 
+class LimitedPlan(SummaryPlan):
+    """Size limits or fixed centres, on the rows or a sample of them."""
+
+    geometry: Limited
+    problem = LimitedProblem
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        self.exact = len(self.geometry.fixed) == self.k
+        size = self.rows.n_rows if self.rows.n_rows <= 2 * self.size else self.size
+        return Sampled(self.rows, size, self.geometry, rng)
+
+    def allowance(self, n_points: int) -> Allowance:
+        work, shares, _ = super().allowance(n_points)
+        # Where limits differ, the search must also find which cluster is to have which.
+        kinds = min(self.geometry.limits.kinds().max() + 1, _MOST_KINDS)
+        return Allowance(max(work, _LEAST_SHARE * shares) * kinds, shares * kinds)
+
+    def pass_work(self) -> float:
+        return 2 * self.rows.n_rows * balancing.pass_work(self.n_features, self.k)
+
+    def pass_seconds(self, reducing: float) -> float:
+        return _SLOW_MACHINE * self.pass_work() / 1e9  # the flow has one thread
+
+    def stopping(self) -> dict[str, Any]:
+        return {"min_gain": 100 * self.effort.min_gain}  # these passes skip no row
+
+    def needed_bytes(self) -> float:
+        return assignment.needed_bytes(self.rows, 2 * self.size, self.k)
+
+
+class IntervalPlan(SummaryPlan):
+    """The distinct values of one feature, which dynamic programming splits into intervals."""
+
+    exact = True
+
+    def reduce(self, rng: np.random.Generator) -> Reduction:
+        values = distinct_values(self.rows, self.effort.exact_values)
+        return Reduction(IntervalRefiner(values, self.k), self.geometry)
+
+    def allowance(self, n_points: int) -> Allowance:
+        return Allowance(1.0, 1, 1)
+
+    def pass_seconds(self, reducing: float) -> float:
+        return 0.0  # the search takes no time, so none need be kept from it
+
+    def search_bytes(self) -> float:
+        return 100 * min(self.rows.n_rows, 4 * self.effort.exact_values)
+
+
 def plans_for(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> list[Plan]:
     """The plans to try, cheapest first. The last has full precision, and always serves."""
     given = rows, k, geometry, budget
+    if geometry.constrained:
+        return [LimitedPlan(*given)]
     if geometry.adaptive:
         return [CovariancePlan(*given)]
-    if isinstance(geometry, Observed):
-        return [ObservedPlan(*given)]
+    general = ObservedPlan if isinstance(geometry, Observed) else SummaryPlan
+    if rows.n_features == 1 and not geometry.spherical:
+        return [IntervalPlan(*given), general(*given)]
+    if general is ObservedPlan:
+        return [general(*given)]
     if rows.sketched:
         return [SketchPlan(*given)]
     exact, rivals = SummaryPlan(*given), list[Plan]()

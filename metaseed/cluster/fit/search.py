@@ -9,7 +9,6 @@ from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.plan import Plan
-from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.cluster.fit.reduction import Found
 from metaseed.engine.refine.refiner import Refiner
 from metaseed.optimize import Optimizer, State, minimize
@@ -30,7 +29,7 @@ def search(
 
     `first` holds starts, (m, k, d), that are all tried; or it says how many seeds are.
     """
-    effort, problem = plan.effort, CentroidProblem.on(refiner, plan.k)
+    effort, problem = plan.effort, plan.problem.on(refiner, plan.k)
     problem.deadline = budget.deadline
     if isinstance(first, int):
         first = problem.centers(problem.sample(first if first > 1 else 0, rng))
@@ -52,7 +51,7 @@ def search(
         problem.batch_size = 2 * int(min(max(work / problem.candidate_work / 40, 1), 8))
 
     def is_over(sse: float) -> bool:
-        return plan.k == 1 or sse == 0 or problem.agreement >= agreement
+        return plan.k == 1 or plan.exact or sse == 0 or problem.agreement >= agreement
 
     def watch(state: State) -> bool:
         report(state)

@@ -7,6 +7,7 @@ Floats survive JSON exactly, so a restored estimator answers as the exported one
      "feature_names": (d,), if it was fitted on named columns,
      "missing": "ignore", if NaN cells count for nothing,
      "distance": ellipsoids, for metric "mahalanobis",
+     "prices": (k,), added to the squared distances, after a fit with size limits,
      "outliers": ellipsoids, "threshold" and perhaps "sound", for RobustKMeans}
 
 Ellipsoids are {"means": (k, d), "whiteners": (k or 1, d, d) lower triangular, or (k or 1, d)}. The
@@ -24,6 +25,7 @@ from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.robust import RobustKMeans
 from metaseed.cluster.storing.numbers import stored_numbers, unusable
 from metaseed.engine.geometry.ellipsoids import Ellipsoids
+from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 
 _FORMAT = 1
@@ -46,6 +48,8 @@ def export_state(estimator: KMeans) -> dict[str, Any]:
         state["missing"] = "ignore"
     if isinstance(estimator._geometry, Mahalanobis):
         state["distance"] = _plain(estimator._geometry.ellipsoids)
+    if hasattr(estimator, "prices_"):
+        state["prices"] = estimator.prices_.tolist()
     if isinstance(estimator, RobustKMeans):
         model = estimator._outlier_model
         state["outliers"] = {**_plain(model.ellipsoids), "threshold": estimator.outlier_threshold_}
@@ -80,6 +84,12 @@ def restore_state(state: Any) -> KMeans:
         pooled = len(ellipsoids.whiteners) == 1
         estimator._geometry = Mahalanobis(pooled, ellipsoids, np.zeros(d))
         estimator.covariance = "pooled" if pooled else "per_cluster"
+    if "prices" in state:
+        if metric == "mahalanobis":
+            raise unusable("prices")
+        estimator._geometry = Limited(
+            estimator._metric(), prices=stored_numbers(state, "prices", [(k,)])
+        )
     if isinstance(estimator, RobustKMeans):
         threshold = stored_numbers(state.get("outliers"), "threshold", [()]).item()
         part = state["outliers"]

@@ -16,9 +16,11 @@ from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.streaming import Stream
 from metaseed.engine.geometry.ellipsoids import Ellipsoids
 from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
+from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.reduce.micro_clusters import MicroClusters
 
 FORMAT = 1
@@ -26,6 +28,8 @@ _RECORDS: dict[str, Any] = {
     "ellipsoids": Ellipsoids,
     "euclidean": Geometry,
     "k_selection": KSelection,
+    "limited": Limited,
+    "limits": Limits,
     "mahalanobis": Mahalanobis,
     "micro_clusters": MicroClusters,
     "observed": Observed,

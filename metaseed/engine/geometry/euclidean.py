@@ -24,6 +24,7 @@ class Geometry:
     all_blank: ClassVar[str] = (
         "X holds only rows of zeros, which have no direction for metric='cosine'."
     )
+    constrained: ClassVar[bool] = False  # whether a row may be kept from its nearest centre
 
     def view(self, rows: Rows) -> Rows:
         """The rows in the coordinates that are clustered."""
@@ -70,6 +71,10 @@ class Geometry:
     def matched(self, reference: ndarray, centers: ndarray) -> ndarray:
         """The order in which `centers` pair off with `reference`."""
         return match_centers(self.as_centers(reference), centers)
+
+    def numbering(self, order: ndarray) -> ndarray:
+        """As much of this order as the clusters are free to take."""
+        return order
 
     def reordered(self, order: ndarray) -> Self:
         """This geometry, with the number i for cluster `order[i]`."""

@@ -57,12 +57,18 @@ class Frame(NamedTuple):
         return sse / self.scale / self.scale / self.weight_scale
 
 
+def tree_order(points: ndarray, width: int) -> ndarray:
+    """The order of float64 points in a k-d tree whose leaves hold `width`."""
+    (n, d), stack = points.shape, np.empty(128, int)
+    order = np.arange(n, dtype=np.int32)
+    _order_by_halving(points, width, order, np.empty(n), np.empty((2, d)), stack)
+    return order
+
+
 def pack_rows(points: ndarray, weights: ndarray, frame: Frame, dtype: np.dtype) -> Packed:
     width, (n, d) = lane_count(dtype), points.shape
     count = -(-n // width)
-    order = np.arange(count * width, dtype=np.int32)
-    _order_by_halving(points, width, order[:n], np.empty(n), np.empty((2, d)), np.empty(128, int))
-    order[n:] = order[n - 1]
+    order = tree_order(points, width).take(np.arange(count * width), mode="clip")
     ordered_weights = np.maximum(weights.take(order) * frame.weight_scale, 1e-30).astype(dtype)
     ordered_weights[n:] = 0
     low, high = aligned_zeros((2, d, -(-count // width) * width), dtype)

@@ -51,6 +51,7 @@ class Blocks:
 
     sketched = False  # whether the rows are wide and sparse, so that a summary has its own axes
     local = True  # whether the rows lie in this process
+    sizes: Any = None  # what each row counts toward size limits, if not 1
     first_row = 0  # of a block, among all rows
     blank: ndarray = np.empty(0, int)  # rows with nothing to cluster: their weight and label are 0
 

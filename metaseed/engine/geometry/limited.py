@@ -1,0 +1,178 @@
+"""K-means with limits on the clusters' sizes (Bradley, Bennett and Demiriz 2000), or fixed centres.
+
+Each cluster has a price, which is added to every squared distance to it. The fit finds the prices
+at which the cheapest clusters meet the limits, and new rows are labelled at the same prices.
+"""
+
+import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.limits.assignment import Assignment, measured
+from metaseed.engine.limits.balancing import label_all
+from metaseed.engine.limits.costs import Points, Tariff, move_to_means
+from metaseed.engine.limits.sizes import Limits
+from metaseed.engine.lloyd.loop import Solution, lloyd
+from metaseed.engine.rows import gappy
+from metaseed.engine.rows.blocks import NO_WEIGHTS, Totals, frozen
+from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.tracking import squared_shifts
+
+_LARGEST_DENSE_COPY = 1 << 25  # values of wide sparse rows
+
+
+@dataclass(frozen=True, eq=False)
+class Limited(Geometry):
+    """The `inner` geometry, within limits. Before a fit it has only that."""
+
+    inner: Geometry = field(default_factory=Geometry)
+    limits: Any = None
+    fixed: Any = None  # (m, d): the first centres
+    prices: Any = None
+    constrained = True
+
+    @property
+    def spherical(self) -> bool:  # type: ignore[override]
+        return self.inner.spherical
+
+    @property
+    def all_blank(self) -> str:  # type: ignore[override]
+        return self.inner.all_blank
+
+    @property
+    def blank_label(self) -> int:  # type: ignore[override]
+        return self.inner.blank_label
+
+    def view(self, rows: Rows) -> Rows:
+        """Also notes the `sizes` of the rows that get a label. Outliers lose only their weight."""
+        viewed = copy.copy(self.inner.view(rows))
+        viewed.sizes = (viewed if self.blank_label < 0 else rows).weights
+        return viewed
+
+    def complete(self, rows: Rows) -> Rows:
+        return self.inner.complete(rows) if gappy.has_gaps(rows) else rows
+
+    def as_centers(self, points: ndarray) -> ndarray:
+        return self.inner.as_centers(points)
+
+    def distances(self, rows: Rows, centers: ndarray) -> Any:
+        return self.inner.distances(rows, centers)
+
+    def nearest(self, rows: Rows, centers: ndarray) -> Any:
+        return rows.per_row(partial(self._cheapest, centers), rows.pass_work(len(centers)))[0]
+
+    def sse(self, rows: Rows, centers: ndarray) -> float:
+        """About the cheapest centres. Before the prices are known, that is a lower bound."""
+        return float(sum(rows.per_block(partial(self._sse, centers), rows.pass_work(len(centers)))))
+
+    def _cheapest(self, centers: ndarray, block: Rows) -> tuple[ndarray]:
+        tariff = Tariff.of(centers, 0.0 if self.prices is None else self.prices)
+        labels, margins = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
+        if not label_all(self.points(block), tariff, labels, margins, 1):
+            block.refuse_values()
+        if gappy.has_gaps(block):
+            labels[np.isnan(block.values()).all(axis=1)] = self.blank_label
+        return (labels,)
+
+    def _sse(self, centers: ndarray, block: Rows) -> float:
+        labels, each = self._cheapest(centers, block)[0], np.empty(block.n_rows)
+        return float(measured(self.points(block), centers, labels, each, 1).errors.sum())
+
+    def check(self, rows: Rows) -> None:
+        """Refuse the rows that a fit cannot take."""
+        what = "Size limits and fixed_centers are not offered"
+        if self.inner.adaptive:
+            raise ValueError(f"{what} with metric='mahalanobis'.")
+        if not rows.local:
+            raise ValueError(f"{what} on Dask; call compute() first.")
+        if rows.sketched and rows.n_rows * rows.n_features > _LARGEST_DENSE_COPY:
+            raise ValueError(f"{what} on sparse rows this wide; reduce them with TruncatedSVD.")
+
+    def points(self, rows: Rows) -> Points:
+        """The rows, dense and at hand."""
+        every = slice(None)
+        return Points(
+            rows.block(every), rows.block_weights(every), NO_WEIGHTS, gappy.has_gaps(rows)
+        )
+
+    def problem(self, rows: Rows) -> tuple[Points, Limits]:
+        """The rows with their sizes, and the limits. Equal sizes count as ones, which is exact."""
+        points, sizes = self.points(rows), rows.sizes
+        if sizes is None:
+            return points, self.limits
+        unit, counts = sizes.max(), sizes > 0
+        if (sizes[counts] != unit).any():
+            return points._replace(sizes=sizes), self.limits
+        lower, upper = self.limits.eased()
+        points = points if counts.all() else points._replace(sizes=frozen(counts * 1.0))
+        return points, Limits(np.ceil(lower / unit), np.floor(upper / unit))
+
+    def converge(
+        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+    ) -> tuple[Solution, Self]:
+        centers = self.as_centers(centers).astype(rows.dtype)
+        centers[: len(self.fixed)] = self.fixed
+        if self.spherical:
+            options["stride"] = 1.0  # a longer step would leave the sphere
+        step = _Step(rows, self)
+        solution = lloyd(
+            step, centers, tol=tol and tol * self.complete(rows).mean_variance(), **options
+        )
+        fitted = replace(self, prices=step.solver.untied_prices())
+        if rows.sizes is not None and len(idle := np.flatnonzero(rows.sizes == 0)):
+            solution.labels[idle] = fitted.nearest(rows.part(idle, rows.threads), solution.centers)
+        return solution, fitted
+
+    def numbering(self, order: ndarray) -> ndarray:
+        """Fixed centres keep their numbers, and so do clusters whose limits differ."""
+        if self.limits.kinds().any():
+            return np.arange(len(order))
+        return np.concatenate([np.arange(len(self.fixed)), order[order >= len(self.fixed)]])
+
+    def matched(self, reference: ndarray, centers: ndarray) -> ndarray:
+        m = len(self.fixed)
+        others: Any = super().matched(reference[m:], centers[m:]) if m < len(centers) else []
+        return self.numbering(np.array([*range(m), *(m + c for c in others)]))
+
+    def reordered(self, order: ndarray) -> Self:
+        return replace(self, prices=self.prices[order])
+
+
+class _Step:
+    def __init__(self, rows: Rows, geometry: Limited) -> None:
+        self._points, limits = geometry.problem(rows)
+        self._geometry, self._threads = geometry, rows.threads
+        given = limits, geometry.prices, rows.threads, rows.refuse_values
+        self.solver, self._each = Assignment(self._points, *given), np.empty(rows.n_rows)
+        self._column_means = gappy.column_means(rows) if self._points.gaps else None
+
+    def assignment(self) -> tuple[ndarray, ndarray]:
+        return self.solver.labels.copy(), np.empty(0, int)  # ties are settled by the limits
+
+    def assign(self, centers: ndarray) -> None:
+        self.solver.follow(centers)
+        self._sums = measured(self._points, centers, self.solver.labels, self._each, self._threads)
+        self.mass = self._sums.mass
+
+    def means(self, centers: ndarray) -> ndarray:
+        exact, geometry = centers.astype(float), self._geometry
+        given = self._sums, self._each.copy(), len(geometry.fixed), bool(geometry.spherical)
+        move_to_means(self._points, *given, exact)
+        if self._column_means is not None:  # for the cells that no row of a cluster has
+            unseen = (self._sums.absent >= self.mass[:, None]) & (self.mass > 0)[:, None]
+            unseen[: len(geometry.fixed)] = False
+            exact = np.where(unseen, self._column_means, exact)
+        means = exact.astype(centers.dtype)
+        # A mean's last bits depend on the centre that it is reckoned from, and may never settle.
+        last_bits = (2 * np.finfo(centers.dtype).eps) ** 2 * np.einsum("ij,ij->i", exact, exact)
+        stays = squared_shifts(centers, means) <= last_bits
+        means[stays] = centers[stays]
+        return means
+
+    def measure(self, centers: ndarray) -> Totals:
+        return Totals(self._sums.offsets, self._sums.mass, self._sums.errors)

@@ -1,0 +1,1 @@
+"""Assigning rows to clusters of limited size."""

@@ -1,0 +1,183 @@
+"""The assignment of all rows to centres within the limits, pass after pass."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NoReturn
+
+import numpy as np
+from numpy import ndarray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from metaseed.engine import threads
+from metaseed.engine.limits import costs, packing, transport
+from metaseed.engine.limits.balancing import Balancer, label_all
+from metaseed.engine.limits.costs import Points, Sums, Tariff
+from metaseed.engine.limits.sizes import ROUNDING, Limits
+from metaseed.engine.limits.transport import Flow
+from metaseed.engine.rows.dense import Rows
+
+_POOL = 40, 1 << 22  # rows a cluster that may be repacked, and the most distances of theirs kept
+_TIE = 1e-12  # of the prices and distances: a smaller difference may be rounding
+_PATIENCE = 40  # calls of `repack`, beside one for every few clusters
+
+
+class NoPartition(ValueError):
+    """Raised in place of returning clusters that break a limit."""
+
+
+def needed_bytes(rows: Rows, n_searched: int, k: int) -> float:
+    """For a search of so many rows on each thread, or else for the last stage."""
+    n, d, m = rows.n_rows, rows.n_features, min(rows.n_rows, n_searched)
+    dense = n * d * rows.dtype.itemsize * (1 / 3 + (not rows.in_kernel_layout))  # with samples
+    search = 32 * m * d + min(rows.threads, 16) * (2 * Flow.needed_bytes(m, k) + 30 * m + 3 * m * d)
+    return float(
+        dense + max(search, Flow.needed_bytes(n, k) + (24 if rows.sizes is None else 70) * n)
+    )
+
+
+def measured(
+    points: Points, centers: ndarray, labels: ndarray, each: ndarray, n_threads: int
+) -> Sums:
+    """`costs.add_up` for all rows, on several threads."""
+    exact, (n, d) = np.array(centers, float, order="C"), points.values.shape
+
+    def add_span(span: slice) -> Sums:
+        sums = Sums.zeros(*exact.shape)
+        costs.add_up(points, span.start, span.stop, labels, exact, sums, each)
+        return sums
+
+    parts = threads.run(add_span, threads.split(n, n * (4 + d / 3), most=4), n_threads)
+    return Sums(*(reduce(np.add, column) for column in zip(*parts, strict=True)))
+
+
+class Assignment:
+    """Without sizes it is the cheapest that meets the limits. With them, it meets them or raises.
+
+    `refuse` is called, and must raise, at a row that is not finite.
+    """
+
+    def __init__(
+        self,
+        points: Points,
+        limits: Limits,
+        prices: ndarray | None,
+        n_threads: int,
+        refuse: Callable[[], NoReturn],
+    ) -> None:
+        self._points, self._limits, self.prices = points, limits, prices
+        self._n_threads, self._refuse = n_threads, refuse
+        self._balancer = Balancer(points, limits)
+        self._flow = self._balancer.flow
+        self.labels = self._flow.shares.labels
+        self._packed: ndarray | None = None  # the last labels of rows with sizes
+
+    def follow(self, centers: ndarray) -> None:
+        """Set `labels` and `prices` for these centres."""
+        guessed = self.prices is None
+        self._tariff = tariff = Tariff.of(centers, 0.0 if self.prices is None else self.prices)
+        self._balancer.solve(tariff, self._n_threads, self._refuse, guessed)
+        posted = tariff._replace(prices=tariff.prices.copy())
+        transport.post_prices(posted, self._flow)
+        self.prices = posted.prices[: len(centers)]
+        if self._flow.shares.n_parts[0] or not self._is_valid(self.labels):
+            self.labels[:] = self._packed = self._whole_rows(centers)
+        elif len(self._points.sizes):
+            self._packed = self.labels.copy()
+
+    def untied_prices(self) -> ndarray:
+        """Prices at which a row ties only if it could trade places with others at no cost.
+
+        Shortest paths leave a row on the border of most clusters. Each such border is shifted a
+        little, in the order in which they lead on to each other.
+        """
+        assert self.prices is not None
+        prices, k = self.prices, len(self.prices)
+        if self._flow.shares.n_parts[0] or not self._flow.nodes[transport.LISTED].any():
+            return prices
+        transport.list_the_rest(self._points, self._tariff, self._flow)
+        keys = self._flow.borders.cheapest[:k, :k]
+        slack = keys + (prices - prices[:, None])
+        raised = np.abs(self._flow.nodes[transport.PRICE, :k]) + np.abs(prices)
+        tight = slack <= _TIE * (raised + raised[:, None])
+        groups = connected_components(csr_array(tight), connection="strong")[1]
+        old, new = (groups[ends] for ends in np.nonzero(tight))
+        old, new, depths = old[old != new], new[old != new], np.zeros(k)
+        while (depths[new] <= depths[old]).any():
+            np.maximum.at(depths, new, depths[old] + 1)
+        fall = depths[groups][:, None] - depths[groups]
+        shrinks = ~tight & (fall > 0) & np.isfinite(slack)
+        step = (slack[shrinks] / (fall[shrinks] + 1)).min(initial=raised.max() / k)
+        return np.asarray(prices + step * depths[groups])
+
+    def _is_valid(self, labels: ndarray) -> bool:
+        """Counts of rows always are. Sums of weights may be off by the flow's rounding."""
+        sizes, k = self._points.sizes, len(self._limits.lower)
+        return not len(sizes) or self._limits.hold_for(np.bincount(labels, sizes, k))
+
+    def _whole_rows(self, centers: ndarray) -> ndarray:
+        """The transport's labels, rounded and repacked, or the last ones if they cost less."""
+        points, shares, limits = self._points, self._flow.shares, self._limits
+        labels = self.labels.copy()
+        (rows, clusters), amounts = shares.parts[:, : shares.n_parts[0]], shares.amounts
+        largest_last = amounts[: len(rows)].argsort()
+        labels[rows[largest_last]] = clusters[largest_last]
+        pool = self._pool(centers)
+        tries = [self._repacked(labels, *pool)]
+        if self._packed is not None:
+            tries += [self._packed, self._repacked(self._packed, *pool)]
+        elif tries[0] is None:
+            blind = packing.heaviest_first(points.sizes, limits.targets(points.sizes.sum()))
+            tries = [self._repacked(blind, *pool), blind]
+        valid = [each for each in tries if each is not None and self._is_valid(each)]
+        if not valid:
+            raise NoPartition(
+                "No partition of these weights within the size limits was found, though one may "
+                "exist; widen the limits, or ask for another number of clusters."
+            )
+        each_row, lowest, best = np.empty(len(labels)), np.inf, valid[0]
+        for each in reversed(valid if len(valid) > 1 else []):  # of equals, the older stays
+            measured(points, centers, each, each_row, self._n_threads)
+            if (cost := each_row @ points.sizes) < lowest * (1 - ROUNDING):
+                lowest, best = cost, each
+        return best
+
+    def _pool(self, centers: ndarray) -> tuple[ndarray, ndarray]:
+        """The rows nearest to each cluster's borders, and what each cluster costs them."""
+        assert self.prices is not None
+        points, k, n = self._points, len(centers), len(self.labels)
+        tariff, chosen = Tariff.of(centers, self.prices), np.flatnonzero(points.sizes)
+        size = max(min(_POOL[0] * k, _POOL[1] // k), 4 * k)
+        if len(chosen) > 2 * size:
+            homes, margins = np.empty(n, np.int32), np.empty(n)
+            label_all(points, tariff, homes, margins, self._n_threads)
+            usual = np.bincount(homes, margins, k) / np.maximum(np.bincount(homes, None, k), 1) ** 2
+            ranks = margins[chosen] / np.maximum(usual, np.finfo(float).tiny ** 0.5)[homes[chosen]]
+            chosen = np.sort(chosen[np.argpartition(ranks, size)[:size]])
+        table = np.empty((k, len(chosen)))
+        costs.fill_table(points, tariff, chosen, tariff.scratch(), table)
+        table -= table.min(axis=0)
+        table *= points.sizes[chosen]
+        return chosen, table
+
+    def _repacked(self, labels: ndarray, chosen: ndarray, table: ndarray) -> ndarray | None:
+        assert self.prices is not None
+        sizes, k = self._points.sizes, len(table)
+        # The first fine is a small part of what it costs a row to take its second cluster.
+        second = np.partition(table, 1, axis=0)[1].sum() / sizes[chosen].sum()
+        pool = packing.Pool(
+            table,
+            sizes[chosen],
+            labels[chosen],
+            np.bincount(labels, sizes, k),
+            *self._limits.eased(ROUNDING / 2),
+            self.prices,
+            np.full(k, second / 4 or table.max() or 1.0),
+            np.ones(k, bool),
+            np.empty(len(chosen), np.int32),
+        )
+        if not packing.repacked(pool, (_PATIENCE if self._packed is None else 1) + k // 4):
+            return None
+        labels = labels.copy()
+        labels[chosen] = pool.labels
+        return labels

@@ -1,0 +1,236 @@
+"""Priced distances from rows to centres, in float64. A NaN cell counts for nothing.
+
+A row belongs to the cluster whose squared distance plus price is lowest. No function here keeps
+more than four rows' distances.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd import (
+    aligned_zeros,
+    fma,
+    full,
+    lane_count,
+    lanes,
+    largest,
+    load,
+    maximum,
+    minimum,
+    store,
+    where,
+)
+from metaseed.engine.jit.tile import Lanes
+
+AT_ONCE = 4  # rows that meet a panel of centres together
+
+
+def padded(k: int) -> int:
+    """Whole vectors that hold a value for each cluster, and one more for the sink."""
+    width = lane_count(np.float64)
+    return (k // width + 1) * width
+
+
+class Points(NamedTuple):
+    values: ndarray  # (n, d)
+    weights: ndarray  # (n,): each row's pull on its centre; empty for ones
+    sizes: ndarray  # (n,): what each row counts toward the limits; empty for ones
+    gaps: bool  # whether a cell may be NaN
+
+
+class Tariff(NamedTuple):
+    """What it costs a row to join each cluster."""
+
+    panels: ndarray  # (panels, d, lanes): the centres, which lie along the vector
+    prices: ndarray  # (padded,): infinite past the last cluster
+    numbers: ndarray  # (padded,): 0, 1, 2 ... as floats
+    # (k,) or empty. A row's distance to its `homes` cluster is raised by this share, times its
+    # weight: it has drawn that centre toward itself, and Hartigan's rule discounts that.
+    restlessness: ndarray
+    homes: ndarray
+
+    @classmethod
+    def of(cls, centers: ndarray, prices: ndarray | float = 0.0) -> "Tariff":
+        (k, d), width = centers.shape, lane_count(np.float64)
+        panels = aligned_zeros((-(-k // width), d, width), np.float64)
+        lay_out(np.array(centers, float, order="C"), panels)
+        posted = np.full(padded(k), np.inf)
+        posted[:k] = prices
+        numbers = np.arange(padded(k), dtype=float)
+        return cls(panels, posted, numbers, np.empty(0), np.empty(0, np.int32))
+
+    def scratch(self) -> ndarray:
+        return aligned_zeros((AT_ONCE, len(self.prices)), np.float64)
+
+
+class Sums(NamedTuple):
+    """A partition, measured against its centres."""
+
+    offsets: ndarray  # (k, d): weighted sum of row minus centre
+    absent: ndarray  # (k, d): the weight of the rows that lack the cell
+    mass: ndarray  # (k,)
+    errors: ndarray  # (k,)
+
+    @classmethod
+    def zeros(cls, k: int, d: int) -> "Sums":
+        return cls(np.zeros((k, d)), np.zeros((k, d)), np.zeros(k), np.zeros(k))
+
+
+@inline
+def amount(amounts: ndarray, row: int) -> float:
+    return amounts[np.uint64(row)] if amounts.shape[0] else 1.0
+
+
+@inline
+def lowest(vector: Lanes) -> float:
+    return -largest(0.0 - vector)
+
+
+@kernel
+def lay_out(centers: ndarray, panels: ndarray) -> None:
+    for c in range(centers.shape[0]):
+        for j in range(centers.shape[1]):
+            panels[c // lanes(panels), j, c % lanes(panels)] = centers[c, j]
+
+
+@inline
+def four_costs(p: Points, t: Tariff, rows: tuple[int, int, int, int], out: ndarray) -> None:
+    """The squared distances of four rows to every centre."""
+    x0, x1 = p.values[np.uint64(rows[0])], p.values[np.uint64(rows[1])]
+    x2, x3 = p.values[np.uint64(rows[2])], p.values[np.uint64(rows[3])]
+    for panel in range(t.panels.shape[0]):
+        s0 = s1 = s2 = s3 = full(out, 0.0)
+        for j in range(p.values.shape[1]):
+            c = load(t.panels, (panel, j, 0))
+            e0, e1, e2, e3 = c - x0[j], c - x1[j], c - x2[j], c - x3[j]
+            if p.gaps:
+                s0, s1 = s0 + maximum(e0 * e0, 0.0), s1 + maximum(e1 * e1, 0.0)
+                s2, s3 = s2 + maximum(e2 * e2, 0.0), s3 + maximum(e3 * e3, 0.0)
+            else:
+                s0, s1 = fma(e0, e0, s0), fma(e1, e1, s1)
+                s2, s3 = fma(e2, e2, s2), fma(e3, e3, s3)
+        first = panel * lanes(out)
+        store(out, (0, first), s0)
+        store(out, (1, first), s1)
+        store(out, (2, first), s2)
+        store(out, (3, first), s3)
+    if t.restlessness.shape[0]:
+        for place in range(AT_ONCE):
+            home = t.homes[rows[place]]
+            if home >= 0:
+                out[place, home] *= 1 + t.restlessness[home] * amount(p.weights, rows[place])
+
+
+@kernel
+def label(
+    p: Points, t: Tariff, start: int, stop: int, labels: ndarray, margins: ndarray, costs: ndarray
+) -> bool:
+    """Give rows their cheapest cluster, and the margin by which the second is dearer.
+
+    A tie goes to the lower number. Returns False at a row that is not finite.
+    """
+    last, finite = stop - 1, True
+    for i in range(start, stop, AT_ONCE):
+        four_costs(p, t, (i, min(i + 1, last), min(i + 2, last), min(i + 3, last)), costs)
+        for place in range(min(AT_ONCE, stop - i)):
+            best = second = full(costs, np.inf)
+            which = full(costs, 0.0)
+            for panel in range(t.panels.shape[0]):
+                first = panel * lanes(costs)
+                cost = load(costs, (place, first)) + load(t.prices, first)
+                which = where(cost < best, load(t.numbers, first), which)
+                best, second = minimum(cost, best), minimum(maximum(best, cost), second)
+            least = lowest(best)
+            chosen = lowest(where(best == least, which, np.inf))
+            row = np.uint64(i + place)
+            labels[row] = int(chosen)
+            margins[row] = lowest(where(which == chosen, second, best)) - least
+            finite &= least < np.inf
+    return finite
+
+
+@kernel
+def fill_table(p: Points, t: Tariff, rows: ndarray, costs: ndarray, out: ndarray) -> None:
+    """The priced distances of a few rows, as `out[cluster, place]`."""
+    for place in range(rows.shape[0]):
+        four_costs(p, t, (rows[place], rows[place], rows[place], rows[place]), costs)
+        for c in range(out.shape[0]):
+            out[c, place] = costs[0, c] + t.prices[c]
+
+
+@inline
+def add_row(p: Points, row: int, weight: float, centers: ndarray, c: int, sums: Sums) -> float:
+    """Count a row, or a part of one, in cluster c. Returns its squared distance."""
+    i, home, cost = np.uint64(row), np.uint64(c), 0.0
+    if p.gaps:
+        for j in range(centers.shape[1]):
+            offset = p.values[i, j] - centers[home, j]
+            sums.absent[home, j] += weight * (offset != offset)
+            offset = offset if offset == offset else 0.0
+            sums.offsets[home, j] += weight * offset
+            cost += offset * offset
+    else:
+        for j in range(centers.shape[1]):
+            offset = p.values[i, j] - centers[home, j]
+            sums.offsets[home, j] += weight * offset
+            cost += offset * offset
+    sums.mass[home] += weight
+    sums.errors[home] += weight * cost
+    return cost
+
+
+@kernel
+def add_up(
+    p: Points, start: int, stop: int, labels: ndarray, centers: ndarray, sums: Sums, each: ndarray
+) -> None:
+    """Add the rows that have a label to `sums`. `each` receives their squared distances."""
+    for i in range(start, stop):
+        row = np.uint64(i)
+        each[row] = 0.0
+        if labels[row] >= 0:
+            each[row] = add_row(p, i, amount(p.weights, i), centers, labels[row], sums)
+
+
+@part
+def put_on_row(p: Points, row: int, centers: ndarray, c: int) -> None:
+    for j in range(centers.shape[1]):
+        if p.values[row, j] == p.values[row, j]:
+            centers[c, j] = p.values[row, j]
+
+
+@kernel
+def move_to_means(
+    p: Points, sums: Sums, each: ndarray, n_fixed: int, spherical: bool, centers: ndarray
+) -> float:
+    """Move the centres that are not fixed, and return the SSE that this saves.
+
+    An empty cluster goes to the row that is farthest from its centre.
+    """
+    gain, d = 0.0, centers.shape[1]
+    for c in range(n_fixed, centers.shape[0]):
+        mass = sums.mass[c]
+        if mass <= 0:
+            far, farthest = -1, 0.0
+            for i in range(each.shape[0]):
+                if each[i] > farthest and amount(p.weights, i) > 0:
+                    far, farthest = i, each[i]
+            if far >= 0:
+                put_on_row(p, far, centers, c)
+                each[far] = 0.0
+            continue
+        square = 0.0
+        for j in range(d):
+            seen = mass - sums.absent[c, j]
+            if seen > 1e-12 * mass:  # less is rounding
+                shift = sums.offsets[c, j] / seen
+                centers[c, j] += shift
+                gain += seen * shift * shift
+            square += centers[c, j] ** 2
+        if spherical and square > 0:
+            gain -= mass * (1 - square**0.5) ** 2
+            for j in range(d):
+                centers[c, j] /= square**0.5
+    return gain

@@ -1,0 +1,37 @@
+"""The limits on the clusters' loads."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+ROUNDING = 1e-12  # of a limit, by which a sum of weights may pass it
+
+
+class Limits(NamedTuple):
+    """Each cluster's least and greatest load. Both are finite."""
+
+    lower: ndarray
+    upper: ndarray
+
+    def hold_for(self, loads: ndarray) -> bool:
+        lower, upper = self.eased()
+        return bool(((lower <= loads) & (loads <= upper)).all())
+
+    def eased(self, share: float = ROUNDING) -> "Limits":
+        return Limits(self.lower * (1 - share), self.upper * (1 + share))
+
+    def counted(self, factor: float) -> "Limits":
+        """Times `factor`, in whole numbers. Each one's rounding is made up for by the next."""
+        lower = np.diff(np.floor(self.lower.cumsum() * factor), prepend=0)
+        upper = np.diff(np.ceil(self.upper.cumsum() * factor), prepend=0)
+        return Limits(lower, np.maximum(lower, upper))
+
+    def targets(self, total: float) -> ndarray:
+        """Loads that add up to `total`, each as far through its range as the others."""
+        room = self.upper - self.lower
+        return np.asarray(self.lower + room * (total - self.lower.sum()) / (room.sum() or 1))
+
+    def kinds(self) -> ndarray:
+        """A number for each cluster, which those with the same limits share."""
+        return np.unique(self.lower + 1j * self.upper, return_inverse=True)[1]

@@ -1,0 +1,258 @@
+"""K-means on one feature, exactly: the best split of sorted values into k intervals.
+
+With a fee for each interval and k left free, one sweep of dynamic programming finds the best split
+(Grønlund, Larsen, Mathiasen and Nielsen 2017). The fee is adjusted until there are k intervals.
+Time and memory do not grow with k.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.refine.refiner import Refined, Unresolved
+from metaseed.engine.rows.dense import Rows
+
+_COARSER = 64  # the first fee is that for groups of at most this many values
+_FEWEST_GROUPS = 4  # to an interval, for that fee to be of use
+VALUE_WORK = 100
+
+
+class Values(NamedTuple):
+    """Distinct and ascending, with their positive weights."""
+
+    values: ndarray
+    weights: ndarray
+
+
+def distinct_values(rows: Rows, most: float) -> Values:
+    """Those of rows with one feature. Raises Unresolved as soon as there are more than `most`."""
+
+    def of_block(block: Rows) -> Values:
+        values = np.asarray(block.block(slice(None))[:, 0], float)
+        # Where values seldom repeat, a short stretch shows that there are too many.
+        ends = [2 * most] if len(values) > 4 * most else []
+        for some in *(slice(int(end)) for end in ends), slice(None):
+            found = _tallied(values[some], None if block.weights is None else block.weights[some])
+            if len(found.values) > most:
+                raise Unresolved
+        if len(found.values) and not np.abs(found.values[[0, -1]]).max() < 1e150:
+            block.refuse_values()
+        return found
+
+    def merge(parts: Sequence[Values]) -> Values:
+        found = (
+            parts[0]
+            if len(parts) == 1
+            else _tallied(*map(np.concatenate, zip(*parts, strict=True)))
+        )
+        if len(found.values) > most:
+            raise Unresolved
+        return found
+
+    return rows.reduce(of_block, merge)
+
+
+def _tallied(values: ndarray, weights: ndarray | None) -> Values:
+    if weights is None:
+        values = np.sort(values)
+    else:
+        order = np.flatnonzero(weights)
+        order = order[values[order].argsort()]
+        values, weights = values[order], np.asarray(weights[order], float)
+    is_new = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    if is_new.all():
+        return Values(values, np.ones(len(values)) if weights is None else weights)
+    starts = np.flatnonzero(is_new)
+    if weights is None:
+        return Values(values[starts], np.diff(starts, append=len(values)).astype(float))
+    return Values(values[starts], np.add.reduceat(weights, starts))
+
+
+class IntervalRefiner:
+    """A `Refiner` that takes every start to the optimum."""
+
+    side_by_side, n_threads = False, 1
+    weights: Any
+
+    def __init__(self, values: Values, k: int) -> None:
+        self.points, self.weights = values.values[:, None], values.weights
+        self.lower, self.upper = self.points[0], self.points[-1]
+        best = _Solver(values).split(k)
+        self._centers, self._sse = np.resize(best.means, (k, 1)), best.sse
+
+    def pass_work(self, k: int) -> float:
+        return VALUE_WORK * len(self.points)
+
+    def seed(self, k: int, count: int, rng: np.random.Generator, **_: Any) -> Refined:
+        return Refined(np.array([self._centers] * count), np.full(count, self._sse), 0.0)
+
+    def refine(self, starts: ndarray, rng: np.random.Generator, **_: Any) -> Refined:
+        return self.seed(len(self._centers), len(starts), rng)
+
+
+class _Split(NamedTuple):
+    cuts: ndarray  # from 0 to n
+    means: ndarray
+    sse: float
+    fee: float  # at which it is the best
+
+
+class _Solver:
+    def __init__(self, values: Values) -> None:
+        self._values, n = values, len(values.values)
+        self._sums, self._places = np.empty((3, n + 1)), np.empty((3, n + 1), np.int64)
+
+    def split(self, k: int, roughly: bool = False) -> _Split:
+        """The best into k intervals, or into fewer if there are fewer values."""
+        values, n = self._values.values, len(self._values.values)
+        few, many = self._measured(np.array([0, n]), np.inf), _Split(np.arange(n + 1), values, 0, 0)
+        if k == 1 or k >= n:
+            return few if k == 1 else many
+        fee = self._first_fee(k, few.sse)
+        while True:
+            # At this fee the two are equally good: any better split has a count between theirs.
+            even = (few.sse - many.sse) / (len(many.means) - len(few.means))
+            fee = fee if many.fee < fee < few.fee else even
+            found = self._best_at(fee)
+            count = len(found.means)
+            is_between = len(few.means) < count < len(many.means)
+            if count == k or (roughly and abs(count - k) < k / 100):
+                return found
+            if fee == even and not is_between:
+                return self._measured(_spliced(few.cuts, many.cuts, k), fee)
+            if is_between:
+                few, many = (found, many) if count < k else (few, found)
+            # On a smooth density, the SSE falls as 1 / k², and so the fee as 1 / k³.
+            fee = fee * (count / k) ** 3 if is_between else 0.0
+
+    def _first_fee(self, k: int, variation: float) -> float:
+        values, weights = self._values
+        if len(values) < _COARSER * _FEWEST_GROUPS * k:
+            return 4 * variation / k**3
+        # Groups are short both in count and in length, or the tails would be too coarse.
+        edges = np.linspace(values[0], values[-1], len(values) // _COARSER)
+        begins = np.zeros(len(values), bool)
+        begins[::_COARSER] = begins[values.searchsorted(edges)] = True
+        starts = np.flatnonzero(begins)
+        mass = np.add.reduceat(weights, starts)
+        groups = Values(np.add.reduceat(weights * values, starts) / mass, mass)
+        return _Solver(groups).split(k, roughly=True).fee
+
+    def _best_at(self, fee: float) -> _Split:
+        return self._measured(
+            self._places[1, : _sweep(*self._values, fee, self._sums, self._places)][::-1].copy(),
+            fee,
+        )
+
+    def _measured(self, cuts: ndarray, fee: float) -> _Split:
+        means = np.empty(len(cuts) - 1)
+        return _Split(cuts, means, _measure(*self._values, cuts, means), fee)
+
+
+def _spliced(few: ndarray, many: ndarray, k: int) -> ndarray:
+    """From two best splits at one fee, a third with k intervals: part one, part the other.
+
+    They are joined where an interval of the finer lies within one of the coarser.
+    """
+    lead = k - (len(few) - 1)
+    within = (few[:-1] <= many[lead : lead + len(few) - 1]) & (
+        many[lead + 1 : lead + len(few)] <= few[1:]
+    )
+    joint = int(within.argmax())
+    return np.concatenate([many[: joint + lead + 1], few[joint + 1 :]])
+
+
+@inline
+def _is_better(sums: ndarray, new: int, old: int, end: int) -> bool:
+    """Whether an interval that ends at `end` had better begin at `new` than at `old`."""
+    i, j, e = np.uint64(old), np.uint64(new), np.uint64(end)
+    long, short = sums[1, e] - sums[1, i], sums[1, e] - sums[1, j]
+    longer, shorter = sums[0, e] - sums[0, i], sums[0, e] - sums[0, j]
+    return bool(sums[2, j] - sums[2, i] <= short * (short / shorter) - long * (long / longer))
+
+
+@inline
+def _takeover(sums: ndarray, new: int, old: int, low: int, high: int, guess: int) -> int:
+    """The first end after `low` at which `new` is better, or `high`. It gallops from `guess`."""
+    probe, step = min(max(guess, low + 1), high - 1), 1
+    while low + 1 < high:
+        if _is_better(sums, new, old, probe):
+            high, probe = probe, probe - step
+        else:
+            low, probe = probe, probe + step
+        step *= 2
+        if not low < probe < high:
+            probe, step = (low + high) >> 1, high
+    return high
+
+
+@part
+def _sweep_run(first: int, last: int, fee: float, sums: ndarray, places: ndarray) -> None:
+    """For each end up to `last`, where the last interval of its best split begins.
+
+    A later beginning that is better stays so, which makes the candidates a queue.
+    """
+    begins, queue, since = places[0], places[1], places[2]
+    head = tail = guess = queue[first] = since[first] = first
+    for end in range(first + 1, last + 1):
+        while head < tail and since[head + 1] <= end:
+            head += 1
+        begins[end] = begin = queue[head]
+        total, mass = sums[1, end] - sums[1, begin], sums[0, end] - sums[0, begin]
+        sums[2, end] = sums[2, begin] + fee - (total * (total / mass) if mass > 0 else 0.0)
+        if end == last:
+            return
+        while tail >= head and _is_better(sums, end, queue[tail], max(since[tail], end + 1)):
+            tail -= 1
+        start = end + 1
+        if tail >= head:
+            low = max(since[tail], end + 1)
+            start = guess = _takeover(sums, end, queue[tail], low, last + 1, guess + 1)
+        if start <= last:
+            tail += 1
+            queue[tail], since[tail] = end, start
+
+
+@kernel
+def _sweep(values: ndarray, weights: ndarray, fee: float, sums: ndarray, places: ndarray) -> int:
+    """Write the best split's cuts to `places[1]`, from n down to 0, and return their number.
+
+    `sums` gets running weights, running weighted values, and least costs less the sum of squares.
+    """
+    n, first = values.shape[0], 0
+    for last in range(1, n + 1):
+        # A gap that costs more than the fee to bridge is surely cut. Each run between such gaps
+        # has its own origin, so that far groups do not drown each other in rounding.
+        if last < n:
+            left, right = weights[last - 1], weights[last]
+            if (values[last] - values[last - 1]) ** 2 * left * right <= fee * (left + right):
+                continue
+        origin, mass, total = values[(first + last) >> 1], 0.0, 0.0
+        sums[0, first] = sums[1, first] = sums[2, first] = 0.0
+        for i in range(first, last):
+            mass, total = mass + weights[i], total + weights[i] * (values[i] - origin)
+            sums[0, i + 1], sums[1, i + 1] = mass, total
+        _sweep_run(np.int64(first), last, fee, sums, places)
+        first = last
+    places[1, 0], count = n, 1
+    while places[1, count - 1]:
+        places[1, count], count = places[0, places[1, count - 1]], count + 1
+    return count
+
+
+@kernel
+def _measure(values: ndarray, weights: ndarray, cuts: ndarray, means: ndarray) -> float:
+    sse = 0.0
+    for c in range(means.shape[0]):
+        some, their = values[cuts[c] : cuts[c + 1]], weights[cuts[c] : cuts[c + 1]]
+        origin, mass, total = some[some.shape[0] >> 1], 0.0, 0.0
+        for i in range(some.shape[0]):
+            mass, total = mass + their[i], total + their[i] * (some[i] - origin)
+        means[c] = mean = origin + total / mass
+        for i in range(some.shape[0]):
+            sse += their[i] * (some[i] - mean) ** 2
+    return sse
