@@ -25,6 +25,7 @@ _PREPARING = (
     *("columns", "add", "ignore", "per", "scale"),
     *("keep_outliers", "keep_placeholders", "date_format"),
 )
+_SIZING = ("size_min", "size_max", "equal_sizes", "weight")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -41,6 +42,10 @@ def add_options(parser: ArgumentParser) -> None:
     add("--scale", metavar="HOW", default="standard", help="standard, minmax or none. [standard]")
     add("--keep-outliers", action="store_true", help="Let every row pull on the centres.")
     add("--keep-placeholders", action="store_true", help="Take -999 and the like as real values.")
+    add("--size-min", metavar="N", help="The fewest rows in a cluster, or the least weight.")
+    add("--size-max", metavar="N", help="The most rows in a cluster, or the most weight.")
+    add("--equal-sizes", action="store_true", help="Make all clusters of one size.")
+    add("--weight", metavar="COLUMN", help="Weigh the rows, as by demand; sizes are its sums.")
     add("--optimizer", metavar="NAME", help="One of `metaseed optimizers`, or none. [memetic]")
     add("--effort", metavar="LEVEL", help="fast, balanced or thorough. [balanced]")
     add("--method", metavar="NAME", help="A published method, such as gfpa or density-weight.")
@@ -64,10 +69,12 @@ def command(given: Namespace) -> None:
             raise ValueError(f"--seed takes a number from 0 to {2**32 - 1}, not {given.seed}.")
         check_scale(given.scale)
         settings = _settings(given.method, n_clusters, search, given.keep_outliers)
+        sizing = _sizing(given)
     reading = reading_options(given)
     preparing = {name: getattr(given, name) for name in _PREPARING}
     out = given.out or Path(f"{stem(given.file)}-clusters")
     options = {"method": given.method, **search, **preparing, **reading}
+    options |= {name: getattr(given, name) for name in sizing}
     options |= {"name": given.name, "from": given.model}
     repeat = _repeat_command(given.file, given.clusters, options | {"seed": given.seed, "out": out})
 
@@ -75,7 +82,7 @@ def command(given: Namespace) -> None:
     targets = [out / name for name in outputs]
     inputs = [given.file, *([model_path(given.model)] if given.model else [])]
     # These are refused only after work that may warn, and a refusal is one sentence.
-    may_be_refused = bool(names or given.per or given.model)
+    may_be_refused = bool(names or given.per or given.model or sizing)
     with whole_files(targets, inputs) as drafts, told_warnings(may_be_refused) as warnings:
         rows, model, report, *workbooks, moves = drafts
         table = read_table(given.file, **reading)
@@ -83,7 +90,7 @@ def command(given: Namespace) -> None:
         # A large table's matrix goes beside the results, since /tmp is often memory.
         lasting = {"names": names, "from_model": given.model, "scratch": rows.parent}
         result = cluster_table(
-            table, n_clusters, random_state=given.seed, **lasting, **preparing, **settings
+            table, n_clusters, random_state=given.seed, **lasting, **preparing, **sizing, **settings
         )
         with ProgressBar(enabled=True) as progress:
             result.write_csv(rows, progress=lambda share: progress("Writing", share))
@@ -123,6 +130,28 @@ def _names(texts: list[str]) -> dict[int, str]:
         if names.setdefault(int(found[1]), found[2]) != found[2]:
             raise ValueError(f"--name gives cluster {found[1]} two names.")
     return names
+
+
+def _sizing(given: Namespace) -> dict[str, Any]:
+    sizing = {
+        name: value for name in _SIZING if (value := getattr(given, name)) not in (None, False)
+    }
+    if sizing and given.method:
+        option = flag(next(iter(sizing)))
+        raise ValueError(f"--method runs a method as published, so {option} does not apply.")
+    for name in sizing.keys() & {"size_min", "size_max"}:
+        # Without a weight, 1.000 can only be a thousand that would be read as one.
+        weighed = given.weight or given.model  # a model may bring its own
+        pattern = r"\d{1,18}(\.\d+)?([eE][-+]?\d\d?)?" if weighed else r"\d{1,18}"
+        if not re.fullmatch(pattern, sizing[name].strip()):
+            kind = "a number such as 1500 or 2.5" if weighed else "a whole number of rows"
+            raise ValueError(
+                f"{flag(name)} takes {kind}, without separators, not {sizing[name]!r}."
+            )
+        sizing[name] = float(sizing[name])
+    if sizing.get("size_min", 0) > sizing.get("size_max", float("inf")):
+        raise ValueError(f"--size-min {given.size_min} is above --size-max {given.size_max}.")
+    return sizing
 
 
 def _is_workbook(file: Path) -> bool:

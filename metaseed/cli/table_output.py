@@ -36,7 +36,7 @@ def show_json(summary: dict[str, Any]) -> None:
 
 def show_clusters(summary: dict[str, Any]) -> None:
     """Print what `cluster` found."""
-    from metaseed.report import wording
+    from metaseed.report import loads, wording
 
     _show_reading(summary)
     show(f"Used: {_listing([column['name'] for column in summary['columns_used']])}.")
@@ -72,6 +72,10 @@ def show_clusters(summary: dict[str, Any]) -> None:
     show_table(("cluster", "rows", "outliers", "stability", "what sets it apart"), rows, right=4)
     if summary["k"] > _SHOWN_CLUSTERS:
         show(f"and {summary['k'] - _SHOWN_CLUSTERS:,} more clusters, which --json lists.")
+    if summary["limits"]:
+        show()
+        show_table(loads.header(summary), loads.lines(summary)[:_SHOWN_CLUSTERS], right=4)
+        show(loads.cost(summary))
     if summary["earlier"]:
         show()
         _show_counts(summary)

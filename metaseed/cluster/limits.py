@@ -47,12 +47,13 @@ class Constraints(NamedTuple):
         """
         geometry.check(rows)
         if not isinstance(n_clusters, Integral):
-            wanted = self._possible(wanted, rows, widen=n_clusters == "auto")
+            wanted = self.possible(wanted, rows, widen=n_clusters == "auto")
         if len(wanted) == 1:
             self._limits(rows, wanted[0])
         return wanted
 
-    def _possible(self, wanted: range, rows: Rows, widen: bool) -> range:
+    def possible(self, wanted: range, rows: Rows, widen: bool) -> range:
+        """Those of `wanted` that the arithmetic allows; if none, one, with `widen` the nearest."""
         if np.ndim(self.size_min) or np.ndim(self.size_max):
             raise ValueError("Limits for each cluster fix k, so n_clusters must be a number.")
         loads = _Loads.of(rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from metaseed._files import whole_files
-from metaseed.report import charts, wording
+from metaseed.report import charts, loads, wording
 from metaseed.report.page import render_page
 
 # These keep the page under 3 MB for any table.
@@ -46,6 +46,7 @@ def write_report(
         command=command,
         warnings=[wording.shorten(warning, 400) for warning in warnings[:MOST_WARNINGS]],
         charts=charts,
+        loads=loads,
         words=wording,
     )
     with whole_files([Path(path)]) as (draft,):

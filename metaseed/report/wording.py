@@ -162,6 +162,8 @@ def why_this_k(summary: dict[str, Any]) -> str:
     if summary["k_selection"] is None:
         return {
             "given": f"{count(k, 'cluster')}, as asked.",
+            "suggested": f"{count(k, 'cluster')}: what suits the rows alone, or the nearest number "
+            "that can meet the limits. Pass -k for another.",
             "earlier model": f"{count(k, 'cluster')}, kept from the earlier model.",
             "method": f"{summary['method']} chose {count(k, 'cluster')} by its own rule.",
         }[basis]

@@ -1,5 +1,6 @@
 """From the prepared matrix to numbered segments: groups if there are any, else stable slices."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ class Segments:
     basis: str
     ladder: Ladder
     tried: tuple[int, ...] = ()  # numbers of slices
+    limits: Mapping[str, Any] | None = None  # the loads, where rows have weights or sizes limits
 
     @cached_property
     def stability(self) -> np.ndarray:
@@ -45,9 +47,16 @@ class Fitter:
         random_state: int | None,
         settings: Mapping[str, Any],
     ) -> None:
-        self._matrix, self._method = matrix, method
+        self.matrix, self._method = matrix, method
+        self._weights: np.ndarray | None = None
         self._random_state, self._settings = random_state, settings
         self._order = _order_by_value(matrix) if matrix.size <= _MOST_SORTED_CELLS else None
+
+    def under(self, settings: Mapping[str, Any], weights: np.ndarray | None) -> "Fitter":
+        """The same with further settings, and a weight for each row."""
+        other = copy.copy(self)
+        other._settings, other._weights = {**self._settings, **settings}, weights
+        return other
 
     def segments(self, n_clusters: int | str | range) -> Segments:
         """Find the segments, numbered from the largest."""
@@ -68,7 +77,7 @@ class Fitter:
 
         In a cloud, further passes would turn the slices for no gain that the data vouches for.
         """
-        (n, d), k = self._matrix.shape, len(centers)
+        (n, d), k = self.matrix.shape, len(centers)
         # Each of k x d means has a variance of about k / n times that within clusters.
         settings = {"optimizer": None, "tol": k * d * (k / n) / 4, **self._settings}
         estimator = self._fit(k, settings | {"init": centers})
@@ -100,9 +109,11 @@ class Fitter:
     def _fit(self, n_clusters: Any, settings: Mapping[str, Any] | None = None) -> Any:
         given = self._settings if settings is None else settings
         estimator = self._method(n_clusters=n_clusters, random_state=self._random_state, **given)
+        rows = slice(None) if self._order is None else self._order
+        weighing = {} if self._weights is None else {"sample_weight": self._weights[rows]}
+        estimator.fit(self.matrix[rows], **weighing)
         if self._order is None:
-            return estimator.fit(self._matrix)
-        estimator.fit(self._matrix[self._order])
+            return estimator
         places = self._order.argsort()
         for name in filter(vars(estimator).__contains__, _PER_ROW):
             setattr(estimator, name, getattr(estimator, name)[places])
@@ -116,19 +127,19 @@ class Fitter:
         pieces = np.array_split(labels, 1 + len(labels) // 2**20)
         sizes = np.sum([np.bincount(piece, minlength=k) for piece in pieces], axis=0)
         order = np.lexsort([*estimator.cluster_centers_.T[:8][::-1], -sizes])
-        estimator._renumber(order)
+        estimator._renumber(order := estimator._fitted_geometry().numbering(order))
         numbers = order.argsort().astype(labels.dtype)
         for piece in pieces:
             piece[:] = numbers[piece]
         return estimator
 
     def _ladder(self, estimator: Any) -> Ladder:
-        n, rows = len(self._matrix), self._order
+        n, rows = len(self.matrix), self._order
         if rows is None:
             rows = np.sort(np.random.default_rng(0).choice(n, min(n, 100_000), replace=False))
         if hasattr(estimator, "outliers_"):
             rows = rows[~estimator.outliers_[rows]]
-        return Ladder(self._matrix, rows, estimator)
+        return Ladder(self.matrix, rows, estimator)
 
 
 def _ascending(counts: range) -> range:

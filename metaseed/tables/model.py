@@ -22,6 +22,7 @@ from metaseed.tables.prepare.preparation import Preparation
 from metaseed.tables.prepare.scaling import SCALES
 from metaseed.tables.read.sources import as_table
 from metaseed.tables.read.table import Table
+from metaseed.tables.sizing import Sizing
 from metaseed.tables.transactions import DATE, KEY, ROLES, Aggregation
 
 FORMAT, VERSION = "metaseed-model", 2
@@ -30,6 +31,7 @@ _OWN_METHOD = "kmeans"
 _SETTINGS = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
 _KEYS = {"format", "version", "columns", *_SETTINGS, "method", "state"}
 _KEYS |= {"profiles", "scale", "names", "per", "sizes", "n_outliers", "id_column"}  # optional
+_KEYS |= {"limits"}
 _DEFAULTS = vars(Column(""))
 
 
@@ -43,6 +45,7 @@ class TableModel:
     aggregation: Aggregation | None = None
     census: Census | None = None
     scale: str = "standard"
+    sizing: Sizing = field(default_factory=Sizing)
 
     def rows_of(self, data: Any, date_format: str | None = None) -> Table:
         """Return the table to label: the data, or its totals if the model is of transactions."""
@@ -95,6 +98,8 @@ class TableModel:
         if step := self.aggregation:
             pairs = zip(step.columns, step.roles, strict=True)
             parts["per"] = [{"role": role, **_entry(column)} for column, role in pairs]
+        if self.sizing:
+            parts["limits"] = self.sizing.plain()
         if self.census:
             parts |= {
                 key: getattr(self.census, key) for key in ("sizes", "n_outliers", "id_column")
@@ -120,10 +125,12 @@ class TableModel:
             _require(ignores or preparation.profiles is not None, "profiles")
             k, scale = estimator.n_clusters_, document.get("scale", "standard")
             _require(scale in SCALES, "scale")
+            sizing = Sizing.from_plain(document.get("limits", {}))
+            _require(sizing is not None, "limits")
             lasting = _names(document, k), _aggregation(document), _census(document, k, path)
         except ValueError as error:
             raise ValueError(f"{path} is not a usable model. {error}") from error
-        return cls(preparation, estimator, *lasting, scale)
+        return cls(preparation, estimator, *lasting, scale, sizing or Sizing())
 
 
 def model_path(path: str | os.PathLike[str]) -> Path:

@@ -113,6 +113,7 @@ class Segmentation(LabelledRows):
                 "k_was_given": segments.basis == GIVEN,
                 "k_tried": list(segments.tried),
                 "groups_by_column": self._groups_by_column(),
+                "limits": segments.limits,
                 "stability": stability,
                 "stable_from": STABLE,
                 "levels": describe_levels(segments.ladder, self.prepared, counts, self.n_clusters),

@@ -23,6 +23,7 @@ from metaseed.tables.read.dates import check_format
 from metaseed.tables.read.sources import as_table
 from metaseed.tables.read.table import Table
 from metaseed.tables.result import Segmentation
+from metaseed.tables.sizing import Sizing, sized_segments
 from metaseed.tables.transactions import Aggregation, likely_customer
 
 
@@ -40,6 +41,10 @@ def cluster_table(
     keep_outliers: bool = False,
     keep_placeholders: bool = False,
     date_format: str | None = None,
+    size_min: Any = None,
+    size_max: Any = None,
+    equal_sizes: bool = False,
+    weight: str | None = None,
     method: type | None = None,
     random_state: int | None = 0,
     scratch: Path | None = None,
@@ -65,6 +70,10 @@ def cluster_table(
         Take numbers such as -999 as they are, though they seem to stand for a missing value.
     date_format : str, optional
         Such as "%d/%m/%Y", for a date that is used and whose day and month could be swapped.
+    size_min, size_max, equal_sizes
+        As in `KMeans`. A refit keeps the earlier model's, unless any is given.
+    weight : str, optional
+        A column of weights, such as demand. Sizes are then its sums.
     method : class, optional
         Another estimator, such as one of `metaseed.methods`.
     scratch : Path, optional
@@ -77,11 +86,16 @@ def cluster_table(
     wishes = Wishes(columns, add, ignore, scale, not keep_placeholders, date_format)
     _check(wishes)
     names = check_names(names or {}, n_clusters if isinstance(n_clusters, Integral) else None)
+    sizing = Sizing(size_min, size_max, equal_sizes, weight)
+    if sizing and method is not None and not issubclass(method, KMeans):
+        raise ValueError("Size limits and weights are not offered with a published method.")
     if from_model is None:
         table, earlier, aggregation = as_table(data), None, None
         if per is not None:
             table, aggregation = _aggregated(table, per, wishes)
             wishes.describing = aggregation.factors | {aggregation.key: "identifier"}
+        sizing = sizing.matched_to(table)
+        wishes.describing = {**wishes.describing, **sizing.describing}
         _check_count(n_clusters, table.n_rows, table.origin.name)
         preparation, choice = _plan(table, wishes, not keep_outliers)
         method = method or (KMeans if keep_outliers else RobustKMeans)
@@ -93,6 +107,7 @@ def cluster_table(
         names = check_names(earlier.names | names, n_clusters)
         aggregation, scale = earlier.aggregation, earlier.scale
         table = earlier.rows_of(data, date_format)
+        sizing = sizing.after(earlier.sizing).matched_to(table)
         preparation = earlier.preparation.matched_to(table, date_format).described_by(table)
         choice = keep_columns(table, preparation.columns, wishes)
 
@@ -106,7 +121,11 @@ def cluster_table(
     prepared = preparation.apply(table, scratch)
     _check_count(n_clusters, len(prepared.matrix), table.origin.name)
     fitter = Fitter(prepared.matrix, method, random_state, settings)
-    if earlier is None:
+    if sizing:
+        weights = sizing.weights(table, prepared, preparation.seeks_placeholders)
+        centers = earlier.estimator.cluster_centers_ if earlier else None
+        segments = sized_segments(fitter, sizing, weights, n_clusters, centers)
+    elif earlier is None:
         segments = fitter.segments(n_clusters)
     else:
         segments = fitter.refitted(earlier.estimator.cluster_centers_)
@@ -119,7 +138,9 @@ def cluster_table(
         )
     unused = [finding for finding in choice.findings if finding.name in choice.left_out]
     ids = table.columns[0] if aggregation else id_column(unused)
-    model = TableModel(preparation, segments.estimator, names, aggregation, scale=scale)
+    model = TableModel(
+        preparation, segments.estimator, names, aggregation, scale=scale, sizing=sizing
+    )
     return Segmentation(choice, prepared, segments, model, ids, earlier)
 
 
