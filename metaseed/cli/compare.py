@@ -1,12 +1,14 @@
 """`metaseed compare`."""
 
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from metaseed.cli.terminal import show, show_table, tell
 
 _DEFAULT_EVALS, _DEFAULT_PROBLEMS = 2000, "booth,mccormick,hump,price1"
+_CLASSES_SHOWN = 10
 _TABLE_DEFAULTS: dict[str, Any] = {"k": None, "refine": True, "scale": "standard", "ignore": ""}
 _TABLE_DEFAULTS |= {"keep_placeholders": False, "objective": "sse", "labels": None}
 
@@ -174,6 +176,11 @@ def _classes(table: Any, column: str, left_out: dict[str, str], n_rows: int) -> 
         raise ValueError(
             f"{table.origin.name} has rows with a class but no usable value; remove those rows."
         )
+    # Shown, because a misspelt class, or "NA" for a blank, would silently be one more.
+    counts = Counter(filter(None, cells[column])).most_common()
+    shown = ", ".join(f"{name} ({count:,})" for name, count in counts[-_CLASSES_SHOWN:])
+    start = "the rarest are " * (len(counts) > _CLASSES_SHOWN)
+    tell(f"{table.origin.name}: {len(counts):,} classes in {column!r}: {start}{shown}.")
     return cells[column].to_numpy()
 
 

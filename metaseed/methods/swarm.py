@@ -60,7 +60,7 @@ class SwarmKMeans(Predictor):
         best = minimize(
             problem, self._optimizer(), max_evals=self._budget(), random_state=rng, callback=is_over
         )
-        self.n_generations_ = problem.generation
+        self.n_generations_ = max(problem.generation, 0)
         return Partition.of(self._finish(rows, problem.centers(best.x)))
 
     def _optimizer(self) -> Optimizer:

@@ -23,6 +23,7 @@ _PLAIN = (str, bytes, int, float, complex, np.generic, types.NoneType)
 # What these hold is noise, which differs from run to run anyway.
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 SOURCE_DIGEST = "__source_fingerprint__"  # kept in a module that was run from a user's file
+_VARIABLE, _ATTRIBUTE = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
 _LOGGING = ("append", "extend", "write")
 
 
@@ -126,27 +127,27 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
             scope[name] = cell.cell_contents
     if _is_library(function.__globals__.get("__name__")) and not _is_plugin(function):
         return [function.__qualname__, *scope.values()]
-    names = list(dict.fromkeys(_names_read(code)))
     scope = function.__globals__ | scope
-    used = [scope[name] for name in names if name in scope]
+    used = [scope[name] for name in dict.fromkeys(_names_read(code, _VARIABLE)) if name in scope]
+    attributes = list(dict.fromkeys(_names_read(code, _ATTRIBUTE)))
     for value in used:  # it grows, because a module may hold modules
         if isinstance(value, types.ModuleType) and not _is_library(value.__name__):
-            members = [vars(value)[name] for name in names if name in vars(value)]
+            members = [vars(value)[name] for name in attributes if name in vars(value)]
             used += [member for member in members if not any(member is old for old in used)]
     used = [value.__name__ if isinstance(value, types.ModuleType) else value for value in used]
     used.append(function.__globals__.get(SOURCE_DIGEST))
     return [code, function.__defaults__, function.__kwdefaults__, vars(function), *used]
 
 
-def _names_read(code: types.CodeType) -> Iterator[str]:
+def _names_read(code: types.CodeType, operations: tuple[str, ...]) -> Iterator[str]:
     """Yield the names that code reads, in its lambdas too. One that it only adds to is a log."""
     for load, following in pairwise(dis.get_instructions(code)):
         if isinstance(load.argval, types.CodeType):
-            yield from _names_read(load.argval)
-        elif load.opname.startswith("LOAD") and load.opname != "LOAD_CONST":
-            is_attribute = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
-            if isinstance(load.argval, str) and not (is_attribute and following.argval in _LOGGING):
-                yield load.argval
+            yield from _names_read(load.argval, operations)
+        elif load.opname in operations and not (
+            following.opname in _ATTRIBUTE and following.argval in _LOGGING
+        ):
+            yield load.argval
 
 
 def _class_parts(cls: type) -> list[Any]:

@@ -104,7 +104,9 @@ def test_a_table_with_classes_another_objective_and_short_labels(command, tmp_pa
     Path("iris.csv").write_text("\n".join([*lines[:9], ",,,,2", *lines[9:]]))  # nothing to cluster
     table = "iris.csv:k=3:scale=none:labels=Label:objective=distance:refine=final"
     line = f"--optimizers pso:as=A,abc:as=B --problems {table}:as=iris --runs 2 --max-evals 500"
-    assert command(f"{line} --reference B")[0] == 0
+    status, _, told = command(f"{line} --reference B")
+    assert status == 0
+    assert "3 classes in 'label': 0 (50), 1 (50), 2 (50)." in told
     with (tmp_path / "study/runs.csv").open() as file:
         for row in csv.DictReader(file):
             assert row["problem"] == table

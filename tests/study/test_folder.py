@@ -101,6 +101,15 @@ def test_a_fingerprint_follows_any_object_that_a_function_refers_to(setting, use
     assert digest(setting) == digest(setting) != digest(setting.replace("0.25", "0.5"))
 
 
+def test_a_global_that_only_shares_its_name_with_an_attribute_or_a_local_does_not_count():
+    def digest(value):
+        source = f"problem = x = {value}\nclass A:\n def f(self, x): return self.problem, x"
+        exec(source, names := {"__name__": "mine"})
+        return fingerprint(names["A"])
+
+    assert digest([1]) == digest([2])
+
+
 def test_a_counter_resumes_but_a_changed_setting_is_refused(tmp_path):
     state = {"calls": 0, "at": 1.0}
 
