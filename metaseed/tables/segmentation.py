@@ -93,7 +93,7 @@ def cluster_table(
         table, earlier, aggregation = as_table(data), None, None
         if per is not None:
             table, aggregation = _aggregated(table, per, wishes)
-            wishes.describing = aggregation.factors | {aggregation.key: "identifier"}
+            wishes.describing = aggregation.describing
         sizing = sizing.matched_to(table)
         wishes.describing = {**wishes.describing, **sizing.describing}
         _check_count(n_clusters, table.n_rows, table.origin.name)

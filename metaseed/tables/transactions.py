@@ -87,10 +87,11 @@ class Aggregation:
         return self.columns[0].name
 
     @property
-    def factors(self) -> dict[str, str]:
-        """The results that the amount already covers, with that as the reason."""
+    def describing(self) -> dict[str, str]:
+        """The results that are no inputs unasked, each with its reason."""
         names = [c.name for c, r in self._pairs() if r in (QUANTITY, PRICE) and self._has_amount]
-        return {f"{name}_{how}": "part of the amount" for name in names for how in ("sum", "mean")}
+        parts = {f"{name}_{how}": "part of the amount" for name in names for how in ("sum", "mean")}
+        return parts | {"orders": "a second count", self.key: roles.IDENTIFIER}
 
     def apply(self, table: Table) -> Table:
         """Return a table with one row for each key, in the order of their first rows."""
