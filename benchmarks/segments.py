@@ -35,7 +35,9 @@ def mixed_table(kind, n_rows, seed):
     rng = np.random.default_rng(seed)
     k = int(rng.integers(3, 6))
     groups = rng.choice(k, n_rows, p=rng.dirichlet([10] * k))
-    numbers = rng.normal(size=(k, n_numbers))[groups] * spread + rng.normal(size=(n_rows, n_numbers))
+    numbers = rng.normal(size=(k, n_numbers))[groups] * spread + rng.normal(
+        size=(n_rows, n_numbers)
+    )
     columns = {f"number {j}": values for j, values in enumerate(numbers.T)}
     for j in range(n_telling + n_idle):
         n_levels = rng.integers(2, 6)
@@ -57,7 +59,9 @@ def k_prototypes(frame, k, n_init):
 
 
 def categories(n_tables):
-    print(f"Mean ARI on {n_tables} tables of 600 rows, given k: ours, all columns named, k-prototypes")
+    print(
+        f"Mean ARI on {n_tables} tables of 600 rows, given k: ours, all columns named, k-prototypes"
+    )
     for kind in KINDS:
         scores = []
         for seed in range(n_tables):
@@ -72,7 +76,9 @@ def categories(n_tables):
 
 
 def large():
-    print("100,000 rows, in processor seconds of all threads; k-prototypes makes 1 of its 10 starts")
+    print(
+        "100,000 rows, in processor seconds of all threads; k-prototypes makes 1 of its 10 starts"
+    )
     for kind in KINDS:
         frame, groups, k = mixed_table(kind, 100_000, 0)
         cluster_table(frame[:30_000], k)  # loads the kernels
@@ -107,7 +113,9 @@ def kept_numbers(data, seed):
             values = table.numbers(frame.select(column.name))[:, 0]
             noise = 0.05 * rng.normal(size=len(values))
             if column.knee:  # on the log scale, where its spread was measured
-                values = column.knee * np.sinh(np.arcsinh(values / column.knee) + noise * column.scale)
+                values = column.knee * np.sinh(
+                    np.arcsinh(values / column.knee) + noise * column.scale
+                )
             else:
                 values = values + noise * np.nanstd(values)
             frame = frame.with_columns(pl.Series(column.name, values, nan_to_null=True))
@@ -137,7 +145,10 @@ def whole_runs(baseline):
 
 def seconds(tree, folder):
     path = os.pathsep.join(str(tree / part) for part in ("", "plugins", "test_functions"))
-    command, began = [sys.executable, "-m", "metaseed.cli", "cluster", "in.csv"], time.perf_counter()
+    command, began = (
+        [sys.executable, "-m", "metaseed.cli", "cluster", "in.csv"],
+        time.perf_counter(),
+    )
     environment = os.environ | {"PYTHONPATH": path}
     subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
     return time.perf_counter() - began

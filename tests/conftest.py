@@ -22,3 +22,9 @@ def data_folder():
 def tables_folder():
     """One table, saved in several forms."""
     return _shared("tables")
+
+
+@pytest.fixture(scope="session")
+def faults_folder():
+    """Small files on which tools go wrong, with their true groups."""
+    return _shared("faults")

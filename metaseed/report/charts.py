@@ -13,10 +13,10 @@ from metaseed.report import wording
 
 WIDTH, MAP_HEIGHT, CURVE_HEIGHT = 640, 460, 240
 LEFT, RIGHT, TOP, BELOW = 84, 14, 14, 34  # margins; the first and last hold the ticks' labels
-BAR, RIBBON = 26, 34  # heights in the chart of splits
+BAR, RIBBON = 24, 44  # heights in the chart of splits
 _INSET = 12
 _NAMED_ROWS = 60  # up to so many, names are written on the map
-_LETTER, _LINE = 5.6, 11  # the room that such a name takes
+_LETTER, _LINE = 6.2, 11  # the room that such a name takes
 _LEAST_FLOW = 0.004  # of all rows; a thinner ribbon is not drawn
 # Okabe and Ito's palette, which stays distinct under colour blindness, without its yellow.
 _FIRST_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#5d4a98")
@@ -165,7 +165,9 @@ def curve_chart(
 def splits_chart(levels: list[dict[str, Any]]) -> dict[str, Any]:
     """Place each division as a bar of its segments, joined to the one above by ribbons of rows."""
     bars, ribbons, above = [], [], np.empty(0)
-    gap, room = 4, WIDTH - LEFT - RIGHT - 4 * max(level["k"] for level in levels)
+    most = max(level["k"] for level in levels)
+    gap = min(12, 100 / most)
+    room = WIDTH - LEFT - RIGHT - gap * most
     for i, level in enumerate(levels):
         segments, y = level["clusters"], i * (BAR + RIBBON)
         widths = room * np.array([segment["share"] for segment in segments])
@@ -175,7 +177,8 @@ def splits_chart(levels: list[dict[str, Any]]) -> dict[str, Any]:
             flows @ above / np.maximum(widths, 1e-9) if i else -widths, kind="stable"
         )
         lefts = np.empty(len(widths))
-        lefts[order] = LEFT + np.cumsum(widths[order] + gap) - widths[order]
+        spread = gap * (most - 1) / max(len(widths) - 1, 1)
+        lefts[order] = LEFT + np.cumsum(widths[order] + spread) - widths[order] - spread
         leaving, arriving = above.copy(), lefts.copy()
         for c, source in ((c, source) for c in order for source in above.argsort()):
             if (width := flows[c, source]) >= _LEAST_FLOW * room:

@@ -152,10 +152,10 @@ class Profiles:
         sizes = np.where(is_share, contrasts, np.abs(contrasts))  # say what it is, not what not
         return self._leading(sizes, _LEAST_TRAIT)
 
-    def telling_features(self) -> list[int]:
-        """Return the few features in which the clusters differ most."""
+    def telling_features(self, after: Sequence[int] = ()) -> list[int]:
+        """Return the few features in which the clusters differ most, `after` some others."""
         spans = np.ptp(self.contrasts, axis=0)
-        return self._leading(spans, spans[self.can_speak].max() / 2)
+        return self._leading(spans, spans[self.can_speak].max() / 2, after)
 
     def traits(self, cluster: int, features: Sequence[int]) -> list[dict[str, Any]]:
         """Give a cluster's value in these features, and on which side of the overall one it is."""
@@ -168,8 +168,9 @@ class Profiles:
         return traits
 
     def own_traits(self, cluster: int) -> list[dict[str, Any]]:
-        """Those that stand out, or else those in which the other clusters do."""
-        return self.traits(cluster, self.standing_out(cluster) or self.telling_features())
+        """Those that stand out; if they are few, also those in which other clusters do."""
+        own = self.standing_out(cluster)
+        return self.traits(cluster, own if len(own) > 1 else self.telling_features(own))
 
     def described(self, is_used: bool) -> list[dict[str, Any]]:
         """Describe each column: a line for a number, and one for each value of a category."""
@@ -191,8 +192,9 @@ class Profiles:
             )
         ]
 
-    def _leading(self, sizes: np.ndarray, least: float) -> list[int]:
+    def _leading(self, sizes: np.ndarray, least: float, after: Sequence[int] = ()) -> list[int]:
         sizes, found = np.where(self.can_speak, sizes, -1), list[int]()
+        sizes[list(after)] = np.inf
         told: set[object] = set()
         for j in np.argsort(-sizes, kind="stable").tolist():
             if len(found) == _TRAITS or not sizes[j] >= least:

@@ -15,6 +15,7 @@ from metaseed.tables.prepare.columns import Column
 _MOST_CONDITIONS, _MOST_COLUMNS = 4, 3
 _LEAST_GAIN = 0.01  # in F1, for one more condition
 _ROUNDING_LOSS = 0.002  # in F1, for a rounder number
+_ROUNDINGS = (np.rint, np.floor, np.ceil)
 _BINS, _MOST_CANDIDATES = 48, 16
 
 
@@ -36,7 +37,7 @@ class RuleFinder:
     def rule(self, wanted: np.ndarray, promise: np.ndarray) -> dict[str, Any] | None:
         """Describe the `wanted` rows, by the columns with the most `promise`."""
         ranked = np.argsort(-promise, kind="stable")[:_MOST_CANDIDATES].tolist()
-        candidates = [j for j in ranked if promise[j] > 0]
+        candidates = sorted(j for j in ranked if promise[j] > 0)
         found: list[_Condition] = []
         while len(found) < _MOST_CONDITIONS and 0 < wanted.sum() < len(wanted):
             best = self._best(wanted, found, candidates)
@@ -149,9 +150,9 @@ def _threshold(
     # From the size of the column's range down; a date stays a whole day.
     coarsest = -int(np.log10(everyone[-1] - everyone[0] or 1) // 1)
     for digits in [0] if column.kind == "date" else range(coarsest, coarsest + 9):
-        near = [round(best + step * 10.0**-digits, digits) for step in (0, -1, 1)]
+        near = [round(way(best * 10.0**digits) / 10.0**digits, digits) for way in _ROUNDINGS]
         if (own := scores(np.array(near))).max() >= least or column.kind == "date":
-            return near[own.argmax()] + 0.0
+            return float(near[own.argmax()]) + 0.0
     return best
 
 
