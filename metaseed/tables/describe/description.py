@@ -125,6 +125,6 @@ class Description:
         rows, used = self._rows, self.used
         if (flagged := rows.outliers[self._table_rows]).sum() < _MANY_OUTLIERS:
             return None
-        rule = self._rules.rule(flagged, used.strengths)
+        rule = self._rules.rule(flagged, (1 + used.strengths) * used.can_speak[used.starts])
         is_telling = rule and rule["recall"] > 0.5 and rule["precision"] > 5 * flagged.mean()
         return {"causes": leading_causes(rows, used), "rule": rule if is_telling else None}

@@ -37,6 +37,8 @@ def fit_scales(
     for column, values in zip(columns, sample.T, strict=True):
         if robust and scale == "standard" and column.kind == "number":
             column.knee = find_knee(values[~np.isnan(values)])
+    for j in (j for j, column in enumerate(columns) if column.kind == places.LATITUDE):
+        _scale_place(columns[j], columns[j + 1], sample[:, j : j + 2], scale)
     sample = unskewed(sample, columns)
     ordered = np.sort(sample, axis=0)
     fences = _fences(ordered, robust)
@@ -68,8 +70,6 @@ def fit_scales(
         elif column.kind == "category":
             column.scale = _CATEGORY_SCALES[scale]
     _weigh_vectors(columns, spreads)
-    for j in (j for j, column in enumerate(columns) if column.kind == places.LATITUDE):
-        _scale_place(columns[j], columns[j + 1], sample[:, j : j + 2], scale)
 
 
 def _scale_place(latitude: Column, longitude: Column, degrees: np.ndarray, scale: str) -> None:
