@@ -30,6 +30,7 @@ class Segments:
     ladder: Ladder
     tried: tuple[int, ...] = ()  # numbers of slices
     limits: Mapping[str, Any] | None = None  # the loads, where rows have weights or sizes limits
+    loyalty: np.ndarray | None = None  # after a refit; see `Fitter._loyalty`
 
     @cached_property
     def stability(self) -> np.ndarray:
@@ -81,7 +82,25 @@ class Fitter:
         # Each of k x d means has a variance of about k / n times that within clusters.
         settings = {"optimizer": None, "tol": k * d * (k / n) / 4, **self._settings}
         estimator = self._fit(k, settings | {"init": centers})
-        return Segments(estimator, EARLIER, self._ladder(estimator))
+        loyalty = self._loyalty(estimator, centers)
+        # A centre that has no rows would take over some of another's, and bring its name along.
+        if (is_deserted := loyalty == 0).any() and not estimator._fitted_geometry().constrained:
+            order = np.argsort(~is_deserted, kind="stable")
+            held = {"init": centers[order], "fixed_centers": centers[is_deserted]}
+            estimator = _renumbered(self._fit(k, settings | held), order.argsort())
+            loyalty = self._loyalty(estimator, centers)
+        return Segments(estimator, EARLIER, self._ladder(estimator), loyalty=loyalty)
+
+    def _loyalty(self, estimator: Any, centers: np.ndarray) -> np.ndarray:
+        """For each cluster, the share of its rows that are nearest to its own earlier centre."""
+        rows, earlier, k = self._ladder(estimator).rows, copy.copy(estimator), len(centers)
+        earlier.cluster_centers_ = centers.astype(estimator.cluster_centers_.dtype)
+        before, now = (
+            earlier._nearest(earlier._new_rows(self.matrix[rows])),
+            estimator.labels_[rows],
+        )
+        sizes = np.bincount(now, minlength=k)
+        return np.where(sizes, np.bincount(now, before == now, k) / np.maximum(sizes, 1), np.nan)
 
     def _slices(self, first: Segments, counts: tuple[int, ...]) -> Segments:
         """The finest division whose every cluster is stable, on the sample and then on all rows."""
@@ -124,14 +143,11 @@ class Fitter:
         if not hasattr(estimator, "_renumber"):  # a class of the user's keeps its own numbers
             return estimator
         labels, k = estimator.labels_, int(estimator.n_clusters_)
-        pieces = np.array_split(labels, 1 + len(labels) // 2**20)
-        sizes = np.sum([np.bincount(piece, minlength=k) for piece in pieces], axis=0)
+        sizes = np.sum([np.bincount(piece, minlength=k) for piece in _pieces(labels)], axis=0)
         order = np.lexsort([*estimator.cluster_centers_.T[:8][::-1], -sizes])
-        estimator._renumber(order := estimator._fitted_geometry().numbering(order))
-        numbers = order.argsort().astype(labels.dtype)
-        for piece in pieces:
-            piece[:] = numbers[piece]
-        return estimator
+        if hasattr(estimator, "_fitted_geometry"):  # a published method has no limits to respect
+            order = estimator._fitted_geometry().numbering(order)
+        return _renumbered(estimator, order)
 
     def _ladder(self, estimator: Any) -> Ladder:
         n, rows = len(self.matrix), self._order
@@ -140,6 +156,20 @@ class Fitter:
         if hasattr(estimator, "outliers_"):
             rows = rows[~estimator.outliers_[rows]]
         return Ladder(self.matrix, rows, estimator)
+
+
+def _pieces(labels: np.ndarray) -> list[np.ndarray]:
+    """Views so short that no copy of one is large."""
+    return np.array_split(labels, 1 + len(labels) // 2**20)
+
+
+def _renumbered(estimator: Any, order: np.ndarray) -> Any:
+    """Give cluster `order[i]` the number i."""
+    estimator._renumber(order)
+    numbers = order.argsort()
+    for piece in _pieces(estimator.labels_):
+        piece[:] = numbers[piece]
+    return estimator
 
 
 def _ascending(counts: range) -> range:

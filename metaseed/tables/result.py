@@ -1,6 +1,5 @@
 """What `cluster_table` returns."""
 
-import copy
 import os
 import warnings
 from dataclasses import replace
@@ -53,8 +52,8 @@ class Segmentation(LabelledRows):
         if id_column:
             own.members = partial(members_of, self.table, id_column, self.labels)
         self._model = replace(model, census=own)
-        if earlier:
-            self._warn_of_lost_clusters(earlier)
+        if segments.loyalty is not None:
+            self._warn_of_lost_clusters(segments.loyalty)
 
     @property
     def model(self) -> TableModel | None:
@@ -130,19 +129,17 @@ class Segmentation(LabelledRows):
             return {}
         return groups_by_column(self, self._description.used, self.k_selection.separated)
 
-    def _warn_of_lost_clusters(self, earlier: TableModel) -> None:
-        """A centre without rows of its own goes elsewhere, and would take its name along."""
-        rows = self._segments.ladder.rows
-        estimator = copy.copy(earlier.estimator).set_params(missing=self.estimator.missing)
-        before, now = estimator.predict(self.prepared.matrix[rows]), self.assignment[0][rows]
-        kept, sizes = (np.bincount(x, minlength=self.n_clusters) for x in (now[before == now], now))
-        for cluster in np.flatnonzero(2 * kept < sizes).tolist():
+    def _warn_of_lost_clusters(self, loyalty: np.ndarray) -> None:
+        is_empty = self.sizes == 0
+        for cluster in np.flatnonzero(is_empty | (loyalty < 0.5)).tolist():
             name = f" ({self.names[cluster]!r})" if cluster in self.names else ""
-            warnings.warn(
-                f"Cluster {cluster}{name} has moved so far that the earlier model would put most "
-                "of its rows in other clusters; check that it still means the same.",
-                stacklevel=4,
+            fate = (
+                "has no rows in this table; its centre stays where it was"
+                if is_empty[cluster]
+                else "has moved so far that most of its rows are nearer to other earlier centres; "
+                "check that it still means the same"
             )
+            warnings.warn(f"Cluster {cluster}{name} {fate}.", stacklevel=4)
 
 
 def _plain_selection(selection: Any) -> dict[str, Any] | None:
