@@ -380,10 +380,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
 
     def _renumber(self, order: ndarray) -> None:
-        """Give cluster `order[i]` the number i, in all but `labels_`."""
+        """After `fit`, give cluster `order[i]` the number i, in all but `labels_`."""
         self.cluster_centers_, stream = self.cluster_centers_[order], self._stream
         self._geometry = self._fitted_geometry().reordered(order)
-        self._stream = replace(stream, means=stream.means[order], mass=stream.mass[order])
+        means, mass, errors = stream.means[order], stream.mass[order], stream.pieces.errors[order]
+        pieces = stream.pieces.whole(means, mass, errors)
+        self._stream = replace(stream, means=means, mass=mass, pieces=pieces)
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         if not self.__sklearn_is_fitted__():
