@@ -110,7 +110,8 @@ class Plan(ABC):
             return max(reducing, estimate)
         if rows.sketched or self.geometry.adaptive or estimate < _WORTH_TIMING:
             return _SLOW_MACHINE * estimate
-        count = max(rows.n_rows // _TIMED_SHARE, 1)
+        # Laying the centres out takes as long as labelling several rows for each.
+        count = max(rows.n_rows // _TIMED_SHARE, min(rows.n_rows // 8, 16 * self.k), 1)
         centers, began = rows.block(slice(self.k)), perf_counter()
         rows.part(slice(count), rows.threads).partition(centers)
         return min((perf_counter() - began) * rows.n_rows / count, 2 * _SLOW_MACHINE * estimate)
@@ -146,7 +147,7 @@ class SummaryPlan(Plan):
     def cost(self) -> float:
         n, d, k = self.rows.n_rows, self.n_features, self.k
         m = n if n <= 2 * self.size else self.size
-        merging = n * (40 + 3 * d) * (m < n)
+        merging = n * (40 + 6 * d) * (m < n)  # with the passes that make up for it
         packing = m * d * 12
         two_descents = 2 * m * (30 + d) * (3 + k * 0.4)
         out_of_cache = 1 + min(d / _LONG_TILE, 1) / 2
@@ -218,7 +219,8 @@ class QuantizedPlan(Plan):
         n, d, m = self.rows.n_rows, self.n_features, self.size
         sampling = n * (10 + d) * (m < n)
         searching = quantized.seed_work(m, d, self.k) + self.allowance(m).work
-        return 1.2e7 + 8 * m * d + _OVERHEAD * (sampling + searching)
+        overhead = 1.1 + (_OVERHEAD - 1.1) * min(_WIDE / d, 1)  # long rows hide the bookkeeping
+        return 1.2e7 + m * d + overhead * (sampling + searching)
 
     def stopping(self) -> dict[str, Any]:
         # An exact pass must gain as much for its work as a late round. Rounds on a sample gain
