@@ -1,0 +1,203 @@
+"""The choice of k: beside the usual indices, without each of its parts, and under shuffling.
+
+python benchmarks/choose_k.py generated [--sets N] [--seed N]
+python benchmarks/choose_k.py parts [--sets N] [--seed N]
+python benchmarks/choose_k.py labelled FOLDER    (CSV files with a column `label`)
+python benchmarks/choose_k.py shuffled FOLDER    (any tables that the command reads)
+"""
+
+import argparse
+import warnings
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+import _groups
+import numpy as np
+from _common import load_table, print_table
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_wine
+from sklearn.preprocessing import scale
+
+from metaseed import KMeans
+from metaseed.cluster.choose_k import criterion, selection
+from metaseed.cluster.choose_k.sweep import Sweep
+from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.sample import Sample
+from metaseed.tables import cluster_table, read_table
+
+RIVAL_ROWS, REFERENCES = 1000, 5
+WITHOUT = {
+    "Nothing": {},
+    "The least elbow": {"ELBOW": 1},
+    "The elbow's sharpness": {"SHARPEST": 1},
+    "The allowance for luck": {"NOISE": 1e-9},
+    "Empty valleys in place of an elbow": {"EMPTY": 0},
+    "The test of the valleys": {"SIGNIFICANT": -np.inf},
+    "The preference for deep valleys": {"DEEPER": 0},
+    "The preference for more groups": {"FINER": 0},
+    "The plateau": {"PLATEAU": np.inf},
+}
+
+
+def chosen(X):
+    """The k of `KMeans("auto")`, and the sweep behind it."""
+    with mock.patch.object(selection, "supports", wraps=criterion.supports) as spy:
+        k = KMeans("auto", effort="fast", random_state=0).fit(X).n_clusters_
+    return k, spy.call_args.args[0]
+
+
+def some_rows(sweep):
+    points = sweep.sample.points
+    return np.random.default_rng(0).permutation(points)[:RIVAL_ROWS]
+
+
+def calinski_harabasz(sweep, ks):
+    n, sse = sweep.sample.weights.sum(), sweep.sse
+    return max(ks[1:], key=lambda k: (sse[1] - sse[k]) / sse[k] * (n - k) / (k - 1))
+
+
+def silhouette(sweep, ks):
+    X = some_rows(sweep)
+    distances = cdist(X, X).astype(np.float32)
+
+    def width(k):
+        labels = np.unique(cdist(X, sweep.centers[k]).argmin(axis=1), return_inverse=True)[1]
+        sizes, own = np.bincount(labels), (np.arange(len(X)), labels)
+        sums = distances @ np.eye(len(sizes), dtype=np.float32)[labels]
+        within, means = sums[own] / np.maximum(sizes[labels] - 1, 1), sums / sizes
+        means[own] = np.inf
+        nearest = means.min(axis=1)
+        return np.nanmean((nearest - within) / np.maximum(within, nearest) * (sizes[labels] > 1))
+
+    return max(ks[1:], key=width)
+
+
+def gap_statistic(sweep, ks):
+    """Tibshirani, Walther and Hastie's, with boxes on the principal axes, and their stop rule."""
+    X, rng = some_rows(sweep), np.random.default_rng(0)
+    sides = np.ptp(X @ np.linalg.svd(X - X.mean(axis=0), full_matrices=False).Vh.T, axis=0)
+    boxes = [rng.random((len(X), len(sides))) * sides for _ in range(REFERENCES)]
+
+    def log_sse(points, top):
+        sample = Sample(points, np.ones(len(points)), 1, 1)
+        return np.log(Sweep.of(sample, top, rng, Budget.of()).sse)
+
+    for top in min(12, ks[-1]), ks[-1]:
+        theirs = np.array([log_sse(box, top) for box in boxes])
+        gaps = theirs.mean(axis=0) - log_sse(X, top)
+        errors = theirs.std(axis=0) * np.sqrt(1 + 1 / REFERENCES)
+        for k in range(1, top):
+            if gaps[k] >= gaps[k + 1] - errors[k + 1]:
+                return k
+    return ks[-1]
+
+
+def bic(sweep, ks):
+    """Of round Gaussians with one variance, as in Pelleg and Moore's X-means."""
+    sample = sweep.sample
+    n, d = sample.weights.sum(), sample.points.shape[1]
+
+    def value(k):
+        mass = np.bincount(sample.nearest(sweep.centers[k]), sample.weights)
+        mixing = mass[mass > 0] @ np.log(mass[mass > 0] / n)
+        return mixing - n * d / 2 * np.log(sweep.sse[k] / (n - k)) - k * (d + 1) / 2 * np.log(n)
+
+    return max(ks, key=value)
+
+
+RIVALS = {
+    "Calinski–Harabasz": calinski_harabasz,
+    "Silhouette": silhouette,
+    "Gap statistic": gap_statistic,
+    "BIC": bic,
+}
+
+
+def answers(X):
+    """Ours, then each rival's on the same K-means solutions and the same range."""
+    k, sweep = chosen(X)
+    ks = selection.allowed_counts("auto", len(X))[: len(sweep.sse) - 1]
+    return [k, *(rival(sweep, ks) for rival in RIVALS.values())]
+
+
+def families(rng, count):
+    for name in _groups.GROUPS:
+        yield name, [_groups.groups(rng, name) for _ in range(count)]
+    yield "Large beside small", [_groups.large_and_small(rng) for _ in range(count)]
+    yield "One cloud", [_groups.cloud(rng, name) for name in _groups.CLOUDS for _ in range(count)]
+
+
+def generated(rng, count):
+    def rows():
+        for name, sets in families(rng, count):
+            hits = [np.equal(answers(X), len(set(labels))) for X, labels in sets]
+            yield name, len(sets), *np.sum(hits, axis=0)
+
+    print_table(["Family", "Sets", "metaseed", *RIVALS], rows())
+
+
+def parts(rng, count):
+    sets = [each for _, some in families(rng, count) for each in some]
+    true, sweeps = np.array([len(set(y)) for _, y in sets]), [chosen(X)[1] for X, _ in sets]
+
+    def right(name):
+        with mock.patch.dict(vars(criterion), WITHOUT[name]):
+            found = [max(criterion.supports(each, Budget.of()).argmax(), 1) for each in sweeps]
+        return name, (true == found)[true > 1].sum(), (true == found)[true == 1].sum()
+
+    header = ["Left out", f"Of {(true > 1).sum()} with groups", f"Of {(true == 1).sum()} clouds"]
+    print_table(header, map(right, WITHOUT))
+
+
+def labelled(folder):
+    def rows():
+        hits = []
+        for path in sorted(Path(folder).glob("[!_]*.csv")):
+            X, labels = load_table(folder, path.stem)
+            true, found = len(set(labels) - {-1}), answers(X)
+            hits.append(np.equal(found, true))
+            yield path.stem, true, *found
+        yield "Right", len(hits), *np.sum(hits, axis=0)
+
+    print_table(["Data", "True k", "metaseed", *RIVALS], rows())
+
+
+def shuffled(folder, rng, count):
+    def tally(name, k_of):
+        found = Counter(k_of(seed) for seed in range(count))
+        return name, ", ".join(f"{k}: {times}" for k, times in found.most_common())
+
+    def of_table(frame):
+        return lambda seed: cluster_table(frame[rng.permutation(len(frame))], random_state=seed)
+
+    def rows():
+        wine = scale(load_wine().data)
+        model = KMeans("auto")
+        yield tally(
+            "wine", lambda s: model.set_params(random_state=s).fit(rng.permutation(wine)).n_clusters_
+        )
+        for path in sorted(Path(folder).glob("[a-z]*")):
+            fit = of_table(read_table(path).frame())
+            yield tally(path.name, lambda seed, fit=fit: fit(seed).n_clusters)
+
+    print_table(["Table", "k: times"], rows())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=["generated", "parts", "labelled", "shuffled"])
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--sets", type=int, default=10, help="of each family")
+    parser.add_argument("--seed", type=int, default=2028)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    generator = np.random.default_rng(arguments.seed)
+    if arguments.part in ("generated", "parts"):
+        {"generated": generated, "parts": parts}[arguments.part](generator, arguments.sets)
+    elif not arguments.folder:
+        parser.error(f"the part {arguments.part!r} needs a folder")
+    elif arguments.part == "labelled":
+        labelled(arguments.folder)
+    else:
+        shuffled(arguments.folder, generator, 20)
