@@ -14,6 +14,7 @@ from unittest import mock
 
 import _groups
 import numpy as np
+import polars as pl
 from _common import load_table, print_table
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_wine
@@ -175,10 +176,11 @@ def shuffled(folder, rng, count):
         wine = scale(load_wine().data)
         model = KMeans("auto")
         yield tally(
-            "wine", lambda s: model.set_params(random_state=s).fit(rng.permutation(wine)).n_clusters_
+            "wine",
+            lambda s: model.set_params(random_state=s).fit(rng.permutation(wine)).n_clusters_,
         )
         for path in sorted(Path(folder).glob("[a-z]*")):
-            fit = of_table(read_table(path).frame())
+            fit = of_table(pl.concat(read_table(path).blocks()))
             yield tally(path.name, lambda seed, fit=fit: fit(seed).n_clusters)
 
     print_table(["Table", "k: times"], rows())

@@ -1,6 +1,7 @@
 """Outliers, Mahalanobis distance and the choice of k: quality and speed beside scikit-learn.
 
 python benchmarks/robust.py speed
+python benchmarks/robust.py cost
 python benchmarks/robust.py generated [--seed N]
 python benchmarks/robust.py real DATA_FOLDER
 """
@@ -109,6 +110,25 @@ def speed(rng):
             yield row
 
     print_table(["Rows", "RobustKMeans, s", "Peak MB", "Sweep, s", "Peak MB"], growth())
+
+
+def cost(rng):
+    """Beside `KMeans`, on 20,000 rows of which 1% are outliers, and on one cloud."""
+
+    def row(d, k, apart):
+        X = rng.normal(size=(20_000, d))
+        if apart:
+            X += rng.normal(0, 4, (k, d))[rng.integers(k, size=len(X))]
+            X[:200] = rng.uniform(-40, 40, (200, d))
+        kinds = (kind(k, random_state=0) for kind in (KMeans, RobustKMeans))
+        plain, ours = (timed(lambda m=m: m.fit(X), 1 if k > 200 else 3)[0] for m in kinds)
+        name = f"{d} columns, k={k:,}" + ("" if apart else ", one cloud")
+        return name, f"{plain:.3f}", f"{ours:.3f}", f"{ours / plain:.1f}"
+
+    row(64, 200, True)  # loads the kernels
+    shapes = [(2, 3), (10, 10), (100, 10), (16, 200), (64, 200), (64, 1000)]
+    cases = [*((d, k, True) for d, k in shapes), (64, 30, False), (64, 200, False)]
+    print_table(["20,000 rows", "KMeans, s", "RobustKMeans, s", "Times"], (row(*c) for c in cases))
 
 
 def generated(rng):
@@ -274,13 +294,13 @@ def real(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["speed", "generated", "real"])
+    parser.add_argument("part", choices=["speed", "cost", "generated", "real"])
     parser.add_argument("folder", nargs="?", help="the public data sets, for the part 'real'")
     parser.add_argument("--seed", type=int, default=2028)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if arguments.part != "real":
-        {"speed": speed, "generated": generated}[arguments.part](
+        {"speed": speed, "cost": cost, "generated": generated}[arguments.part](
             np.random.default_rng(arguments.seed)
         )
     elif arguments.folder:

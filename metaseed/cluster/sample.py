@@ -106,9 +106,6 @@ class Sample(NamedTuple):
     def nearest(self, centers: ndarray) -> ndarray:
         return in_memory(self.points).nearest(centers)
 
-    def distances(self, centers: ndarray) -> ndarray:
-        return in_memory(self.points).distances(centers)
-
     def narrowed(self, rng: np.random.Generator, remainder: bool = False) -> "Sample":
         """Dense points with much the same distances: the leading axes of sparse or wide ones.
 

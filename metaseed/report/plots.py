@@ -62,18 +62,24 @@ def plot_clusters(model: Any, X: Any, ax: Axes | None = None) -> Axes:
 
 
 def plot_k_curve(model: Any, ax: Axes | None = None) -> Axes:
-    """The Calinski–Harabasz index for each k that was tried, and the answer."""
+    """The support for each k that was tried, which decided; the SSE behind it; and the answer."""
     selection = getattr(model, "k_selection_", None)
     if selection is None:
         raise ValueError("There is no k curve: fit with n_clusters='auto' or a range first.")
     ax, defined = _axes(ax), selection.k_values > 1
-    ax.plot(selection.k_values[defined], selection.scores[defined], marker=".")
+    curve, title = selection.support, "support for this many groups"
+    if curve is None:  # a model from before there was one
+        curve, title = selection.scores, "Calinski–Harabasz index"
+    ax.plot(selection.k_values[defined], curve[defined], marker=".")
+    behind = ax.twinx()
+    behind.plot(selection.k_values, selection.sse, color="gray", linewidth=1)
+    behind.set(ylabel="SSE (gray)", yscale="log" if selection.sse.all() else "linear")
     label = f"k = {selection.k}"
     if not selection.separated:
         label = f"no clearly separated groups; try k = {selection.best_k}"
     ax.axvline(selection.best_k, color="black", linestyle="--", linewidth=1, label=label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="number of clusters", ylabel="Calinski–Harabasz index")
+    ax.set(xlabel="number of clusters", ylabel=title)
     ax.legend()
     return ax
 

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine
@@ -143,3 +145,71 @@ def test_tiny_and_repeated_tables(make, kind):
 def test_bad_choices_are_refused(make, options, message):
     with pytest.raises(ValueError, match=message):
         KMeans(**options).fit(make.rng.random((20, 2)))
+
+
+def test_neither_the_seed_nor_the_order_of_the_rows_matters(make):
+    for X in scale(load_wine().data), make.rng.lognormal(size=(9000, 3)):
+        models = (KMeans(range(1, 12), random_state=seed, effort="fast") for seed in range(3))
+        with warnings.catch_warnings(action="ignore"):
+            first, *others = (each.fit(make.rng.permutation(X)).k_selection_ for each in models)
+        for other in others:
+            assert other.k == first.k
+            np.testing.assert_allclose(other.support, first.support)
+
+
+@pytest.mark.parametrize("kind", [KMeans, RobustKMeans])
+def test_weights_act_as_repeats(make, kind):
+    X, model = make.rng.normal(size=(6, 2)), kind("auto", random_state=0)
+    weighted = model.fit(X, sample_weight=np.full(6, 100)).k_selection_
+    repeated = model.fit(X.repeat(100, axis=0)).k_selection_
+    assert weighted.k == repeated.k == 6
+    np.testing.assert_allclose(weighted.sse, repeated.sse)
+
+
+def test_copies_of_a_cloud_make_no_groups_and_shares_hide_none(make):
+    model, X = KMeans("auto", random_state=0), make.blobs(300, 4, 3)[0]
+    assert model.fit(make.rng.normal(size=(300, 3)).repeat(30, axis=0)).n_clusters_ == 1
+    assert model.fit(X, sample_weight=np.full(300, 1 / 300)).n_clusters_ == 4
+
+
+def test_no_cluster_is_left_empty(make):
+    X = make.rng.normal(size=(56, 3))[make.rng.integers(56, size=3000)]
+    model = fit(X)
+    assert len(set(model.labels_)) == model.n_clusters_ == 56
+
+
+def test_a_few_far_rows_among_very_many_are_a_group(make):
+    X = np.vstack([make.blobs(300_000, 3, 2)[0], make.rng.normal(5000, 1, (3, 2))])
+    assert fit(X, range(1, 9)).n_clusters_ == 4
+
+
+def test_a_rival_that_is_nearly_as_good_is_named(make):
+    corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[np.arange(800) % 4]
+    noise = make.rng.normal(size=(800, 2))
+    found = [fit(corners * [30, gap] + noise, range(1, 9)) for gap in np.linspace(3, 7, 17)]
+    assert (found[0].n_clusters_, found[-1].n_clusters_) == (2, 4)
+    assert found[-1].k_selection_.runner_up is None
+    torn = [model.k_selection_ for model in found if model.k_selection_.runner_up]
+    assert {frozenset([each.k, each.runner_up]) for each in torn} == {frozenset([2, 4])}
+    assert f"{torn[0].runner_up} is nearly as good" in str(torn[0])
+
+
+def test_small_groups_beside_a_large_one_and_flat_ones_that_touch(make):
+    corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]).repeat([750, 80, 80, 80], axis=0)
+    assert fit(5 * corners + make.rng.normal(size=(990, 2))).n_clusters_ == 4
+    diamond = make.rng.uniform(-1, 1, (800, 2)) @ [[0.5, 1], [-0.5, 1]]
+    assert fit(diamond + np.arange(800)[:, None] % 2 * [2, 0]).n_clusters_ == 2
+
+
+@pytest.mark.parametrize("name", ["dim032", "sizes4", "engytime", "aggregation", "2d-4c-no9"])
+def test_public_sets_of_unequal_and_touching_groups(make, data_folder, name):
+    X, groups = make.table(data_folder / "groups", name)
+    assert fit(X).n_clusters_ == len(set(groups))
+
+
+@pytest.mark.parametrize("kind", [KMeans, RobustKMeans])
+def test_a_time_limit_that_is_over_at_once_still_gives_a_result(make, kind):
+    with warnings.catch_warnings(action="ignore"):
+        model = kind("auto", time_limit=1e-6).fit(make.blobs(5000, 8, 4)[0])
+    assert model.k_selection_.k_values[-1] < 10
+    assert len(set(model.labels_)) == model.n_clusters_

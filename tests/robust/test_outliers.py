@@ -247,3 +247,8 @@ def test_the_flags_do_not_depend_on_the_order_of_the_rows(make):
     np.testing.assert_array_equal(
         OutlierDetector(random_state=0).fit(X[order]).outliers_, flags[order]
     )
+
+
+def test_many_small_clusters_are_no_outliers(make):
+    X = make.rng.normal(0, 4, (200, 16))[make.rng.integers(200, size=4000)]
+    assert fit(X + make.rng.normal(size=X.shape), 200, effort="fast").outliers_.mean() <= 0.002

@@ -70,15 +70,17 @@ def _windows(
     sample: Sample, centers: ndarray, pairs: ndarray, gaps: ndarray
 ) -> tuple[ndarray, ndarray]:
     """Weights and squared weights, (3, pairs), at both centres and midway, in a tube along them."""
-    distances = sample.distances(centers)
-    labels = distances.argmin(axis=1)
+    labels = sample.nearest(centers)
     sizes, order = np.bincount(labels, minlength=len(centers)), labels.argsort(kind="stable")
     members = np.split(order, sizes.cumsum()[:-1])
     # One entry for each row of each end of each pair.
     row = np.concatenate([order[:0], *(members[c] for c in pairs.ravel())])
     end = np.arange(pairs.size).repeat(sizes[pairs.ravel()])
     pair, own, other = end // 2, pairs.ravel()[end], pairs.ravel()[end ^ 1]
-    near, far = distances[row, own] ** 2, distances[row, other] ** 2
+    ends = zip(pairs.ravel(), pairs[:, ::-1].ravel(), strict=True)
+    clusters = [sample.points[each] for each in members]
+    tables = [cdist(clusters[a], centers[[a, b]], "sqeuclidean") for a, b in ends]
+    near, far = np.vstack([np.empty((0, 2)), *tables]).T
 
     stretch = (sizes / np.maximum(sizes - 1, 1))[own]
     along, across = _position(near, far, gaps[pair], stretch)

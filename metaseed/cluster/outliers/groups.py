@@ -15,6 +15,7 @@ SMALL = 1 / 4  # of the average cluster: a smaller one must earn its centre
 _NOTABLE, _MAJOR = 0.025, 1 / 8  # shares of all rows
 _HEAPED, _WIDER, _FAR_WIDER = 0.5, 5.0, 30.0  # spreads, in those of the clusters
 _APART = 2  # a group's spreads between it and the nearest centre
+_MOST_JOINED = 128  # centres; among more, some are always to spare
 _EDGE = 3  # a group ends this many deviations past its mean radius
 # The middle 95% over the middle 50% is 1.9 for an even scatter, and 2.9 for a Gaussian.
 _PEAKED, _BY_CHANCE = 2.05, 2  # the second over the root of the points
@@ -39,9 +40,11 @@ def overlooked_clusters(
         return []
     # Centres with no valley between them share a group, and all but one of them are spare.
     inliers = sample.subset(kept)
-    labels = Valleys.between(inliers, centers).groups(len(centers))[inliers.nearest(centers)]
+    labels, spare = inliers.nearest(centers), k
+    if len(centers) <= _MOST_JOINED:
+        labels = Valleys.between(inliers, centers).groups(len(centers))[labels]
+        spare = k - len(np.unique(labels))
     mass, means, spreads = _tally(inliers, labels, labels.max() + 1)
-    spare = k - len(mass)
     clusters: list[ndarray] = []
     for members in _knots(sample, np.flatnonzero(~kept), isolation):
         points, weights = sample.points[members], sample.weights[members]
@@ -59,7 +62,7 @@ def overlooked_clusters(
             continue
         many = weights.sum() * sample.stands_for > HANDFUL
         plausible = share >= _NOTABLE and spread > _HEAPED * np.median(spreads)
-        large = share >= _MAJOR or (many and weights.sum() >= SMALL * mass.mean())
+        large = share >= _MAJOR or weights.sum() >= SMALL * mass.mean()
         if large or (len(clusters) < spare and (many or plausible)):
             clusters.append(members)
     return clusters

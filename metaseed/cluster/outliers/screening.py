@@ -13,11 +13,13 @@ from numpy import ndarray
 
 from metaseed.cluster.completion import complete_sample
 from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.pipeline import Pipeline, Settings
 from metaseed.cluster.outliers.groups import FEWEST, HANDFUL, SMALL, overlooked_clusters
 from metaseed.cluster.outliers.model import OutlierModel
-from metaseed.cluster.sample import Sample, merge_cheapest, search, size_for
+from metaseed.cluster.sample import Sample, size_for
 from metaseed.engine import memory, threads
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
+from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.kernels.scoring import neighbor_distances
 from metaseed.engine.rows.dense import Rows
 
@@ -26,8 +28,9 @@ _FENCE = 1.3, 4  # the least and most times the usual isolation that a row set a
 _HEAVIEST = 50  # the most rows that one row's weight counts for in a cluster's shape
 _REFERENCES, _REFERENCES_PER_CLUSTER, _FEWEST_NEIGHBORS = 512, 8, 3
 _TINY = 0.1  # of the average cluster
-_ROUNDS, _PASSES = 4, 15
-_HURRIED_ROWS_PER_CLUSTER = 5
+_ROUNDS, _SETTLED = 4, 0.002  # rounds end once no larger share of the flags changes
+_SETTINGS = Settings("memetic", max_iter=10)
+_AMPLE = 10_000  # rows; a larger sample holds only a handful for each cluster
 
 
 class Screened(NamedTuple):
@@ -58,16 +61,18 @@ def screen(
     """
     budget, rng, most = budget or Budget.of(), np.random.default_rng(0), counts[-1]
     affordable = budget.left / _seconds_per_row(most, min(rows.n_features, WIDEST_FULL))
-    size = int(min(size_for(most), max(affordable, _HURRIED_ROWS_PER_CLUSTER * (most + HANDFUL))))
+    size = int(min(size_for(most), max(min(affordable, _AMPLE), HANDFUL * (most + HANDFUL))))
     sample, shares = _drawn(rows, size, most, budget)
     floors, n = _floors(rows, sample.repeated(size)), len(shares)
     view = (sample.standardised() if unit_free else sample).narrowed(rng, remainder=True)
     # Where k is open, more centres than groups serve as well: they only outline the rows.
     k = min(max(counts[0], min(most, max(n // HANDFUL, 2))), n)
 
-    def clustered(kept: ndarray, start: ndarray | None = None) -> ndarray:
-        workspace = view.subset(kept).workspace()
-        return search(workspace, k, rng, start, _PASSES, budget.deadline)[0]
+    def clustered(kept: ndarray, k: int) -> ndarray:
+        inliers = Rows(view.points[kept], view.weights[kept], rows.threads)
+        quick = Budget.of("fast")  # half a solution would flag whole clusters
+        pipeline = Pipeline(inliers, min(k, inliers.n_rows), Geometry(), _SETTINGS, quick, rng)
+        return pipeline.centers()
 
     def modelled(kept: ndarray, centers: ndarray) -> tuple[OutlierModel, ndarray]:
         labels = view.nearest(centers)
@@ -76,24 +81,19 @@ def screen(
 
     isolation = _isolation(view.points, counts, rng, rows.threads)
     kept = _not_isolated(view.weights, isolation, counts[0])
-    centers = clustered(kept)
+    centers = clustered(kept, k)
     for remaining in reversed(range(_ROUNDS)):
         before = kept
         kept, centers = _without_strays(view, kept, centers)
         model, scores = modelled(kept, centers)
         kept = scores <= model.threshold
-        if not (remaining and budget.left) or (before == kept).all():
+        if not (remaining and budget.left) or (before != kept).mean() <= _SETTLED:
             break
-        centers = clustered(kept, centers)
+        centers = clustered(kept, k)
     columns = view.points if rows.sketched else sample.points
     if found := overlooked_clusters(view, columns, shares, kept, isolation, centers, most):
         kept[np.concatenate(found)] = True
-        centers = np.vstack([centers, *(view.points[members].mean(axis=0) for members in found)])
-        k = min(max(len(centers), k), most)
-        while len(centers) > k:
-            mass = np.bincount(view.nearest(centers), view.weights * kept, len(centers))
-            centers = merge_cheapest(centers, mass)[0]
-        model, scores = modelled(kept, clustered(kept, centers))
+        model, scores = modelled(kept, clustered(kept, min(k + len(found), most)))
     model = model.flagging(contamination, scores, sample.weights)
     # Beside a file, a large sample would take the memory that the search needs.
     held = rows.sketched or memory.may_keep(rows.X, 4 * sample.points.nbytes)
@@ -103,7 +103,7 @@ def screen(
 
 def _seconds_per_row(k: int, d: int) -> float:
     """Roughly, of the screening."""
-    return 1e-9 * (3000 + 300 * d + 3 * d * d + k * (60 + 6 * d))
+    return 1e-9 * (2000 + 150 * d + 2 * d * d + k * (20 + d))
 
 
 def _drawn(rows: Rows, size: int, most: int, budget: Budget) -> tuple[Sample, ndarray]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 from scipy import sparse
+from scipy.linalg.lapack import dtrtri
 
 from metaseed.engine.kernels.scoring import nearest_ellipsoids
 from metaseed.engine.rows.blocks import frozen
@@ -153,9 +154,10 @@ class Ellipsoids(NamedTuple):
 
     def deviations(self) -> ndarray:
         """(k, d): of each column in each cluster."""
-        variances = self.covariances()
-        variances = variances if self.diagonal else np.einsum("cjj->cj", variances)
-        return np.sqrt(np.broadcast_to(variances, self.means.shape))
+        if self.diagonal:
+            return np.broadcast_to(1 / self.whiteners, self.means.shape)
+        factors = (dtrtri(whitener, lower=True)[0] for whitener in self.whiteners)
+        return np.broadcast_to([np.linalg.norm(each, axis=1) for each in factors], self.means.shape)
 
     def select(self, clusters: Any) -> "Ellipsoids":
         shared = len(self.whiteners) < len(self.means)

@@ -15,7 +15,8 @@ from metaseed.engine.geometry.ellipsoids import Ellipsoids, finite
 from metaseed.engine.kernels.scoring import nearest_within_bounds
 
 _FEWEST_CLUSTERS, _FEWEST_COLUMNS = 8, 12  # with fewer, measuring them all is quicker
-_TABLE = 1 << 17  # values in the bounds of one block
+_TABLE = 1 << 18  # values in the bounds of one block
+_ROUNDING = 1e-12
 _SLACK = 1 - 1e-9  # keeps rounding from raising a bound
 
 
@@ -25,11 +26,12 @@ class Shortlist:
         self._terms: ndarray | None = None
         if ellipsoids.diagonal or k < _FEWEST_CLUSTERS or d < _FEWEST_COLUMNS:
             return
-        self._whiteners = np.ascontiguousarray(np.broadcast_to(ellipsoids.whiteners, (k, d, d)))
+        self._whiteners = np.broadcast_to(ellipsoids.whiteners, (k, d, d))
         with np.errstate(all="ignore"):
             sizes = np.exp(np.broadcast_to(ellipsoids.log_volumes(), k))
         if not np.isfinite(sizes).all():  # a stored whitener need not be invertible
             return
+        self._whiteners = np.ascontiguousarray(self._whiteners, float)
         self._common = np.tensordot(sizes / k, self._whiteners, 1)
         self._origin = np.median(ellipsoids.means, axis=0)
         means = (ellipsoids.means - self._origin) @ self._common.T
@@ -38,12 +40,11 @@ class Shortlist:
 
     def _least_gains(self, sizes: ndarray) -> ndarray:
         """Each s_c²."""
-        inverse = solve_triangular(self._common, np.eye(len(self._common)), lower=True)
-        ratios = self._whiteners @ inverse
-        # Weyl's inequality is tight where all have one shape, and spares the eigenvalues.
-        unlike = np.linalg.norm(ratios * sizes[:, None, None] - np.eye(len(inverse)), axis=(1, 2))
-        if unlike.max() < 0.01:
-            return np.asarray(((1 - unlike) / sizes) ** 2)
+        rounding = _ROUNDING * np.abs(self._common)
+        each = zip(self._whiteners, sizes, strict=True)
+        if all((np.abs(own * size - self._common) <= rounding).all() for own, size in each):
+            return sizes**-2  # one shape
+        ratios = self._whiteners @ solve_triangular(self._common, np.eye(len(rounding)), lower=True)
         squares = np.linalg.eigvalsh(ratios @ ratios.transpose(0, 2, 1))
         return np.asarray(np.maximum(squares[:, 0] - (1 - _SLACK) * squares[:, -1], 0))
 

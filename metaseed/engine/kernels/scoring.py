@@ -3,6 +3,8 @@
 Each row has a lane to itself, so its score does not depend on the rows beside it.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
@@ -22,6 +24,7 @@ from metaseed.engine.jit.simd import (
     store,
     where,
 )
+from metaseed.engine.rows.blocks import frozen
 
 _WIDTH = lane_count(np.float64)
 _MOST_UNSOUND = 16  # cells of a row; the work grows with their square
@@ -54,7 +57,7 @@ def nearest_within_bounds(
     costs: ndarray,
 ) -> None:
     """As `nearest_ellipsoids`, into `labels` and `costs`, given (rows, k) lower bounds on costs."""
-    means, whiteners = (np.require(each, float, "CW") for each in (means, whiteners))
+    means, whiteners = map(_as_input, (means, whiteners))
     _nearest_within_bounds(rows, means, whiteners, bounds, np.empty(rows.shape[1]), labels, costs)
 
 
@@ -76,7 +79,7 @@ def nearest_by_sound_cells(
     whiteners = (
         np.broadcast_to(whiteners, (k, d, d)) if whiteners.ndim == 3 else np.empty((k, 0, 0))
     )
-    arrays = (np.require(each, float, "CW") for each in (rows, means, whiteners, deviations))
+    arrays = map(_as_input, (rows, means, whiteners, 1 / deviations))
     scratch = np.empty((whiteners.shape[1] + 2, d))
     _nearest_by_sound_cells(*arrays, float(limit), scratch, labels)
 
@@ -84,9 +87,14 @@ def nearest_by_sound_cells(
 def neighbor_distances(rows: ndarray, references: ndarray, count: int) -> ndarray:
     """Each float64 row's summed distance to its `count` nearest references."""
     sums = np.empty(len(rows) + _WIDTH)
+    references = np.pad(references, [(0, -len(references) % 4), (0, 0)], constant_values=np.inf)
     tile = aligned_zeros((rows.shape[1], _WIDTH), np.float64)
     _neighbor_distances(rows, references, tile, aligned_zeros((count, _WIDTH), np.float64), sums)
     return sums[: len(rows)]
+
+
+def _as_input(array: ndarray) -> ndarray:
+    return frozen(np.ascontiguousarray(array, float))
 
 
 @inline
@@ -191,30 +199,31 @@ def _nearest_by_sound_cells(
     rows: ndarray,
     means: ndarray,
     whiteners: ndarray,
-    deviations: ndarray,
+    scales: ndarray,
     limit: float,
     scratch: ndarray,
     labels: ndarray,
 ) -> None:
     (k, d), offset, white, basis = means.shape, scratch[0], scratch[1], scratch[2:]
     for row in range(rows.shape[0]):
-        best = np.inf
-        for c in range(k):
-            sound, unsound, squares, largest = 0, 0, 0.0, 0.0
+        best, first = np.inf, labels[row]
+        for turn in range(k):
+            c = first + turn - k * (first + turn >= k)
+            sound, unsound, squares = 0.0, 0.0, 0.0
             for j in range(d):
-                square = ((rows[row, j] - means[c, j]) / deviations[c, j]) ** 2
-                sound, unsound = sound + (square <= limit**2), unsound + (square > limit**2)
-                square = square if square <= limit**2 else 0.0
-                squares, largest = squares + square, max(largest, square)
+                square = ((rows[row, j] - means[c, j]) * scales[c, j]) ** 2
+                sound += 1.0 if square <= limit**2 else 0.0
+                unsound += 1.0 if square > limit**2 else 0.0
+                squares += square if square <= limit**2 else 0.0
             cost = unsound * limit**2
-            if unsound > min(sound, _MOST_UNSOUND) or cost + largest >= best:
+            if unsound > min(sound, _MOST_UNSOUND) or cost + squares / d >= best:
                 continue
             if whiteners.shape[1]:
                 # Leaving a cell out is choosing its best value: a projection, once whitened.
                 count = 0
                 for j in range(d):
                     offset[j] = rows[row, j] - means[c, j]
-                    if not (offset[j] / deviations[c, j]) ** 2 <= limit**2:
+                    if not (offset[j] * scales[c, j]) ** 2 <= limit**2:
                         offset[j] = 0.0
                         for i in range(d):
                             basis[count, i] = whiteners[c, i, j]
@@ -229,6 +238,17 @@ def _nearest_by_sound_cells(
                 labels[row], best = c, cost + squares
 
 
+@inline
+def _insert(nearest: ndarray, cost: Any, worst: Any) -> Any:
+    """An insertion sort in every lane at once. Takes and returns the last of `nearest`."""
+    if bits(cost < worst):
+        for place in range(nearest.shape[0]):
+            held = load(nearest, (place, 0))
+            worst, cost = minimum(cost, held), maximum(cost, held)
+            store(nearest, (place, 0), worst)
+    return worst
+
+
 @kernel
 def _neighbor_distances(
     rows: ndarray, references: ndarray, tile: ndarray, nearest: ndarray, sums: ndarray
@@ -239,16 +259,16 @@ def _neighbor_distances(
         worst = full(tile, np.inf)
         for place in range(count):
             store(nearest, (place, 0), worst)
-        for reference in range(references.shape[0]):
-            cost = full(tile, 0.0)
+        for r in range(0, references.shape[0], 4):  # four sums hide each other's latency
+            s0 = s1 = s2 = s3 = full(tile, 0.0)
             for j in range(tile.shape[0]):
-                offset = load(tile, (j, 0)) - references[reference, j]
-                cost = fma(offset, offset, cost)
-            if bits(cost < worst):
-                for place in range(count):  # an insertion sort in every lane at once
-                    held = load(nearest, (place, 0))
-                    worst, cost = minimum(cost, held), maximum(cost, held)
-                    store(nearest, (place, 0), worst)
+                x = load(tile, (j, 0))
+                a, b = x - references[r, j], x - references[r + 1, j]
+                c, e = x - references[r + 2, j], x - references[r + 3, j]
+                s0, s1, s2, s3 = fma(a, a, s0), fma(b, b, s1), fma(c, c, s2), fma(e, e, s3)
+            if bits(minimum(minimum(s0, s1), minimum(s2, s3)) < worst):
+                worst = _insert(nearest, s1, _insert(nearest, s0, worst))
+                worst = _insert(nearest, s3, _insert(nearest, s2, worst))
         summed = full(tile, 0.0)
         for place in range(count):
             summed = summed + sqrt(load(nearest, (place, 0)))
