@@ -40,6 +40,8 @@ _TIMED_SHARE = 32
 _FOR_GAPS = 1.0  # times the work of a search on complete rows
 _PASSES_A_SEARCH = 30  # over its sample, that a search with missing cells should afford
 _FEWEST_A_CLUSTER = 150  # rows in that sample
+_FOR_LIMITS = 2.5  # times the work of a search without them, whose descents are far cheaper
+_SHORT_PASS = 5000  # rows
 _MOST_KINDS = 4  # of limits, that each add as much work again
 _LEAST_SHARE = 2e6  # work for each candidate under limits, where even a short descent takes this
 _SLOW_MACHINE = 2  # times the estimated work
@@ -306,7 +308,7 @@ class LimitedPlan(SummaryPlan):
         work, shares, _ = super().allowance(n_points)
         # Where limits differ, the search must also find which cluster is to have which.
         kinds = min(self.geometry.limits.kinds().max() + 1, _MOST_KINDS)
-        return Allowance(max(work, _LEAST_SHARE * shares) * kinds, shares * kinds)
+        return Allowance(max(_FOR_LIMITS * work, _LEAST_SHARE * shares) * kinds, shares * kinds)
 
     def pass_work(self) -> float:
         return 2 * self.rows.n_rows * balancing.pass_work(self.n_features, self.k)
@@ -315,7 +317,8 @@ class LimitedPlan(SummaryPlan):
         return _SLOW_MACHINE * self.pass_work() / 1e9  # the flow has one thread
 
     def stopping(self) -> dict[str, Any]:
-        return {"min_gain": 100 * self.effort.min_gain}  # these passes skip no row
+        # These passes skip no row, so the more rows there are, the more each must gain.
+        return {"min_gain": self.effort.min_gain * min(self.rows.n_rows / _SHORT_PASS, 100)}
 
     def needed_bytes(self) -> float:
         return assignment.needed_bytes(self.rows, 2 * self.size, self.k)

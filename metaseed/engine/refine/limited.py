@@ -1,6 +1,7 @@
 """The refiner for size limits and fixed centres: each thread takes a candidate."""
 
 from contextlib import suppress
+from functools import cached_property
 from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from metaseed.engine import threads
-from metaseed.engine.limits.balancing import Balancer, pass_work
+from metaseed.engine.limits.balancing import Balancer, pass_work, sampled
 from metaseed.engine.limits.costs import Points, Tariff
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.limits.transport import WORK
@@ -36,6 +37,9 @@ _CALL_WORK = 15_000
 _TOL = 2e-5  # a pass or a try that gains less than this share of the SSE gains nothing
 _PATIENCE = 8  # failed relocations in a row
 _LARGEST_RESTLESS = 300  # rows a cluster; in a larger one, no row pulls its centre far
+_SEEDING_ROWS, _SEEDING_SHARE = 48, 16  # seeds come from so many rows a cluster, or one in so many
+_WORTH_SAMPLING = 3
+_SEEDING_PASSES = 30  # over all rows: the work for one seed
 _FREE_PASSES = 25  # for a start that takes no notice of the limits
 
 
@@ -55,17 +59,23 @@ class LimitedRefiner:
         self.spherical, self.n_threads = spherical, n_threads
         self.weights = points.weights if len(points.weights) else np.ones(len(points.values))
         self.points = _mean_filled(points.values) if points.gaps else points.values
-        counted = self.weights > 0
-        summary = Summary(np.asarray(self.points[counted], float), self.weights[counted], 0.0)
-        self.free = TileRefiner(summary, n_threads, spherical)
-        corners = np.vstack([self.free.lower, self.free.upper, fixed])
+        corners = np.vstack([self.points.min(axis=0), self.points.max(axis=0), fixed])
         self.lower, self.upper = corners.min(axis=0), corners.max(axis=0)
+        if spherical:  # a mean, brought back to the sphere, may leave the rows' box
+            self.lower, self.upper = np.full_like(self.lower, -1), np.full_like(self.upper, 1)
         self.kinds = limits.kinds() + len(fixed)  # centres of one kind may trade numbers
         self.kinds[: len(fixed)] = np.arange(len(fixed))
         self._seeded, self._spare = 0, list[_Search]()
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_spare": []}
+
+    @cached_property
+    def free(self) -> TileRefiner:
+        """For the same points without limits."""
+        counted = self.weights > 0
+        summary = Summary(np.asarray(self.points[counted], float), self.weights[counted], 0.0)
+        return TileRefiner(summary, self.n_threads, self.spherical)
 
     def pass_work(self, k: int) -> float:
         n, d = self.points.shape
@@ -74,6 +84,19 @@ class LimitedRefiner:
     def seed(
         self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
     ) -> Refined:
+        """Local optima of a small sample, which cost less than one descent on all rows."""
+        n = len(self.points)
+        size = max(_SEEDING_ROWS * k, n // _SEEDING_SHARE)
+        if n < _WORTH_SAMPLING * size:
+            return self._first_centers(k, count, rng, deadline)
+        given = self.fixed, self.spherical, self.n_threads
+        coarse = LimitedRefiner(*sampled(self.rows, self.limits, size, rng), *given)
+        first = coarse._first_centers(k, count, rng, deadline)
+        budget = _SEEDING_PASSES * self.pass_work(k)
+        found = coarse.refine(first.centers, rng, budget=budget, deadline=deadline)
+        return found._replace(work=first.work + found.work + 2 * self.pass_work(k))
+
+    def _first_centers(self, k: int, count: int, rng: np.random.Generator, deadline: float) -> Refined:
         """By turns a free optimum, as suits loose limits, and random rows, as suits tight ones."""
         is_free = (self._seeded + np.arange(count)) % 2 == 0
         self._seeded += count
