@@ -79,7 +79,8 @@ class Constraints(NamedTuple):
         if self.equal_sizes:
             limits = loads.equal(limits)
         limits = Limits(limits.lower, np.minimum(limits.upper, loads.total))
-        return replace(geometry, limits=limits, fixed=geometry.as_centers(fixed), prices=None)
+        fixed = geometry.as_centers(fixed)
+        return replace(geometry, limits=limits, fixed=fixed, total=float(loads.total))
 
     def _limits(self, rows: Rows, k: int) -> Limits:
         loads = _Loads.of(rows)

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from metaseed._random import as_generator
 from metaseed.cluster.completion import observed_sample
+from metaseed.cluster.fit.limited import labels_anew
 from metaseed.cluster.sample import Sample, search
 from metaseed.cluster.validation import as_rows
 from metaseed.engine import threads
@@ -27,6 +28,7 @@ from metaseed.engine.geometry.spherical import Spherical
 from metaseed.engine.refine.observed import ObservedRefiner
 from metaseed.engine.rows import gappy
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.sparse import in_memory
 
 __all__ = [
     "class_accuracies",
@@ -51,7 +53,8 @@ def stability(
 
     The rows are clustered anew 20 times under Poisson weights. A cluster's value is its mean
     Jaccard overlap with its best match (Hennig 2007): 0.75 or more is stable, and at 0.5 or less it
-    has dissolved. Outliers are left out, and a cluster without rows in X gets 0.
+    has dissolved. Outliers are left out, and a cluster without rows in X gets 0. Size limits
+    hold in each resample, as shares.
 
     It looks at 3,000 rows, or 30 a cluster if that is more, chosen whatever their order.
 
@@ -84,10 +87,17 @@ def stability(
         centers = np.ascontiguousarray(centers @ whitener)
     nearest = partial(gappy.nearest, Rows(sample.points, None, 1))
     labels = nearest(centers) if gaps else sample.nearest(centers)
-    sample = sample if gaps else sample.narrowed(rng)
+    if limited := getattr(getattr(model, "_geometry", None), "total", 0) and model._geometry:
+        whole = limited.inner.view(in_memory(sample.points))
+        labels = limited.nearest(whole, centers)
+    elif not gaps:
+        sample = sample.narrowed(rng)
 
     def overlaps(rng: np.random.Generator) -> ndarray:
         resampled = sample._replace(weights=rng.poisson(np.minimum(sample.weights, 1e15)) * 1.0)
+        if limited and resampled.weights.any():
+            found = labels_anew(limited, whole, resampled.weights, rng)
+            return _best_overlaps(labels, found, sample.weights, k)
         resampled = resampled.subset(resampled.weights > 0) if resampled.weights.any() else sample
         if gaps:
             found = nearest(_observed_search(resampled, k, rng))

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris, make_blobs
 
 from metaseed import KMeans, RobustKMeans
+from metaseed.cluster.metrics import stability
 from metaseed.cluster.storing.export import export_state, restore_state
 
 X, GROUPS = make_blobs([300, 120, 60, 20], 3, cluster_std=1.5, random_state=0)
@@ -200,6 +201,19 @@ def test_outliers_count_toward_the_sizes_and_pull_no_centre(contamination):
     for c, center in enumerate(model.cluster_centers_):
         assert center == pytest.approx(rows[(model.labels_ == c) & ~model.outliers_].mean(axis=0))
     assert np.array_equal(restore_state(export_state(model)).predict(rows), model.labels_)
+
+
+def test_stability_is_that_of_the_clusters_within_the_limits():
+    """Without limits, each group would be a cluster. With them, the larger is cut at one place."""
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.uniform(0, 10, 600) + 50 * (np.arange(600) < 60), rng.random(600)])
+    assert stability(fit(2, rows, equal_sizes=True), rows, 0).min() > 0.9
+    assert (
+        stability(
+            fit(5, rng.normal(size=(300, 6)), equal_sizes=True), rng.normal(size=(300, 6)), 0
+        ).max()
+        < 0.6
+    )
 
 
 def test_rows_that_are_all_alike_are_shared_out():

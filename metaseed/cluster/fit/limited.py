@@ -1,15 +1,20 @@
 """The search under size limits or fixed centres: its reduction, and its problem."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.problem import CentroidProblem
-from metaseed.cluster.fit.reduction import Reduction
+from metaseed.cluster.fit.reduction import Reduction, Start
 from metaseed.engine.geometry.limited import Limited
+from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.balancing import sampled
+from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.refine.limited import LimitedRefiner
 from metaseed.engine.refine.matching import match_centers
+from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
 
@@ -20,10 +25,12 @@ class Sampled(Reduction):
     """
 
     refiner: LimitedRefiner
+    _geometry: Limited
 
     def __init__(self, rows: Rows, size: int, geometry: Limited, rng: np.random.Generator) -> None:
         points, limits = geometry.problem(rows)
-        if size < rows.n_rows:
+        self._whole = size >= rows.n_rows
+        if not self._whole:
             points, limits = sampled(points, limits, size, rng)
         largest = (np.fmax if points.gaps else np.maximum).reduce(
             abs(points.values), None, initial=0
@@ -33,10 +40,32 @@ class Sampled(Reduction):
         given = geometry.fixed.astype(float), geometry.spherical, rows.threads
         super().__init__(LimitedRefiner(points, limits, *given), geometry)
 
+    def lift(self, centers: ndarray, budget: Budget) -> Start:
+        prices = self.refiner.prices_at(centers) if self._whole else None
+        return Start(centers, replace(self._geometry, prices=prices))
+
     def greedy_seeds(self, k: int, budget: Budget, rng: np.random.Generator) -> ndarray:
         return self.refiner.cast(
             self.refiner.free.seed(k, 1, rng, deadline=budget.deadline).centers[0]
         )
+
+
+def labels_anew(
+    geometry: Limited, rows: Rows, weights: ndarray, rng: np.random.Generator
+) -> ndarray:
+    """The rows' clusters after a short search under other weights, with the same shares of them."""
+    k, weights = len(geometry.prices), frozen(weights)
+    points = geometry.points(rows)._replace(weights=weights, sizes=weights)
+    limits = Limits(*(limit * (weights.sum() / geometry.total) for limit in geometry.limits))
+    sample = sampled(points, limits, max(rows.n_rows, k), rng)
+    refiner = LimitedRefiner(*sample, geometry.fixed.astype(float), geometry.spherical, 1)
+    refined = refiner.refine(refiner.seed(k, 2, rng).centers, rng, budget=1)
+    centers, solver = (
+        refined.centers[refined.sse.argmin()],
+        Assignment(*sample, None, 1, rows.refuse_values),
+    )
+    solver.follow(centers)
+    return np.asarray(replace(geometry, prices=solver.prices).nearest(rows, centers))
 
 
 class LimitedProblem(CentroidProblem):

@@ -42,6 +42,7 @@ _PASSES_A_SEARCH = 30  # over its sample, that a search with missing cells shoul
 _FEWEST_A_CLUSTER = 150  # rows in that sample
 _FOR_LIMITS = 2.5  # times the work of a search without them, whose descents are far cheaper
 _SHORT_PASS = 5000  # rows
+_PRICING, _MOST_PRICED = 230, 4e5  # work of a start for each row and cluster, up to so many
 _MOST_KINDS = 4  # of limits, that each add as much work again
 _LEAST_SHARE = 2e6  # work for each candidate under limits, where even a short descent takes this
 _SLOW_MACHINE = 2  # times the estimated work
@@ -306,9 +307,12 @@ class LimitedPlan(SummaryPlan):
 
     def allowance(self, n_points: int) -> Allowance:
         work, shares, _ = super().allowance(n_points)
+        # In few features, finding the prices outweighs the distances.
+        pricing = self.effort.starts * _PRICING * min(n_points * self.k, _MOST_PRICED)
+        work = max(_FOR_LIMITS * work, pricing, _LEAST_SHARE * shares)
         # Where limits differ, the search must also find which cluster is to have which.
         kinds = min(self.geometry.limits.kinds().max() + 1, _MOST_KINDS)
-        return Allowance(max(_FOR_LIMITS * work, _LEAST_SHARE * shares) * kinds, shares * kinds)
+        return Allowance(work * kinds, shares * kinds)
 
     def pass_work(self) -> float:
         return 2 * self.rows.n_rows * balancing.pass_work(self.n_features, self.k)

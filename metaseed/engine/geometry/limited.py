@@ -34,6 +34,7 @@ class Limited(Geometry):
     limits: Any = None
     fixed: Any = None  # (m, d): the first centres
     prices: Any = None
+    total: float = 0.0  # the load of the rows that the limits are for
     constrained = True
 
     @property

@@ -27,6 +27,7 @@ from metaseed.engine.refine.limited_descent import (
     descend,
     rate,
 )
+from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.refine.refiner import Refined
 from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
@@ -40,6 +41,7 @@ _LARGEST_RESTLESS = 300  # rows a cluster; in a larger one, no row pulls its cen
 _SEEDING_ROWS, _SEEDING_SHARE = 48, 16  # seeds come from so many rows a cluster, or one in so many
 _WORTH_SAMPLING = 3
 _SEEDING_PASSES = 30  # over all rows: the work for one seed
+_UNREST = 2.0, 4.0  # from about Hartigan's rule to twice that; more only scatters the rows
 _FREE_PASSES = 25  # for a start that takes no notice of the limits
 
 
@@ -65,7 +67,7 @@ class LimitedRefiner:
             self.lower, self.upper = np.full_like(self.lower, -1), np.full_like(self.upper, 1)
         self.kinds = limits.kinds() + len(fixed)  # centres of one kind may trade numbers
         self.kinds[: len(fixed)] = np.arange(len(fixed))
-        self._seeded, self._spare = 0, list[_Search]()
+        self._seeded, self._spare, self._lowest = 0, list[_Search](), list[_Optimum]()
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_spare": []}
@@ -89,14 +91,16 @@ class LimitedRefiner:
         size = max(_SEEDING_ROWS * k, n // _SEEDING_SHARE)
         if n < _WORTH_SAMPLING * size:
             return self._first_centers(k, count, rng, deadline)
-        given = self.fixed, self.spherical, self.n_threads
-        coarse = LimitedRefiner(*sampled(self.rows, self.limits, size, rng), *given)
+        points, limits = sampled(self.rows, self.limits, size, rng)
+        coarse = LimitedRefiner(points, limits, self.fixed, self.spherical, self.n_threads)
         first = coarse._first_centers(k, count, rng, deadline)
         budget = _SEEDING_PASSES * self.pass_work(k)
         found = coarse.refine(first.centers, rng, budget=budget, deadline=deadline)
         return found._replace(work=first.work + found.work + 2 * self.pass_work(k))
 
-    def _first_centers(self, k: int, count: int, rng: np.random.Generator, deadline: float) -> Refined:
+    def _first_centers(
+        self, k: int, count: int, rng: np.random.Generator, deadline: float
+    ) -> Refined:
         """By turns a free optimum, as suits loose limits, and random rows, as suits tight ones."""
         is_free = (self._seeded + np.arange(count)) % 2 == 0
         self._seeded += count
@@ -140,7 +144,7 @@ class LimitedRefiner:
         """Descend from each of `starts`, then relocate one centre at a time while that pays."""
         seeds, stopped = rng.integers(2**63, size=len(starts)), [False]
 
-        def refine_one(i: int) -> tuple[ndarray, float, float]:
+        def refine_one(i: int) -> tuple[_Optimum, float]:
             search = self._take_search()
             try:
                 best = search.run(
@@ -149,13 +153,23 @@ class LimitedRefiner:
             except BaseException:
                 stopped[0] = True
                 raise
-            outcome = best.centers, best.sse, search.work
+            outcome = best, search.work
             self._spare.append(search)
             return outcome
 
         refined = threads.run(refine_one, range(len(starts)), self.n_threads)
-        centers, sse, work = (np.array(values) for values in zip(*refined, strict=True))
-        return Refined(centers, sse, float(work.sum()))
+        optima, work = zip(*refined, strict=True)
+        self._lowest = [min([*self._lowest, *optima], key=lambda each: each.sse)]
+        centers, sse = [each.centers for each in optima], [each.sse for each in optima]
+        return Refined(np.array(centers), np.array(sse), sum(work))
+
+    def prices_at(self, centers: ndarray) -> ndarray | None:
+        """Those of the best optimum so far, if these are its centres in any order."""
+        for best in self._lowest:
+            order = match_centers(centers, best.centers)
+            if np.allclose(best.centers[order], centers):
+                return np.asarray(best.prices[order])
+        return None
 
     def _take_search(self) -> "_Search":
         with suppress(IndexError):
@@ -251,7 +265,7 @@ class _Search:
         """The descent's end, improved while rows that are made restless find a better one."""
         best = self._saved()
         while len(self._running) < _LARGEST_RESTLESS * len(self._uses) and not self._is_late():
-            self._descend(unrest=self._rng.uniform(1.5, 4))
+            self._descend(unrest=self._rng.uniform(*_UNREST))
             self._descend(rival=best.sse)
             gain = best.sse - self._state.account[SSE]
             best = self._saved() if gain > 0 else best

@@ -30,7 +30,7 @@ SSE, PASSES, FAR_OFF = range(3)  # the entries of `Descent.account`
 DONE, PAUSED, NEEDS_PRICES = range(3)
 _STRIDE = 1.6  # as in `lloyd`
 _HOPE = 6.0  # a descent is given up once this many more passes like the last would not do
-_LONGEST, _SHORT = 200, 4  # passes; restless rows, or a cluster that stays empty, never settle
+_LONGEST, _SHORT = 200, 4  # passes; the second while a cluster is empty, which it may stay
 _LARGE = 30  # rows a cluster, from which centres creep, and a longer stride pays
 
 
@@ -83,7 +83,7 @@ def descend(
 ) -> int:
     """Pass from `centers` until the gain is under the share `tol`, or `rival` is out of reach.
 
-    With a tariff that has restlessness, `unrest` is its strength: 2 is about Hartigan's rule.
+    With a tariff that has restlessness, `unrest` is its strength, and there is one pass.
     It breaks off when the `work` is spent, or prices are far off and not yet `estimated`. Another
     call with the same `PASSES` then goes on.
     """
@@ -114,9 +114,9 @@ def descend(
             filled &= s.sums.mass[c] > 0
         if filled and (gain <= tol * sse or sse - _HOPE * gain > rival):
             return DONE
-        if s.account[PASSES] >= (_LONGEST if filled and not unrest else _SHORT):
+        if s.account[PASSES] >= (_LONGEST if filled else _SHORT) or unrest:
             return DONE
-        stride = _STRIDE if filled and not (unrest or s.spherical) and n > _LARGE * k else 1.0
+        stride = _STRIDE if filled and not s.spherical and n > _LARGE * k else 1.0
         for c in range(k):
             for j in range(d):
                 s.assigned[c, j] += stride * (s.centers[c, j] - s.assigned[c, j])
