@@ -179,7 +179,7 @@ def objectives(arguments):
         theirs = getattr(NumpyObjectives(X, k), objective)
         point = problem.sample(1, rng)[0] + rng.normal(0, 0.01, problem.dim)
         assert np.isclose(problem(point), theirs(point), rtol=1e-6)
-        contenders = [(ours, 10_000), (mealpy, 600)]
+        contenders = [(ours, 5000), (mealpy, 300)]
         return [
             budget / min(seconds(partial(run, name, problem, theirs, budget, s)) for s in range(3))
             for run, budget in contenders

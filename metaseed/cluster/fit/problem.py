@@ -26,6 +26,7 @@ _PLAIN_BATCH_WORK = 2e7  # between two looks at the clock
 # Two clusters are of one region if they share a part of their rows that is drawn from this range.
 # Above it, the seams cost more than the regions gain; below it, all clusters are one region.
 _REGION_OVERLAP = 0.05, 0.25
+_RECOMBINING_WORK = 500_000  # of its calls into numpy, whatever the size
 _SAME = 2e-5  # SSEs this close count as one optimum
 
 
@@ -273,7 +274,7 @@ class CentroidProblem(Problem):
         parents = self.centers(np.array([first, second]))
         overlap = rng.uniform(*_REGION_OVERLAP)
         replaced, taken = taken_regions(refiner.packed, refiner.frame.enter(parents), overlap)
-        self.work += 2 * refiner.pass_work(k) + 150_000 + 30 * len(refiner.points)
+        self.work += 2 * refiner.pass_work(k) + _RECOMBINING_WORK + 60 * len(refiner.points)
         parents[0, replaced] = parents[1, taken]
         is_new = all(not np.isin(parents[0], one).all() for one in (first, second))
         return parents[0].ravel() if is_new else None
