@@ -22,6 +22,8 @@ from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
 _TIME_SHARE = 0.4  # of what the caller has left
+# Rows to which the mixture is fitted, beside those with gaps: for each of those, and at least.
+_COMPANIONS, _COMPANIONS_A_GROUP, _FEWEST_COMPANIONS = 10, 15, 1000
 _GROWTH = 1.6  # from one number of components that is tried to the next
 _FEWEST_TRIED = 16  # components at the top, so that outliers can have their own
 _ROWS_PER_COMPONENT = 4
@@ -45,10 +47,17 @@ def complete_sample(rows: Rows, size: int, most_groups: int, budget: Budget) -> 
         return Sample.distinct(rows, size)
     sample, rng = _apart(observed_sample(rows, size), size), np.random.default_rng(0)
     seen, budget = ~np.isnan(sample.points), budget.share(_TIME_SHARE)
-    used = seen.any(axis=0)
-    points = np.where(seen, sample.points, 0)
-    if not seen[:, used].all():
-        points[:, used] = _drawn(points[:, used], seen[:, used], sample, most_groups, rng, budget)
+    points, used = np.where(seen, sample.points, 0), seen.any(axis=0)
+    if (gaps := ~seen[:, used].all(axis=1)).any():
+        # A few gaps are not worth a mixture of all the rows.
+        enough = max(
+            _COMPANIONS * gaps.sum(), _COMPANIONS_A_GROUP * most_groups, _FEWEST_COMPANIONS
+        )
+        chosen = gaps | (rng.permutation(len(gaps)) < enough)
+        chosen[seen.argmax(axis=0)] = True  # a value of every column
+        some = np.ix_(chosen, used)
+        given = points[some], seen[some], sample.weights[chosen]
+        points[some] = _drawn(*given, most_groups, rng, budget)
     return sample._replace(points=points, seen=seen)
 
 
@@ -65,7 +74,7 @@ def _apart(sample: Sample, size: int) -> Sample:
 def _drawn(
     points: ndarray,
     seen: ndarray,
-    sample: Sample,
+    weights: ndarray,
     most_groups: int,
     rng: np.random.Generator,
     budget: Budget,
@@ -80,7 +89,7 @@ def _drawn(
     steps = np.zeros(len(middle))
     for j, level in levels.items():
         steps[j] = np.quantile(np.diff(level), 0.25) / unit if len(level) > 1 else 0
-    cells = _Cells.of(np.arcsinh(offsets / unit), seen, sample.weights, steps)
+    cells = _Cells.of(np.arcsinh(offsets / unit), seen, weights, steps)
     values = _best_mixture(cells, most_groups, rng, budget).draw(cells, rng)
     low, high = cells.values.min(axis=0), cells.values.max(axis=0)
     values = middle + unit * np.sinh(
