@@ -96,7 +96,8 @@ def cost(rng):
         fit = kind(k, missing="ignore", random_state=0).fit
         X = blanked(complete, "at random", 0.3, rng)
         fit(X[:500]), fit(complete[:500])  # loads the kernels
-        plain, gappy = (timed(partial(fit, rows), 3)[0] for rows in (complete, X))
+        repeats = 1 if X.size > 1e6 and k == "auto" else 3
+        plain, gappy = (timed(partial(fit, rows), repeats)[0] for rows in (complete, X))
         return f"{gappy * 1e3:,.0f} ms, {gappy / plain:.1f}×"
 
     def row(n, d, k):

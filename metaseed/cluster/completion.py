@@ -22,13 +22,13 @@ from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
 _TIME_SHARE = 0.4  # of what the caller has left
-# Rows to which the mixture is fitted, beside those with gaps: for each of those, and at least.
-_COMPANIONS, _COMPANIONS_A_GROUP, _FEWEST_COMPANIONS = 10, 15, 1000
 _GROWTH = 1.6  # from one number of components that is tried to the next
 _FEWEST_TRIED = 16  # components at the top, so that outliers can have their own
-_ROWS_PER_COMPONENT = 4
+_ROWS_PER_COMPONENT = 4, 20  # at the top: at least, and as many as are worth fitting
+_FEWEST_FITTED = 1000  # rows
 _PSEUDO_ROWS = 6.0  # with which a component's variances lean on the usual ones
-_EM_STEPS, _EM_GAIN = 12, 1e-3  # at most; and the gain in a row's log-likelihood that pays
+_TRIAL_STEPS, _EM_STEPS = 4, 16  # of EM, at most: for each number of components, and for the best
+_EM_GAIN = 1e-3  # the least gain in a row's log-likelihood that pays
 _REACH = 100  # typical distances, beyond which values go on a log scale
 _LEAST_VARIANCE = 1e-12  # of a column's mean square: the likelihoods cannot resolve less
 _WILD_RESIDUAL = 3.0  # deviations, at which a residual is cut for the correlations
@@ -48,16 +48,9 @@ def complete_sample(rows: Rows, size: int, most_groups: int, budget: Budget) -> 
     sample, rng = _apart(observed_sample(rows, size), size), np.random.default_rng(0)
     seen, budget = ~np.isnan(sample.points), budget.share(_TIME_SHARE)
     points, used = np.where(seen, sample.points, 0), seen.any(axis=0)
-    if (gaps := ~seen[:, used].all(axis=1)).any():
-        # A few gaps are not worth a mixture of all the rows.
-        enough = max(
-            _COMPANIONS * gaps.sum(), _COMPANIONS_A_GROUP * most_groups, _FEWEST_COMPANIONS
-        )
-        chosen = gaps | (rng.permutation(len(gaps)) < enough)
-        chosen[seen.argmax(axis=0)] = True  # a value of every column
-        some = np.ix_(chosen, used)
-        given = points[some], seen[some], sample.weights[chosen]
-        points[some] = _drawn(*given, most_groups, rng, budget)
+    if not seen[:, used].all():
+        given = points[:, used], seen[:, used], sample.weights
+        points[:, used] = _drawn(*given, most_groups, rng, budget)
     return sample._replace(points=points, seen=seen)
 
 
@@ -66,9 +59,8 @@ def _apart(sample: Sample, size: int) -> Sample:
     repeats = np.minimum(sample.weights / np.median(sample.weights), size)
     repeats *= np.isnan(sample.points).any(axis=1)
     copies = np.maximum(repeats * min(size / (repeats.sum() or 1), 1), 1).round().astype(int)
-    return sample._replace(weights=sample.weights / copies).subset(
-        np.arange(len(copies)).repeat(copies)
-    )
+    each = np.arange(len(copies)).repeat(copies)
+    return sample._replace(weights=sample.weights / copies).subset(each)
 
 
 def _drawn(
@@ -92,9 +84,8 @@ def _drawn(
     cells = _Cells.of(np.arcsinh(offsets / unit), seen, weights, steps)
     values = _best_mixture(cells, most_groups, rng, budget).draw(cells, rng)
     low, high = cells.values.min(axis=0), cells.values.max(axis=0)
-    values = middle + unit * np.sinh(
-        values.clip(2 * low - high, 2 * high - low).clip(low - 1, high + 1)
-    )
+    reach = np.minimum(high - low, 1)  # a wide component of wild values must not draw wilder ones
+    values = middle + unit * np.sinh(values.clip(low - reach, high + reach))
     for j, level in levels.items():
         values[:, j] = level[((level[1:] + level[:-1]) / 2).searchsorted(values[:, j])]
     return np.where(seen, points, values)
@@ -155,7 +146,7 @@ class _Mixture(NamedTuple):
         logs = (-0.5 * np.hstack(terms)) @ cells.powers.T
         logs += np.log(self.shares)[:, None]
         logs -= (highest := logs.max(axis=0))
-        chances = np.exp(logs.clip(-60, out=logs), out=logs)  # lower ones are slow, and no use
+        chances = np.exp(logs.clip(-40, out=logs), dtype=np.float32)  # lower ones are no use
         chances /= (totals := chances.sum(axis=0))
         return chances, float(np.average(highest + np.log(totals), 0, cells.weights))
 
@@ -190,8 +181,12 @@ def _correlations(residuals: ndarray, seen: ndarray) -> ndarray:
 def _best_mixture(
     cells: _Cells, most_groups: int, rng: np.random.Generator, budget: Budget
 ) -> _Mixture:
-    n = len(cells.weights)
-    top = max(min(_GROWTH * most_groups + _FEWEST_TRIED, n / _ROWS_PER_COMPONENT), min(n, 2))
+    top, (least, enough) = _GROWTH * most_groups + _FEWEST_TRIED, _ROWS_PER_COMPONENT
+    chosen = rng.permutation(len(cells.weights)) < max(enough * top, _FEWEST_FITTED)
+    chosen[cells.seen.argmax(axis=0)] = True  # a value of every column
+    n, weights = int(chosen.sum()), cells.weights[chosen]
+    cells = cells._replace(powers=cells.powers[chosen], weights=weights / weights.mean())
+    top = max(min(top, n / least), min(n, 2))
     counts = np.unique(np.geomspace(1, top, 2 + int(math.log(top, _GROWTH))).round().astype(int))
     rows = Rows(np.where(cells.seen, cells.values, np.nan).copy("C"), cells.weights, 1)
     refiner, best = ObservedRefiner(rows), _fitted(cells, np.ones((1, n)), budget)
@@ -200,10 +195,11 @@ def _best_mixture(
             seeds = refiner.seed(k, 1, rng, deadline=budget.deadline).centers[0]
             found = _fitted(cells, gappy.nearest(rows, seeds) == np.arange(k)[:, None], budget)
             best = found if found.evidence > best.evidence else best
+    best = _fitted(cells, best.memberships, budget, _EM_STEPS)
     # A spare component may hold just the rows of a group that lack some columns, and know nothing
     # of those. It shares these rows with the group's own (the merge criterion of Ueda et al. 2000).
     while len(memberships := best.memberships) > 1 and budget.left:
-        overlaps = memberships @ memberships.T
+        overlaps = (memberships := memberships.astype(float)) @ memberships.T
         overlaps /= np.sqrt(np.outer(overlaps.diagonal(), overlaps.diagonal()))
         a, b = np.unravel_index(np.triu(overlaps + 1, 1).argmax(), overlaps.shape)
         merged = np.delete(memberships, b, axis=0)
@@ -220,9 +216,11 @@ class _Fitted(NamedTuple):
     evidence: float  # the log-likelihood, less the complexity
 
 
-def _fitted(cells: _Cells, memberships: ndarray, budget: Budget) -> _Fitted:
+def _fitted(
+    cells: _Cells, memberships: ndarray, budget: Budget, steps: int = _TRIAL_STEPS
+) -> _Fitted:
     before = -np.inf
-    for _ in range(_EM_STEPS):
+    for _ in range(steps):
         mixture = _Mixture.of(cells, memberships)
         memberships, fit = mixture.memberships(cells)
         if fit - before < _EM_GAIN or not budget.left:

@@ -13,6 +13,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial.distance import cdist
 
 from metaseed.cluster.sample import Sample
+from metaseed.engine.kernels.observed import fill_triangles
 
 _NEIGHBORS = 4  # of each centre
 _WINDOW = 0.15  # half the width in which rows are counted, as a share of the centres' distance
@@ -85,7 +86,9 @@ def _windows(
     stretch = (sizes / np.maximum(sizes - 1, 1))[own]
     along, across = _position(near, far, gaps[pair], stretch)
     if sample.seen is not None:  # a drawn cell is no evidence of a valley
-        near, far, gap = _over_observed_cells(sample, centers, row, own, other)
+        near, far, gap = squares = np.empty((3, len(row)))
+        given = sample.points, sample.seen, centers
+        fill_triangles(*map(np.ascontiguousarray, given), row, own, other, squares)
         along = _position(near, far, gap, stretch)[0]
         along[gap < _TELLING * gaps[pair]] = -1
 
@@ -114,15 +117,3 @@ def _position(
     near = near * stretch**2
     along = np.clip(near - far + gap, -4 * gap, 4 * gap) / (2 * gap)
     return along, np.clip(near - along**2 * gap, 0, 1e6 * gap) / gap
-
-
-def _over_observed_cells(
-    sample: Sample, centers: ndarray, row: ndarray, own: ndarray, other: ndarray
-) -> ndarray:
-    """Squared distances from each row to its own centre, to the other, and between those."""
-    assert sample.seen is not None
-    squares = np.zeros((3, len(row)))
-    for column, center, seen in zip(sample.points.T, centers.T, sample.seen.T, strict=True):
-        x, a, b = column[row], center[own], center[other]
-        squares += np.array([x - a, x - b, a - b]) ** 2 * seen[row]
-    return squares

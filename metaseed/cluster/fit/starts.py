@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.gappy import FilledRows
 
 
 def is_array(init: Any) -> bool:
@@ -44,6 +45,6 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
 
 def _expendable(rows: Rows) -> Any:
     """The rows for a callable `init`, which scikit-learn lets shuffle or overwrite them."""
-    if isinstance(rows.X, np.memmap):
+    if isinstance(rows.X, np.memmap) and not isinstance(rows, FilledRows):
         return frozen(rows.X)  # it may not fit in memory
     return rows.X.astype(rows.dtype) if issparse(rows.X) else np.array(rows.block(slice(None)))

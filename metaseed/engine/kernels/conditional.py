@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.jit.compiling import kernel, part
+from metaseed.engine.jit.compiling import inline, kernel, part
+
+_ROUNDING = 1e-3  # more than float32 loses in a product with 100 columns
 
 
 class Scratch(NamedTuple):
@@ -19,10 +21,17 @@ class Scratch(NamedTuple):
     offsets: ndarray  # r
     factor: ndarray  # L
     solved: ndarray  # y
+    standard: ndarray  # r in deviations, float32
 
     @classmethod
     def of(cls, d: int) -> "Scratch":
-        return cls(np.empty(d, np.int64), np.empty(d), np.empty((d, d)), np.empty(d))
+        return cls(
+            np.empty(d, np.int64),
+            np.empty(d),
+            np.empty((d, d)),
+            np.empty(d),
+            np.empty(d, np.float32),
+        )
 
 
 @part
@@ -67,12 +76,27 @@ def draw_missing(
             rows[i, s.gaps[a]] = mean[s.gaps[a]] + s.solved[a]
 
 
+@inline
+def _bound(row: ndarray, mean: ndarray, scale: ndarray, correlation: ndarray, s: Scratch) -> float:
+    """By Cauchy and Schwarz, the marginal squared distance is at least (z' z)² / z' R z."""
+    z, square, spread = s.standard, 0.0, 0.0
+    for j in range(z.shape[0]):
+        z[j] = (row[j] - mean[j]) * scale[j] if row[j] == row[j] else 0.0
+    for j in range(z.shape[0]):
+        pull = np.float32(0)
+        for other in range(z.shape[0]):
+            pull += correlation[j, other] * z[other]
+        square, spread = square + np.float64(z[j]) ** 2, spread + np.float64(pull) * z[j]
+    return square * square / (spread * (1 + _ROUNDING) + _ROUNDING * square)
+
+
 @kernel
 def nearest_marginals(
     rows: ndarray,
     means: ndarray,
     scales: ndarray,
     precisions: ndarray,
+    correlations: ndarray,
     shrinks: ndarray,
     bounds: ndarray,
     labels: ndarray,
@@ -81,9 +105,9 @@ def nearest_marginals(
 ) -> None:
     """Each row's nearest Gaussian over its observed cells, and the squared distance.
 
-    `scales` are 1 over each one's deviations. `precisions` has one for each, one for all, or none
-    if the columns are independent. `shrinks` are 1 over the correlations' largest eigenvalues, by
-    which most Gaussians are ruled out. `bounds` is scratch.
+    `scales` are 1 over each one's deviations. `precisions` and `correlations` have one for each,
+    one for all, or none if the columns are independent. `shrinks` are 1 over the correlations'
+    largest eigenvalues, by which most Gaussians are ruled out. `bounds` is scratch.
     """
     k, d = means.shape
     for i in range(rows.shape[0]):
@@ -101,7 +125,11 @@ def nearest_marginals(
         costs[i] = np.inf
         for turn in range(k):
             c = first if turn == 0 else 0 if turn == first else turn
-            if bounds[c] < costs[i]:
-                square = _condition(rows[i], means[c], precisions[c % precisions.shape[0]], s)[1]
-                if square < costs[i]:
-                    labels[i], costs[i] = c, max(square, bounds[c])
+            if bounds[c] >= costs[i]:
+                continue
+            shape = c % precisions.shape[0]
+            if turn and _bound(rows[i], means[c], scales[c], correlations[shape], s) > costs[i]:
+                continue
+            square = _condition(rows[i], means[c], precisions[shape], s)[1]
+            if square < costs[i]:
+                labels[i], costs[i] = c, max(square, bounds[c])

@@ -280,3 +280,29 @@ def fill_distances(rows: ndarray, panels: ndarray, spare: ndarray, out: ndarray)
             store(spare, 0, sqrt(square))
             for lane in range(min(lanes(panels), out.shape[1] - first)):
                 out[i, first + lane] = spare[lane]
+
+
+@kernel
+def fill_triangles(
+    rows: ndarray,
+    seen: ndarray,
+    centers: ndarray,
+    row: ndarray,
+    own: ndarray,
+    other: ndarray,
+    out: ndarray,
+) -> None:
+    """Over each `row`'s `seen` cells: its squared distances to two centres, and between those."""
+    for entry in range(row.shape[0]):
+        x, has, a, b = (
+            rows[row[entry]],
+            seen[row[entry]],
+            centers[own[entry]],
+            centers[other[entry]],
+        )
+        near = far = gap = 0.0
+        for j in range(x.shape[0]):
+            near += has[j] * (x[j] - a[j]) ** 2
+            far += has[j] * (x[j] - b[j]) ** 2
+            gap += has[j] * (a[j] - b[j]) ** 2
+        out[0, entry], out[1, entry], out[2, entry] = near, far, gap

@@ -31,7 +31,9 @@ def frozen(array: ndarray) -> ndarray:
 def refuse_mask(X: Any) -> None:
     """Converting a masked array would bring its hidden values back."""
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError("X has masked values; fill them in, or drop their rows.")
+        raise ValueError(
+            'X has masked values; drop their rows, or pass X.filled(np.nan) with missing="ignore".'
+        )
 
 
 NO_WEIGHTS = frozen(np.empty(0))

@@ -27,10 +27,10 @@ class GappyRows(Rows):
         return GappyRows(self.block(span), weights, n_jobs)
 
     def first_not_finite(self) -> tuple[int, int, float] | None:
-        return _Filled.of(self, np.zeros(self.n_features)).first_not_finite()
+        return FilledRows.of(self, np.zeros(self.n_features)).first_not_finite()
 
 
-class _Filled(Rows):
+class FilledRows(Rows):
     in_kernel_layout = False
     _values: ndarray
 
@@ -68,7 +68,7 @@ def has_gaps(rows: Rows) -> bool:
 
 def filled(rows: Rows, values: ndarray) -> Rows:
     """Complete rows, with each column's value in its missing cells. Nothing is copied."""
-    return rows.transformed(lambda chunk: _Filled.of(marked(chunk), values))
+    return rows.transformed(lambda chunk: FilledRows.of(marked(chunk), values))
 
 
 class Sums(NamedTuple):
