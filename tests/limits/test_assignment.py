@@ -96,9 +96,21 @@ def test_the_prices_alone_repeat_the_labels(kind):
         rng, X, centers, limits = case(kind, seed, most_rows=400)
         centers = centers + rng.normal(size=centers.shape)
         solver = assignment(X, limits)
-        solver.follow(centers)
+        for _ in range(1 + seed % 2):  # a second pass begins with rows on the borders
+            solver.follow(centers)
         priced = squared(X, centers) + solver.untied_prices()
         assert np.array_equal(priced.argmin(axis=1), solver.labels)
+
+
+def test_a_split_row_may_cross_several_borders():
+    """To rows this close together, every way between two clusters costs the same."""
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        X, sizes = 1e-60 * rng.normal(size=(30, 2)), rng.lognormal(size=30).clip(max=3)
+        limits = Limits(np.zeros(7), np.full(7, sizes.sum() / 6))
+        solver = assignment(X, limits, sizes)
+        solver.follow(rng.normal(size=(7, 2)) * 10.0 ** rng.choice([0, -60], (7, 1)))
+        assert limits.hold_for(np.bincount(solver.labels, sizes, 7))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -153,6 +153,12 @@ def test_fixed_centres_stay_and_the_others_are_means(optimizer, limits):
         assert model.inertia_ <= sse(X, GROUPS) + 60 * 3 * 0.3**2
 
 
+def test_beside_fixed_centres_a_rare_far_group_gets_its_own():
+    rows = np.random.default_rng(0).normal(size=(30_000, 2))
+    rows[:2] += 1000
+    assert sorted(loads(fit(3, rows, fixed_centers=[[0, 0]], effort="fast")))[0] == 2
+
+
 def test_every_centre_may_be_fixed():
     model = fit(fixed_centers=X[:4], size_max=130)
     assert np.array_equal(model.cluster_centers_, X[:4])

@@ -11,17 +11,19 @@ from metaseed.cluster.fit.reduction import Reduction, Start
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.balancing import sampled
+from metaseed.engine.limits.costs import Points
 from metaseed.engine.limits.sizes import Limits
+from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine.limited import LimitedRefiner
 from metaseed.engine.refine.matching import match_centers
-from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 from metaseed.engine.rows.dense import Rows
 
 
 class Sampled(Reduction):
     """All rows or, where they are many, a sample with its share of the limits.
 
-    The means of cells would not do: a limit may have to cut through one.
+    The means of cells serve only without limits, since one may have to cut through a cell.
     """
 
     refiner: LimitedRefiner
@@ -30,7 +32,14 @@ class Sampled(Reduction):
     def __init__(self, rows: Rows, size: int, geometry: Limited, rng: np.random.Generator) -> None:
         points, limits = geometry.problem(rows)
         self._whole = size >= rows.n_rows
-        if not self._whole:
+        unlimited = (
+            not geometry.limits.lower.any() and geometry.limits.upper.min() >= geometry.total
+        )
+        if unlimited and not (self._whole or points.gaps):  # cells also keep rare, far groups
+            means, weights, _ = summarise(rows, size, rng)
+            points = Points(frozen(means), frozen(weights), NO_WEIGHTS, False)
+            limits = limits._replace(upper=np.full(len(limits.upper), float(len(means))))
+        elif not self._whole:
             points, limits = sampled(points, limits, size, rng)
         largest = (np.fmax if points.gaps else np.maximum).reduce(
             abs(points.values), None, initial=0

@@ -18,7 +18,7 @@ from metaseed.engine.limits.transport import Flow
 from metaseed.engine.rows.dense import Rows
 
 _POOL = 40, 1 << 22  # rows a cluster that may be repacked, and the most distances of theirs kept
-_TIE = 1e-12  # of the prices and distances: a smaller difference may be rounding
+_TIE = 1e-9  # of the prices: a smaller difference may be rounding
 _PATIENCE = 40  # calls of `repack`, beside one for every few clusters
 
 
@@ -93,7 +93,9 @@ class Assignment:
         """
         assert self.prices is not None
         prices, k = self.prices, len(self.prices)
-        if self._flow.shares.n_parts[0] or not self._flow.nodes[transport.LISTED].any():
+        if self._flow.shares.n_parts[0] or not (
+            prices.any() or self._flow.nodes[transport.LISTED].any()
+        ):
             return prices
         transport.list_the_rest(self._points, self._tariff, self._flow)
         keys = self._flow.borders.cheapest[:k, :k]

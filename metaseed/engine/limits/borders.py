@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, part
 from metaseed.engine.jit.simd import aligned_zeros, bits, lanes, load, lowest_bit
-from metaseed.engine.limits.costs import padded
+from metaseed.engine.limits.costs import Points, Tariff, amount, four_costs, padded
 
 SPLIT = -1  # the label of a row whose weight is shared among clusters
 NO_ROW = -1
@@ -61,6 +61,49 @@ def part_of(s: Shares, row: int, c: int) -> int:
         if s.parts[0, place] == row and s.parts[1, place] == c:
             return place
     return -1
+
+
+@inline
+def _add_part(s: Shares, row: int, c: int, size: float) -> int:
+    place = s.n_parts[0]
+    s.parts[0, place], s.parts[1, place], s.amounts[place] = row, c, size
+    s.n_parts[0] += 1
+    return place
+
+
+@inline
+def _drop_part(s: Shares, place: int) -> None:
+    last = s.n_parts[0] = s.n_parts[0] - 1
+    s.parts[0, place], s.parts[1, place] = s.parts[0, last], s.parts[1, last]
+    s.amounts[place] = s.amounts[last]
+
+
+@inline
+def held(p: Points, s: Shares, row: int, c: int) -> float:
+    return s.amounts[part_of(s, row, c)] if s.labels[row] == SPLIT else amount(p.sizes, row)
+
+
+@part
+def shift(s: Shares, row: int, size: float, old: int, new: int, moved: float) -> bool:
+    """Move a part of a row. Returns whether the new cluster had none of it."""
+    if s.labels[row] != SPLIT:
+        s.labels[row] = SPLIT
+        _add_part(s, row, old, size)
+    source = part_of(s, row, old)
+    s.amounts[source] -= moved
+    if s.amounts[source] <= 0:
+        _drop_part(s, source)
+    target = part_of(s, row, new)
+    is_new = target < 0
+    target = _add_part(s, row, new, 0.0) if is_new else target
+    s.amounts[target] += moved
+    parts = 0
+    for place in range(s.n_parts[0]):
+        parts += s.parts[0, place] == row
+    if parts == 1:
+        s.labels[row] = new
+        _drop_part(s, target)
+    return is_new
 
 
 @inline
@@ -133,3 +176,20 @@ def offer(b: Borders, s: Shares, home: int, row: int, costs: ndarray) -> int:
             if not hole:
                 b.fronts[home, other], b.cheapest[home, other] = row, key
     return count
+
+
+@part
+def bound_by_sample(
+    p: Points, t: Tariff, b: Borders, home: int, members: ndarray, costs: ndarray
+) -> None:
+    """Lower each bound to just above a sample's least key, which about fills half of its queue.
+
+    Otherwise most rows would enter every queue, only to be pushed out again.
+    """
+    for place in range(0, members.shape[0], b.keys.shape[1] // 2):
+        row = np.int64(members[place])
+        four_costs(p, t, (row, row, row, row), costs)
+        for other in range(b.lengths.shape[0]):
+            key = costs[0, other] * (1 + 1e-9) - costs[0, home] * (1 - 1e-9) + 1e-300
+            if other != home and key < b.bounds[home, other]:
+                b.bounds[home, other] = b.cheapest[home, other] = key

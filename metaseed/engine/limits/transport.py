@@ -27,12 +27,13 @@ from metaseed.engine.jit.simd import (
 )
 from metaseed.engine.limits.borders import (
     NO_ROW,
-    SPLIT,
     Borders,
     Shares,
+    bound_by_sample,
+    held,
     offer,
-    part_of,
     refresh,
+    shift,
 )
 from metaseed.engine.limits.costs import (
     AT_ONCE,
@@ -49,6 +50,7 @@ PRICE, LOWER, UPPER, QUOTA, EXCESS, REACH, LISTED, COUNT = range(8)
 DISTANCE, PARENT, OPEN_DISTANCE, OPEN_PRICE = range(8, 12)  # infinite once a node is closed
 WORK, CRUMB, TURN, MOVED = range(4)  # the entries of `Flow.account`
 _WIDER = 3.0  # how a cluster's reach grows when one of its queues has run dry
+_LONG_LIST = 8  # times the length of a queue
 _CRUMB = 1e-10  # of the mean load: less than this is rounding
 
 
@@ -188,63 +190,31 @@ def list_cluster(p: Points, t: Tariff, f: Flow, home: int) -> None:
     for place in range(s.n_parts[0]):
         f.members[count] = s.parts[0, place]
         count += s.parts[1, place] == home
+    if reach == np.inf and count > _LONG_LIST * b.keys.shape[1]:
+        bound_by_sample(p, t, b, home, f.members[:count], f.costs)
     _queue(p, t, f, home, count)
-    f.nodes[REACH, home], f.nodes[LISTED, home] = reach * _WIDER if beyond else np.inf, 1
+    f.nodes[REACH, home], f.nodes[LISTED, home] = reach * _WIDER if beyond > count else np.inf, 1
     f.account[WORK] += moved / 10 + beyond + 2 * b.lengths.shape[0]
 
 
 @inline
-def _add_part(s: Shares, row: int, c: int, size: float) -> int:
-    place = s.n_parts[0]
-    s.parts[0, place], s.parts[1, place], s.amounts[place] = row, c, size
-    s.n_parts[0] += 1
-    return place
+def _origin(f: Flow, node: int, row: int, source: int) -> int:
+    """A split row may cross several borders of a path. It goes at once, however small its parts."""
+    while node != source:
+        before = int(f.nodes[PARENT, node])
+        if before == f.borders.lengths.shape[0] or f.borders.fronts[before, node] != row:
+            break
+        node = before
+    return node
 
 
 @inline
-def _drop_part(s: Shares, place: int) -> None:
-    last = s.n_parts[0] = s.n_parts[0] - 1
-    s.parts[0, place], s.parts[1, place] = s.parts[0, last], s.parts[1, last]
-    s.amounts[place] = s.amounts[last]
-
-
-@inline
-def _held(p: Points, s: Shares, row: int, c: int) -> float:
-    return s.amounts[part_of(s, row, c)] if s.labels[row] == SPLIT else amount(p.sizes, row)
-
-
-@part
-def _shift(s: Shares, row: int, size: float, old: int, new: int, moved: float) -> bool:
-    """Move a part of a row. Returns whether the new cluster had none of it."""
-    if s.labels[row] != SPLIT:
-        s.labels[row] = SPLIT
-        _add_part(s, row, old, size)
-    source = part_of(s, row, old)
-    s.amounts[source] -= moved
-    if s.amounts[source] <= 0:
-        _drop_part(s, source)
-    target = part_of(s, row, new)
-    is_new = target < 0
-    target = _add_part(s, row, new, 0.0) if is_new else target
-    s.amounts[target] += moved
-    parts = 0
-    for place in range(s.n_parts[0]):
-        parts += s.parts[0, place] == row
-    if parts == 1:
-        s.labels[row] = new
-        _drop_part(s, target)
-    return is_new
-
-
-@inline
-def _move(p: Points, t: Tariff, f: Flow, old: int, new: int, moved: float) -> None:
-    """Send load across a border, from the row at its front."""
+def _move(p: Points, t: Tariff, f: Flow, row: int, old: int, new: int, moved: float) -> None:
     b, s, is_new = f.borders, f.shares, True
-    row = np.int64(b.fronts[old, new])
     if s.labels[row] == old and moved == amount(p.sizes, row):
         s.labels[row] = new
     else:
-        is_new = _shift(s, row, amount(p.sizes, row), old, new, moved)
+        is_new = shift(s, row, amount(p.sizes, row), old, new, moved)
     if f.margins[row] >= 0:
         f.account[MOVED] += 1
         f.margins[row] = -f.account[MOVED]
@@ -310,7 +280,9 @@ def _capacity(p: Points, f: Flow, source: int, target: int) -> float:
         elif f.borders.fronts[before, node] == NO_ROW:
             nodes[LISTED, before], dry = 0, True
         else:
-            most = min(most, _held(p, f.shares, f.borders.fronts[before, node], before))
+            row = np.int64(f.borders.fronts[before, node])
+            before = _origin(f, before, row, source)
+            most = min(most, held(p, f.shares, row, before))
         node = before
     return 0.0 if dry else most
 
@@ -342,7 +314,9 @@ def settle(p: Points, t: Tariff, f: Flow, most_work: float) -> bool:
             elif before == k:
                 _set_quota(f, node, nodes[QUOTA, node] - moved)
             else:
-                _move(p, t, f, before, node, moved)
+                row = np.int64(f.borders.fronts[before, node])
+                before = _origin(f, before, row, source)
+                _move(p, t, f, row, before, node, moved)
             node = before
     f.account[TURN] = 0
     return True
