@@ -13,15 +13,14 @@ from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.simd import (
     aligned_zeros,
     bits,
-    fma,
-    full,
     lane_count,
     lanes,
-    load,
     sqrt,
+    stack_integers,
     store,
 )
 from metaseed.engine.jit.tile import Lanes, distance
+from metaseed.engine.jit.tile_loops import four_distances
 
 _CHUNK = 64  # rows that meet one panel while it is in the cache
 _TRUSTED_FROM = 1e-30  # a smaller float32 sum may have lost terms to underflow
@@ -68,22 +67,17 @@ def _write(
 @kernel
 def fill(rows: ndarray, centers: ndarray, panels: ndarray, spare: ndarray, out: ndarray) -> bool:
     """Fill `out`, (rows, k); return False at a row that is not finite. `spare` holds one vector."""
-    k, finite = centers.shape[0], True
+    k, finite, four = centers.shape[0], True, stack_integers(4)
     for start in range(0, rows.shape[0], _CHUNK):
         stop = min(start + _CHUNK, rows.shape[0])
         # The last panel goes first: its idle lanes spill over places that are written later.
         for p in range(panels.shape[0] - 1, -1, -1):
             first = p * lanes(panels)
             for i in range(start, stop, 4):
-                r1, r2, r3 = min(i + 1, stop - 1), min(i + 2, stop - 1), min(i + 3, stop - 1)
-                x0, x1, x2, x3 = rows[i], rows[r1], rows[r2], rows[r3]
-                s0 = s1 = s2 = s3 = full(panels, 0.0)
-                for j in range(rows.shape[1]):
-                    c = load(panels, (p, j, 0))
-                    e0, e1, e2, e3 = c - x0[j], c - x1[j], c - x2[j], c - x3[j]
-                    s0, s1 = fma(e0, e0, s0), fma(e1, e1, s1)
-                    s2, s3 = fma(e2, e2, s2), fma(e3, e3, s3)
-                for row in range(i, r3 + 1):
+                for place in range(4):
+                    four[place] = min(i + place, stop - 1)
+                s0, s1, s2, s3 = four_distances(panels[p], rows, four, 0)
+                for row in range(i, min(i + 4, stop)):
                     room = (stop - row) * k - first
                     finite &= _write(s0, rows, row, centers, first, room, spare, out)
                     s0, s1, s2 = s1, s2, s3
