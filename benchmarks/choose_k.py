@@ -37,6 +37,7 @@ WITHOUT = {
     "The test of the valleys": {"SIGNIFICANT": -np.inf},
     "The preference for deep valleys": {"DEEPER": 0},
     "The preference for more groups": {"FINER": 0},
+    "The later of two elbows": {"ALIKE": 0},
     "The plateau": {"PLATEAU": np.inf},
 }
 

@@ -22,9 +22,10 @@ from metaseed.cluster.fit.budget import Budget
 ELBOW, SHARPEST = 1.4, 3.0  # the least ratio of gains, and the most that counts
 NOISE = 0.008  # a gain in log SSE that the search's luck can make
 EMPTY = 1 / 3  # valleys that are all below this level need no elbow
-SIGNIFICANT = 4.0  # the valleys' pooled z, plus twice the log of the ratio, less log(k - 1)
+SIGNIFICANT = 3.5  # the valleys' pooled z, plus twice the log of the ratio, less log(k - 1)
 FINER = 0.75  # the power of the number of groups: groups within far groups are groups
 DEEPER = 3.0  # the support falls by e to this power from empty valleys to none
+ALIKE = 1.2  # valleys within this factor of each other's level are of one kind
 PLATEAU = 4 / 3  # a count of groups holds if it stays the same while k grows by this factor
 _FEW = 10  # up to this k, and at the top, valleys are sought with or without an elbow
 _PLATEAU_TRIALS = np.geomspace(1, 4, 15)[1:]  # times the groups at the elbow
@@ -42,9 +43,16 @@ def supports(sweep: Sweep, budget: Budget) -> ndarray:
             support[groups] = max(support[groups], value)
         if not budget.left:
             return support
-    # K-means cuts up a large group before it parts two small ones, so count on with more centres.
-    if overshot and (finer := _plateau(valleys, int(support.argmax()), top, budget)):
-        support[finer] = np.nextafter(support.max(), np.inf)
+    found = finer = int(support.argmax())
+    if overshot:
+        # K-means cuts up a large group before it parts two small ones: count on with more centres.
+        finer = _plateau(valleys, found, top, budget) or found
+    elif 1 < found < top and support[found + 1] and ratios[found + 1] >= ELBOW:
+        # The closest two groups blunt the true elbow, and leave a sharper one just before it.
+        coarse, fine = valleys(found), valleys(found + 1)
+        finer += bool((fine.z > 0).all() and _level(fine.levels) < ALIKE * _level(coarse.levels))
+    if finer > found:
+        support[finer] = np.nextafter(support[found], np.inf)
     return support
 
 
@@ -69,8 +77,13 @@ def _support(valleys: Valleys, k: int, ratio: float) -> tuple[int, float]:
     # The more clusters, the more freely K-means puts their borders into chance gaps.
     if not parted.any() or z + 2 * np.log(ratio) - np.log(k - 1) < SIGNIFICANT:
         return groups, 0.0
-    level = np.sqrt(np.mean(valleys.levels[parted] ** 2))
+    level = _level(valleys.levels[parted])
     return groups, float(ratio * groups**FINER * np.exp(-DEEPER * level) * groups / k)
+
+
+def _level(levels: ndarray) -> float:
+    """The root mean square, so that one shallow valley tells."""
+    return float(np.sqrt(np.mean(levels**2)))
 
 
 def _plateau(valleys: Callable[[int], Valleys], found: int, top: int, budget: Budget) -> int:

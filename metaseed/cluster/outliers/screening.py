@@ -24,7 +24,7 @@ from metaseed.engine.kernels.scoring import neighbor_distances
 from metaseed.engine.rows.dense import Rows
 
 _MOST_ASIDE = 0.3  # the share of outliers that the method withstands
-_FENCE = 1.3, 4  # the least and most times the usual isolation that a row set aside has
+_FENCE = 1.3, 2.5  # the least and most times the usual isolation that a row set aside has
 _HEAVIEST = 50  # the most rows that one row's weight counts for in a cluster's shape
 _REFERENCES, _REFERENCES_PER_CLUSTER, _FEWEST_NEIGHBORS = 512, 8, 3
 _TINY = 0.1  # of the average cluster
