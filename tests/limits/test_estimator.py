@@ -96,7 +96,7 @@ def test_new_rows_get_about_the_same_shares():
 
 
 def test_a_search_on_a_sample_ends_within_the_limits():
-    rows = make_blobs([9000, 2000, 1000], 2, random_state=0)[0].astype(np.float32)
+    rows = make_blobs([24_000, 5000, 3000], 2, random_state=0)[0].astype(np.float32)
     weights = np.random.default_rng(0).lognormal(size=len(rows))
     for given in None, weights:
         total = len(rows) if given is None else given.sum()

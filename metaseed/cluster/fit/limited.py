@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.problem import CentroidProblem
-from metaseed.cluster.fit.reduction import Reduction, Start
+from metaseed.cluster.fit.reduction import Found, Reduction, Start
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.balancing import sampled
@@ -18,6 +18,9 @@ from metaseed.engine.refine.limited import LimitedRefiner
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 from metaseed.engine.rows.dense import Rows
+
+_MIDDLE_SHARE = 8  # one in so many rows is in the sample between the search and the last stage
+_MIDDLE_GAIN = 100  # times the effort's `min_gain`
 
 
 class Sampled(Reduction):
@@ -31,8 +34,8 @@ class Sampled(Reduction):
 
     def __init__(self, rows: Rows, size: int, geometry: Limited, rng: np.random.Generator) -> None:
         points, limits = geometry.problem(rows)
-        self._whole = size >= rows.n_rows
-        unlimited = (
+        self._rows, self._whole = rows, size >= rows.n_rows
+        self._unlimited = unlimited = (
             not geometry.limits.lower.any() and geometry.limits.upper.min() >= geometry.total
         )
         if unlimited and not (self._whole or points.gaps):  # cells also keep rare, far groups
@@ -48,6 +51,19 @@ class Sampled(Reduction):
             rows.refuse_values()
         given = geometry.fixed.astype(float), geometry.spherical, rows.threads
         super().__init__(LimitedRefiner(points, limits, *given), geometry)
+
+    def recover(self, found: Found, budget: Budget, rng: np.random.Generator) -> Start:
+        """Settle on a larger sample, whose passes cost far less than those on all rows."""
+        rows, centers, refiner = self._rows, found.centers, self.refiner
+        size = rows.n_rows // _MIDDLE_SHARE
+        if size > 2 * len(refiner.points) and budget.left and not self._unlimited:
+            points, limits = sampled(*self._geometry.problem(rows), size, rng)
+            if points.gaps or np.isfinite(points.values).all():  # or the last stage names the row
+                larger = LimitedRefiner(points, limits, refiner.fixed, refiner.spherical, 1)
+                centers = larger.descended(
+                    centers, _MIDDLE_GAIN * budget.effort.min_gain, budget.deadline
+                )
+        return self.lift(centers, budget)
 
     def lift(self, centers: ndarray, budget: Budget) -> Start:
         prices = self.refiner.prices_at(centers) if self._whole else None

@@ -41,7 +41,7 @@ _FOR_GAPS = 1.0  # times the work of a search on complete rows
 _PASSES_A_SEARCH = 30  # over its sample, that a search with missing cells should afford
 _FEWEST_A_CLUSTER = 150  # rows in that sample
 _FOR_LIMITS = 2.5  # times the work of a search without them, whose descents are far cheaper
-_SHORT_PASS = 5000  # rows
+_SHORT_PASS = 2000  # rows
 _PRICING, _MOST_PRICED = 230, 4e5  # work of a start for each row and cluster, up to so many
 _MOST_KINDS = 4  # of limits, that each add as much work again
 _LEAST_SHARE = 2e6  # work for each candidate under limits, where even a short descent takes this
@@ -322,7 +322,8 @@ class LimitedPlan(SummaryPlan):
 
     def stopping(self) -> dict[str, Any]:
         # These passes skip no row, so the more rows there are, the more each must gain.
-        return {"min_gain": self.effort.min_gain * min(self.rows.n_rows / _SHORT_PASS, 100)}
+        factor = min(self.rows.n_rows / _SHORT_PASS, 1000)
+        return {"min_gain": self.effort.min_gain * factor, "lazy": True}
 
     def needed_bytes(self) -> float:
         return assignment.needed_bytes(self.rows, 2 * self.size, self.k)

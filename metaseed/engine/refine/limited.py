@@ -163,6 +163,13 @@ class LimitedRefiner:
         centers, sse = [each.centers for each in optima], [each.sse for each in optima]
         return Refined(np.array(centers), np.array(sse), sum(work))
 
+    def descended(self, start: ndarray, tol: float, deadline: float) -> ndarray:
+        """Lloyd's loop alone, until a pass gains less than the share `tol`."""
+        search = _Search(self)
+        search.begin(start, deadline, [False])
+        search.descend(tol=tol)
+        return search.saved().centers
+
     def prices_at(self, centers: ndarray) -> ndarray | None:
         """Those of the best optimum so far, if these are its centres in any order."""
         for best in self._lowest:
@@ -215,6 +222,12 @@ class _Search:
     def work(self) -> float:
         return float(self._flow.account[WORK])
 
+    def begin(self, start: ndarray, deadline: float, stopped: list[bool]) -> None:
+        refiner, self._deadline, self._stopped = self._refiner, deadline, stopped
+        self._state.centers[:] = directions(start) if refiner.spherical else start
+        self._state.centers[: len(refiner.fixed)] = refiner.fixed
+        self._tariff.prices[: len(start)] = self._flow.account[WORK] = 0
+
     def run(
         self,
         start: ndarray,
@@ -223,23 +236,20 @@ class _Search:
         deadline: float,
         stopped: list[bool],
     ) -> _Optimum:
-        refiner, (k, _), m = self._refiner, start.shape, len(self._refiner.fixed)
-        self._deadline, self._stopped, self._rng = deadline, stopped, rng
-        self._state.centers[:] = directions(start) if refiner.spherical else start
-        self._state.centers[:m] = refiner.fixed
-        self._tariff.prices[:k] = self._flow.account[WORK] = 0
-        self._descend()
+        k, m, self._rng = len(start), len(self._refiner.fixed), rng
+        self.begin(start, deadline, stopped)
+        self.descend()
         rough, best, failures = self._state.account[SSE], self._polished(np.inf), 0
         polish, rated = rough - best.sse, None
         while k > max(m, 1) and failures < _PATIENCE and self.work < budget and not self._is_late():
             if rated is not best:
                 self._restore(best)
-                self._descend(tol=np.inf)
+                self.descend(tol=np.inf)
                 rate(self._points, self._tariff, self._flow, self._state, self._uses, self._running)
                 rated, ranking = best, m + self._uses[m:].argsort()
             self._restore(best)
             self._relocate(best, ranking)
-            self._descend(rival=best.sse + polish)
+            self.descend(rival=best.sse + polish)
             failures += 1
             if self._state.account[SSE] < best.sse + polish:
                 found = self._polished(best.sse)
@@ -263,17 +273,17 @@ class _Search:
 
     def _polished(self, rival: float) -> _Optimum:
         """The descent's end, improved while rows that are made restless find a better one."""
-        best = self._saved()
+        best = self.saved()
         while len(self._running) < _LARGEST_RESTLESS * len(self._uses) and not self._is_late():
-            self._descend(unrest=self._rng.uniform(*_UNREST))
-            self._descend(rival=best.sse)
+            self.descend(unrest=self._rng.uniform(*_UNREST))
+            self.descend(rival=best.sse)
             gain = best.sse - self._state.account[SSE]
-            best = self._saved() if gain > 0 else best
+            best = self.saved() if gain > 0 else best
             if gain <= _TOL * best.sse or best.sse - 2 * gain > rival:
                 break
         return best
 
-    def _descend(self, unrest: float = 0.0, tol: float = _TOL, rival: float = np.inf) -> None:
+    def descend(self, unrest: float = 0.0, tol: float = _TOL, rival: float = np.inf) -> None:
         tariff = self._restless if unrest else self._tariff
         self._state.account[PASSES], status = 0, PAUSED
         while status != DONE:
@@ -290,7 +300,7 @@ class _Search:
     def _is_late(self) -> bool:
         return self._stopped[0] or perf_counter() > self._deadline
 
-    def _saved(self) -> _Optimum:
+    def saved(self) -> _Optimum:
         state = self._state
         arrays = state.centers, self._tariff.prices, self._flow.shares.labels
         return _Optimum(float(state.account[SSE]), *(array.copy() for array in arrays))
