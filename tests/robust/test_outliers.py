@@ -64,9 +64,19 @@ def test_noise_that_reaches_the_clusters_is_flagged_up_to_their_ends(make):
     assert model.outliers_[:800].mean() <= 0.005
 
 
-def test_unbalance_keeps_its_small_clusters(make, data_folder):
+@pytest.mark.parametrize("k", [8, "auto"])
+def test_unbalance_keeps_its_small_clusters(make, data_folder, k):
     X, groups = make.table(data_folder, "unbalance")
-    assert_found(fit(X, 8), groups)
+    assert_found(fit(X, k), groups)
+
+
+def test_sparse_clusters_side_by_side_are_kept(make):
+    centers = np.array([[0, 0], [12, 0], [80, 0], [92, 0], [80, 12], [92, 12]])
+    groups = np.arange(6).repeat([1500, 1500, 100, 100, 100, 100])
+    X = centers[groups] + make.rng.normal(size=(3400, 2)) * np.where(groups < 2, 0.7, 2)[:, None]
+    model = fit(X, range(1, 12))
+    assert model.n_clusters_ == 6
+    assert model.outliers_.mean() <= 0.005
 
 
 @pytest.mark.parametrize("d", [2, 10, 50])

@@ -1,13 +1,16 @@
 """Telling a sparse or small cluster from outliers, among the rows that were flagged."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 from numpy import ndarray
 from scipy.spatial.distance import cdist
 
+from metaseed.cluster.choose_k.selection import choose_k
 from metaseed.cluster.choose_k.valleys import Valleys
-from metaseed.cluster.sample import Sample
+from metaseed.cluster.sample import Sample, search
+from metaseed.engine.rows.dense import Rows
 
 FEWEST = 5  # rows that can show a spread
 HANDFUL = 20  # rows that are too few to vouch for themselves
@@ -16,6 +19,7 @@ _NOTABLE, _MAJOR = 0.025, 1 / 8  # shares of all rows
 _HEAPED, _WIDER, _FAR_WIDER = 0.5, 5.0, 30.0  # spreads, in those of the clusters
 _APART = 2  # a group's spreads between it and the nearest centre
 _MOST_JOINED = 128  # centres; among more, some are always to spare
+_MOST_PIECES = 16
 _EDGE = 3  # a group ends this many deviations past its mean radius
 # The middle 95% over the middle 50% is 1.9 for an even scatter, and 2.9 for a Gaussian.
 _PEAKED, _BY_CHANCE = 2.05, 2  # the second over the root of the points
@@ -46,7 +50,9 @@ def overlooked_clusters(
         spare = k - len(np.unique(labels))
     mass, means, spreads = _tally(inliers, labels, labels.max() + 1)
     clusters: list[ndarray] = []
-    for members in _knots(sample, np.flatnonzero(~kept), isolation):
+    knots = deque(_knots(sample, np.flatnonzero(~kept), isolation))
+    while knots:
+        members = knots.popleft()
         points, weights = sample.points[members], sample.weights[members]
         middle, share = np.average(points, 0, weights), shares[members].sum()
         spread = np.sqrt(np.average(((points - middle) ** 2).sum(axis=1), 0, weights))
@@ -59,6 +65,7 @@ def overlooked_clusters(
         if _is_peaked(columns[members]):
             widest = np.inf if share >= _MAJOR else _FAR_WIDER
         if spread / widest > spreads.max():
+            knots.extend(_pieces(sample, members, spare))  # sparse neighbours grow together
             continue
         many = weights.sum() * sample.stands_for > HANDFUL
         plausible = share >= _NOTABLE and spread > _HEAPED * np.median(spreads)
@@ -66,6 +73,16 @@ def overlooked_clusters(
         if large or (len(clusters) < spare and (many or plausible)):
             clusters.append(members)
     return clusters
+
+
+def _pieces(sample: Sample, members: ndarray, most: int) -> list[ndarray]:
+    """The groups within a knot, if it holds several."""
+    if (most := min(most, len(members) // HANDFUL)) < 2:
+        return []
+    knot = sample.subset(members)
+    k = choose_k(Rows(knot.points, knot.weights, 1), range(1, min(most, _MOST_PIECES) + 1)).k
+    labels = knot.nearest(search(knot.workspace(), k, np.random.default_rng(0))[0])
+    return [members[labels == label] for label in np.unique(labels)] if np.ptp(labels) else []
 
 
 def _is_peaked(points: ndarray) -> bool:
