@@ -8,15 +8,14 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import entr
 from sklearn.metrics import rand_score
-from sklearn.metrics.cluster import contingency_matrix
-from sklearn.utils import check_array, check_consistent_length, column_or_1d, gen_batches
+from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from metaseed._random import as_generator
+from metaseed.cluster.accuracy import class_accuracies, matched_accuracy
 from metaseed.cluster.completion import observed_sample
 from metaseed.cluster.fit.limited import labels_anew
 from metaseed.cluster.sample import Sample, search
@@ -108,21 +107,6 @@ def stability(
     return np.asarray(np.mean(threads.run(overlaps, rng.spawn(_RESAMPLES), rows.threads), axis=0))
 
 
-def matched_accuracy(classes: ArrayLike, labels: ArrayLike) -> float:
-    """The share of rows that are right under the best one-to-one matching of clusters to classes.
-
-    Unlike purity, it counts the rows of surplus clusters as wrong.
-    """
-    right, sizes = _matched_counts(classes, labels)
-    return float(right.sum() / sizes.sum())
-
-
-def class_accuracies(classes: ArrayLike, labels: ArrayLike) -> ndarray:
-    """The same share within each class, in the sorted order of the classes."""
-    right, sizes = _matched_counts(classes, labels)
-    return right / sizes
-
-
 def partition_coefficient(X: ArrayLike, centers: ArrayLike) -> float:
     """Σu²/N, from 1/k to 1 (crisp). Memberships u are inverse to squared distance, and sum to 1."""
     return float(sum(share * (u**2).sum() for u, _, share in _memberships(X, centers)))
@@ -163,18 +147,6 @@ def _best_overlaps(labels: ndarray, others: ndarray, weights: ndarray, k: int) -
     best = np.zeros(k)
     np.maximum.at(best, own, np.minimum(shared / either, 1))
     return best
-
-
-def _matched_counts(classes: ArrayLike, labels: ArrayLike) -> tuple[ndarray, ndarray]:
-    """For each class, its rows in the cluster matched to it, and all its rows."""
-    check_consistent_length(classes, labels)
-    table = contingency_matrix(column_or_1d(classes), column_or_1d(labels))
-    if not table.size:
-        raise ValueError("Accuracy needs at least one row.")
-    matched, clusters = linear_sum_assignment(table, maximize=True)
-    right = np.zeros(len(table))
-    right[matched] = table[matched, clusters]
-    return right, table.sum(axis=1)
 
 
 def _memberships(X: ArrayLike, centers: ArrayLike) -> Iterator[tuple[ndarray, ndarray, float]]:

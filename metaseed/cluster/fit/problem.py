@@ -212,7 +212,7 @@ class CentroidProblem(Problem):
         """Accuracy, ARI and NMI of one candidate's clusters, on the rows of known class."""
         from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
-        from metaseed.cluster.metrics import matched_accuracy
+        from metaseed.cluster.accuracy import matched_accuracy
 
         if self.labels is None:
             raise ValueError("Scores against known classes need CentroidProblem(..., labels=).")
