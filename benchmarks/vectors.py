@@ -60,7 +60,7 @@ def search(name, X, k):
     ours(X[:: len(X) // 12_000 + 1], k, effort="fast")  # loads the kernels
     peer = scored(e_means, 1 if k > 256 else REPEATS)
     # A fit may end a little past its limit, so this asks for less than half.
-    limited = scored(partial(ours, time_limit=0.46 * peer[0]))
+    limited = scored(partial(ours, time_limit=0.48 * peer[0]))
     cells = [
         f"{peer[0]:.2f} s",
         against(limited, peer, 0.5),

@@ -211,6 +211,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """
         if not self.__sklearn_is_fitted__():
             budget, rows, rng = self._begin(X, sample_weight)
+            if self.effort == "balanced":  # later batches undo what more rounds would gain here
+                brief = budget.effort._replace(rounds=EFFORTS["fast"].rounds)
+                budget = budget._replace(effort=brief)
             self._keep(self._pipeline(rows, budget.share(0.9), rng).fit())
             if self._relocates() and not isinstance(self._geometry, Observed):
                 self._stream = self._stream.remembering(rows, self._fitted_geometry(), budget, rng)

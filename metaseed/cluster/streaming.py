@@ -19,7 +19,7 @@ from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import squared_shifts
 
-_GROWTH = 1.7  # of the stream's weight, from one search to the next
+_GROWTH = 2.5  # of the stream's weight, from one search to the next
 _SURPRISE = 2.0  # a batch whose mean cost is this many times the usual brings a search forward
 _NOTICEABLE = 0.01  # ... if it also adds this share to the SSE
 _PIECES = 4, 64  # micro-clusters for each cluster, at least and at most
@@ -37,7 +37,7 @@ def _partition(rows: Rows, centers: ndarray) -> tuple[ndarray, Totals]:
 class Stream:
     """Each batch moves the centres to running means, and joins their micro-clusters.
 
-    When the stream has grown by 70%, or a batch lies far from the centres, a few rounds of
+    When the stream has grown 2.5-fold, or a batch lies far from the centres, a few rounds of
     search run on the micro-clusters and that batch. So a group that comes late still gets a centre.
     """
 
