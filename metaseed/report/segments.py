@@ -98,7 +98,7 @@ def _decision(summary: dict[str, Any]) -> dict[str, Any] | None:
             "axis": "Stability of the weakest segment",
             "caption": "The choice is the last point at or above the dashed line."
             if summary["k_basis"] == "slices"
-            else "No division reaches the dashed line.",
+            else "No division reaches the dashed line; the highest point is the steadiest.",
         }
     if not (selection and selection["separated"] and len(selection["k_values"]) > 1):
         return None

@@ -12,7 +12,6 @@ _SIDES = {  # the words for below, near and above the overall mean
     "latitude": ("southern", "central", "northern"),
     "longitude": ("western", "central", "eastern"),
 }
-_DISSOLVED = 0.5  # Hennig's (2007) stability for a cluster that does not come back
 _MOST_LEVELS = 4  # in one condition of a rule
 
 
@@ -75,7 +74,7 @@ def steadiness(summary: dict[str, Any], stability: float) -> str:
     """Put a cluster's stability into a word."""
     if stability >= summary["stable_from"]:
         return "stable"
-    return "loose" if stability > _DISSOLVED else "unstable"
+    return "loose" if stability >= summary["loose_from"] else "unstable"
 
 
 def rule(found: dict[str, Any]) -> str:
@@ -178,11 +177,12 @@ def why_this_k(summary: dict[str, Any]) -> str:
             f"{finding}, and no division in {span} comes back when they are resampled, so they "
             f"stay one cluster. Pass -k {steadiest} for the steadiest.{advice}"
         )
-    which = "the finest" if basis == "slices" else "the steadiest, though not stable,"
-    return (
-        f"{finding}. These {k} segments are slices of one cloud: {which} of the divisions in {span}"
-        f"{' that come back when the rows are resampled' * (basis == 'slices')}.{advice}"
+    which = (
+        f"the finest of the divisions in {span} that come back when the rows are resampled"
+        if basis == "slices"
+        else f"the steadiest of the divisions in {span}, though it is not stable"
     )
+    return f"{finding}. These {k} segments are slices of one cloud: {which}.{advice}"
 
 
 def sources(segment: dict[str, Any]) -> str:

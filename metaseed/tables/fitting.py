@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from metaseed.tables.ladder import COUNTS, STABLE, Ladder
+from metaseed.tables.ladder import COUNTS, LOOSE, STABLE, Ladder
 
 GROUPS, SLICES, UNSTABLE, NOTHING = "groups", "slices", "unstable slices", "nothing stable"
 GIVEN, EARLIER, METHOD = "given", "earlier model", "method"
@@ -121,7 +121,8 @@ class Fitter:
                 return found
         if first.basis == GROUPS:
             return first
-        if whole.n_clusters_ > 1 and counts:  # the range leaves out 1
+        must_divide = whole.n_clusters_ > 1  # the range leaves out 1
+        if counts and (must_divide or max(map(weakest, counts)) >= LOOSE):
             return divided(max(counts, key=weakest), UNSTABLE)
         return Segments(whole, NOTHING if whole.n_clusters_ == 1 else UNSTABLE, ladder, counts)
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-STABLE = 0.75  # Hennig's (2007) bar for a cluster's mean Jaccard overlap
+# Hennig's bars for a cluster's mean Jaccard overlap: a valid cluster, and a pattern at least.
+STABLE, LOOSE = 0.75, 0.6
 COUNTS = range(2, 9)  # as many segments as people present
 _ROWS_PER_CLUSTER = 5
 _MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 12_000, 1_000, 1_000_000

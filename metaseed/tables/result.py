@@ -16,7 +16,7 @@ from metaseed.tables.describe.splits import describe_levels
 from metaseed.tables.fitting import GIVEN, Segments
 from metaseed.tables.history import Census, members_of
 from metaseed.tables.labelled import LabelledRows, without_outliers
-from metaseed.tables.ladder import COUNTS, STABLE
+from metaseed.tables.ladder import COUNTS, LOOSE, STABLE
 from metaseed.tables.model import TableModel
 from metaseed.tables.prepare.choice import Choice
 from metaseed.tables.prepare.preparation import Prepared
@@ -115,6 +115,7 @@ class Segmentation(LabelledRows):
                 "limits": segments.limits,
                 "stability": stability,
                 "stable_from": STABLE,
+                "loose_from": LOOSE,
                 "levels": describe_levels(segments.ladder, self.prepared, counts, self.n_clusters),
                 "outliers_sought": hasattr(self.estimator, "outliers_"),
             }

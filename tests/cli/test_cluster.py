@@ -153,7 +153,7 @@ def test_published_methods_write_a_model_only_if_they_can_predict(run):
 
 
 def test_noise_is_said_to_hold_no_groups(run):
-    np.save("in.npy", np.random.default_rng(0).normal(size=(300, 3)))
+    np.save("in.npy", np.random.default_rng(0).normal(size=(300, 30)))
     assert "no clearly separated groups" in run("cluster in.npy").out
     assert set(labels()) == {0}
 

@@ -48,6 +48,12 @@ def test_a_cloud_gets_its_finest_stable_slices_and_is_called_one(cloud):
     assert weakest[cloud.n_clusters] == min(summary["stability"])
 
 
+def test_loose_slices_are_given_as_such_where_none_is_stable():
+    summary = cluster_table(np.random.default_rng(0).normal(size=(300, 3))).summary()
+    assert summary["k"] > 1 and 0.6 <= min(summary["stability"]) < 0.75
+    assert "not stable" in why_this_k(summary)
+
+
 def test_rows_stay_one_cluster_where_nothing_is_stable():
     summary = cluster_table(np.random.default_rng(0).normal(size=(150, 30))).summary()
     assert summary["k"] == 1 and "they stay one cluster. Pass -k" in why_this_k(summary)
