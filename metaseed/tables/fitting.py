@@ -13,9 +13,6 @@ from metaseed.tables.ladder import COUNTS, LOOSE, STABLE, Ladder
 
 GROUPS, SLICES, UNSTABLE, NOTHING = "groups", "slices", "unstable slices", "nothing stable"
 GIVEN, EARLIER, METHOD = "given", "earlier model", "method"
-# Groups are clear if they are highly stable on average (Hennig 2007). The few values of counts and
-# categories leave valleys everywhere, between clusters that do not come back.
-_CLEAR = 0.85
 _MOST_SORTED_CELLS = 2_000_000  # sorting copies the matrix
 _MOST_TRIED = 16  # numbers of slices in a range
 _PER_ROW = ("labels_", "outliers_", "outlier_scores_")
@@ -68,7 +65,8 @@ class Fitter:
         if selection is None:
             return Segments(estimator, METHOD if n_clusters == "auto" else GIVEN, ladder)
         found = Segments(estimator, GROUPS if selection.separated else NOTHING, ladder)
-        if selection.separated and found.stability.mean() >= _CLEAR:
+        # The few values of counts leave valleys everywhere, also between clusters that do not last.
+        if selection.separated and found.stability.mean() >= STABLE:
             return found
         asked = _ascending(n_clusters)[:_MOST_TRIED] if isinstance(n_clusters, range) else COUNTS
         return self._slices(found, tuple(k for k in asked if k > 1 and ladder.allows(k)))

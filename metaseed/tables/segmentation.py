@@ -94,6 +94,7 @@ def cluster_table(
         if per is not None:
             table, aggregation = _aggregated(table, per, wishes)
             wishes.describing = aggregation.describing
+            wishes.measured = set(table.columns) - aggregation.carried
         sizing = sizing.matched_to(table)
         wishes.describing = {**wishes.describing, **sizing.describing}
         _check_count(n_clusters, table.n_rows, table.origin.name)

@@ -87,6 +87,11 @@ class Aggregation:
         return self.columns[0].name
 
     @property
+    def carried(self) -> set[str]:
+        """The columns that come through as they are."""
+        return {column.name for column, role in self._pairs() if role in (KEY, ATTRIBUTE)}
+
+    @property
     def describing(self) -> dict[str, str]:
         """The results that are no inputs unasked, each with its reason."""
         names = [c.name for c, r in self._pairs() if r in (QUANTITY, PRICE) and self._has_amount]

@@ -129,6 +129,12 @@ def test_transactions_become_one_row_for_each_customer(run):
     assert refit.summary()["earlier"]["moves"]["n_new"] == 0
 
 
+def test_totals_are_measurements_whatever_they_look_like():
+    days = pd.date_range("2026-01-01", periods=90)
+    sales = pd.DataFrame({"user": [f"u{i % 30}" for i in range(90)], "Date": days})
+    assert "recency" not in cluster_table(sales, 2, per="user").left_out  # though it counts down
+
+
 def test_a_workbook_gets_a_workbook_in_which_text_stays_text(run):
     texts = ["=1+1", "00123", "1e5", "2026-01-02", "TRUE", " a <&> b ", "_x0041_", "two\nlines"]
     rows = [

@@ -57,7 +57,8 @@ class Tally:
         else:
             self.count += members.sum(axis=1)[:, None]
         self.total += members @ offsets
-        self.squares += members @ np.square(offsets, out=offsets)
+        with np.errstate(over="ignore"):  # an unused column may hold anything
+            self.squares += members @ np.square(offsets, out=offsets)
         return self
 
 

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -48,6 +48,7 @@ class Wishes:
     seek_placeholders: bool = True
     date_format: str | None = None
     describing: Mapping[str, str] = field(default_factory=dict)  # no inputs unasked, and why
+    measured: Collection[str] = ()  # known to be measurements, whatever they look like
 
 
 @dataclass
@@ -75,6 +76,9 @@ def choose_columns(table: Table, wishes: Wishes) -> Choice:
         raise ValueError(f"Column {both[0]!r} is named in both --add and --ignore.")
     named = (added | set(resolve(table, wishes.columns or ()))) - unwanted
     findings = survey(table, set(table.columns), wishes.seek_placeholders)
+    for f in findings:
+        if f.name in wishes.measured and _has_variety(f):
+            f.holds, f.reason, f.is_guess, f.resembles_id = "", "", False, False
     reasons = {f.name: f.reason or wishes.describing.get(f.name, "") for f in findings}
     free = [f for f in findings if f.name not in unwanted and f.name not in wishes.describing]
     chosen = {f.name for f in findings if f.name in named and _has_variety(f)}
