@@ -49,13 +49,13 @@ def mixed_table(kind, n_rows, seed):
     return pl.DataFrame(columns), groups, k
 
 
-def k_prototypes(frame, k, n_init):
+def k_prototypes(frame, k, **options):
     from kmodes.kprototypes import KPrototypes
 
     numbers = pl.selectors.numeric()
     rows = frame.with_columns((numbers - numbers.mean()) / numbers.std()).to_numpy()
     categories = [j for j, dtype in enumerate(frame.dtypes) if dtype == pl.String]
-    return KPrototypes(k, n_init=n_init, random_state=0).fit_predict(rows, categorical=categories)
+    return KPrototypes(k, random_state=0, **options).fit_predict(rows, categorical=categories)
 
 
 def categories(n_tables):
@@ -69,29 +69,25 @@ def categories(n_tables):
             found = (
                 cluster_table(frame, k).labels,
                 cluster_table(frame, k, columns=frame.columns).labels,
-                k_prototypes(frame, k, n_init=10),
+                k_prototypes(frame, k),
             )
             scores.append([adjusted_rand_score(groups, labels) for labels in found])
         print(f"  {kind:50}", *(f"{score:.3f}" for score in np.mean(scores, axis=0)), flush=True)
 
 
 def large():
-    print(
-        "100,000 rows, in processor seconds of all threads; k-prototypes makes 1 of its 10 starts"
-    )
+    """A whole fit of k-prototypes would take many minutes, so only its least part is timed."""
+    print("100,000 rows, processor seconds: our fit; one pass of one of k-prototypes' ten starts")
     for kind in KINDS:
         frame, groups, k = mixed_table(kind, 100_000, 0)
-        cluster_table(frame[:30_000], k)  # loads the kernels
+        cluster_table(frame[:21_000], k)  # loads the kernels
         began = time.process_time()
-        ours = cluster_table(frame, k).labels
+        labels = cluster_table(frame, k).labels
         between = time.process_time()
-        theirs = k_prototypes(frame, k, n_init=1)
+        k_prototypes(frame, k, n_init=1, max_iter=1)
         own, other = between - began, time.process_time() - between
-        print(
-            f"  {kind:50} {own:.2f} s, ARI {adjusted_rand_score(groups, ours):.3f}; "
-            f"{other:.1f} s, ARI {adjusted_rand_score(groups, theirs):.3f}; {other / own:.0f}x",
-            flush=True,
-        )
+        score = adjusted_rand_score(groups, labels)
+        print(f"  {kind:50} {own:.2f} s (ARI {score:.3f}); {other:.1f} s", flush=True)
 
 
 def blobs(n_rows, n_columns, spread, seed=0):
@@ -157,7 +153,7 @@ def seconds(tree, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["categories", "large", "refit", "run"])
-    parser.add_argument("--tables", type=int, default=12)
+    parser.add_argument("--tables", type=int, default=6)
     parser.add_argument("--exports", type=Path)
     parser.add_argument("--baseline", type=Path)
     given = parser.parse_args()

@@ -5,6 +5,8 @@ They are plain shapes; importing matplotlib for them would slow every run.
 
 import colorsys
 import datetime
+import re
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,18 @@ _INSET = 12
 _NAMED_ROWS = 60  # up to so many, names are written on the map
 _LETTER, _LINE = 6.2, 11  # the room that such a name takes
 _LEAST_FLOW = 0.004  # of all rows; a thinner ribbon is not drawn
-# Okabe and Ito's palette, which stays distinct under colour blindness, without its yellow.
-_FIRST_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#5d4a98")
+# Okabe and Ito's palette, which stays distinct under colour blindness, without its yellow;
+# then a violet and a brown.
+_FIRST_COLOURS = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#d55e00",
+    "#56b4e9",
+    "#5d4a98",
+    "#8c6d31",
+)
 
 
 def colour(cluster: int) -> str:
@@ -78,9 +90,11 @@ def map_chart(rows: dict[str, Any], most_labels: int) -> dict[str, Any]:
 def _written_names(marks: list[tuple[float, float, str, bool]]) -> list[tuple[float, float, str]]:
     """Put each name on the side of its dot where it covers the least."""
     taken = [(x - 4, y - 4, x + 4, y + 4) for x, y, _, _ in marks]
+    # What all names begin with, up to a separator, tells none apart.
+    shared = re.sub(r"\w*$", "", commonprefix([name for _, _, name, _ in marks]))
     written = []
     for x, y, name, _ in marks:
-        name = wording.shorten(name, 20)
+        name = wording.shorten(name.removeprefix(shared), 20)
         width = _LETTER * len(name)
         corners = [(x + 6, y - _LINE / 2), (x - 6 - width, y - _LINE / 2)]
         corners += [(x - share * width, y + dy) for share in (0.5, 0, 1) for dy in (-4 - _LINE, 4)]

@@ -104,6 +104,7 @@ class Profiles:
         )
         means = tally.origin + total / count
         spreads = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+        spreads[spreads < 1e-6 * spreads[-1]] = 0  # rounding
         unit = np.where(spreads[-1] > 0, spreads[-1], np.nan)
         contrasts = (means[:-1] - means[-1]) / unit
         strengths = np.nansum(count[:-1] * contrasts**2, axis=0) / count[-1]
@@ -155,7 +156,7 @@ class Profiles:
 
     def telling_features(self, after: Sequence[int] = ()) -> list[int]:
         """Return the few features in which the clusters differ most, `after` some others."""
-        spans = np.ptp(self.contrasts, axis=0)
+        spans = np.median(np.abs(self.contrasts), axis=0)  # not those of one small cluster
         return self._leading(spans, spans[self.can_speak].max() / 2, after)
 
     def traits(self, cluster: int, features: Sequence[int]) -> list[dict[str, Any]]:
