@@ -91,7 +91,8 @@ def _written_names(marks: list[tuple[float, float, str, bool]]) -> list[tuple[fl
     """Put each name on the side of its dot where it covers the least."""
     taken = [(x - 4, y - 4, x + 4, y + 4) for x, y, _, _ in marks]
     # What all names begin with, up to a separator, tells none apart.
-    shared = re.sub(r"\w*$", "", commonprefix([name for _, _, name, _ in marks]))
+    start = commonprefix([name for _, _, name, _ in marks])  # noqa: RUF071
+    shared = re.sub(r"\w*$", "", start)
     written = []
     for x, y, name, _ in marks:
         name = wording.shorten(name.removeprefix(shared), 20)
