@@ -1,19 +1,12 @@
 """Printing that shows users' text and never lets it steer the terminal."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-# Control characters, line separators, and the marks that reverse the direction of what follows.
-_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def visible(text: object) -> str:
-    """Return `text` on one line, with each control character spelled out, as in `\\x1b`."""
-    return _STEERING.sub(lambda match: ascii(match[0])[1:-1], str(text))
+from metaseed._text import visible
 
 
 def show(line: object = "") -> None:

@@ -1,7 +1,8 @@
 """What all the estimators share: a fit that is all or nothing, and a pickle that lasts."""
 
+import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator
@@ -33,10 +34,17 @@ def twin(estimator: Any) -> Any:
     return other
 
 
+@cache
+def defaults_of(estimator: Any) -> dict[str, Any]:
+    parameters = inspect.signature(estimator).parameters
+    return {name: parameters[name].default for name in estimator._get_param_names()}
+
+
 class Estimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         # After a fit on Dask, `labels_` and the like would take the whole input along.
         return to_plain({name: v for name, v in super().__getstate__().items() if not is_lazy(v)})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(from_plain(migrated(state)))
+        # Parameters that are newer than the pickle take their defaults.
+        super().__setstate__(defaults_of(cast(Any, type(self))) | from_plain(migrated(state)))

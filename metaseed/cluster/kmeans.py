@@ -1,10 +1,8 @@
 """The K-means estimator."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
 
@@ -22,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from metaseed._random import as_generator
 from metaseed._sklearn import Interval, StrOptions, validate_parameter_constraints
 from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
-from metaseed.cluster.estimator import Estimator, all_or_nothing, twin
+from metaseed.cluster.estimator import Estimator, all_or_nothing, defaults_of, twin
 from metaseed.cluster.fit.budget import EFFORTS, Budget
 from metaseed.cluster.fit.pipeline import Fit, Pipeline, Settings
 from metaseed.cluster.fit.starts import is_array
@@ -136,8 +134,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     n_clusters_: int
     _stream: Stream
     _geometry: Geometry | None = None  # as fitted
-    missing = "error"  # for a pickle from before this parameter
-    size_min, size_max, equal_sizes, fixed_centers = Constraints()  # for pickles without them
 
     def __init__(
         self,
@@ -296,7 +292,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _validate_params(self) -> None:
         # Checking every default again would take a fifth of a small fit.
-        defaults = _defaults(cast(Any, type(self)))
+        defaults = defaults_of(cast(Any, type(self)))
         given = {name: v for name in defaults if (v := getattr(self, name)) is not defaults[name]}
         validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
         if is_array(self.init) and self.n_init not in ("auto", 1):
@@ -422,9 +418,3 @@ def seed_centers(
     model = KMeans(n_clusters, random_state=random_state, **options)
     budget, rows, rng = model._begin(X, sample_weight)
     return model._pipeline(rows, budget, rng).centers()
-
-
-@cache
-def _defaults(estimator: Any) -> dict[str, Any]:
-    parameters = inspect.signature(estimator).parameters
-    return {name: parameters[name].default for name in estimator._get_param_names()}
