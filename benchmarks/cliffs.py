@@ -22,7 +22,7 @@ from scipy import sparse
 from metaseed import KMeans, RobustKMeans
 from metaseed.cluster.fit import pipeline
 from metaseed.cluster.fit.budget import LARGEST_SUMMARY, Budget
-from metaseed.cluster.fit.plan import plans_for
+from metaseed.cluster.fit.plans.by_geometry import plans_for
 from metaseed.cluster.validation import as_rows
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.rows.dense import Rows

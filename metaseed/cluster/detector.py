@@ -64,13 +64,13 @@ class OutlierDetector(OutlierMixin, Estimator):
         """Learn what is usual, and flag the rows of X that are not."""
         self._validate_params()
         rows, rng = as_rows(X, None, self.n_jobs, self), as_generator(self.random_state)
-        counts, unit_free = allowed_counts("auto", rows.n_rows), not rows.sketched
+        counts, unit_free = allowed_counts("auto", rows.n_rows), not rows.sparse
         screened = screen(rows, counts, self.contamination, unit_free=unit_free)
         sample = screened.sample()
         view = (sample.standardised() if unit_free else sample).narrowed(rng)
         inliers = view.subset(screened.kept)
         k = choose_k(in_memory(inliers.points, inliers.weights), counts).k
-        labels = view.nearest(search(inliers.workspace(), k, rng, passes=_PASSES)[0])
+        labels = view.nearest(search(inliers.tiles(), k, rng, passes=_PASSES)[0])
         centers = sample._replace(weights=sample.weights * screened.kept).means(labels, k)
         model = screened.refitted(sample, labels, centers, self.contamination)
         self._model, self.outlier_scores_ = model.applied(rows, self.contamination)

@@ -101,7 +101,7 @@ def stability(
         if gaps:
             found = nearest(_observed_search(resampled, k, rng))
         else:
-            found = sample.nearest(search(resampled.workspace(), k, rng)[0])
+            found = sample.nearest(search(resampled.tiles(), k, rng)[0])
         return _best_overlaps(labels, found, sample.weights, k)
 
     return np.asarray(np.mean(threads.run(overlaps, rng.spawn(_RESAMPLES), rows.threads), axis=0))

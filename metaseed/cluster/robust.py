@@ -203,7 +203,7 @@ def _only(rows: Rows, kept: Any) -> Rows:
 
 def _require_memory(rows: Rows, k: int) -> None:
     """A float64 sample is drawn, and each row gets a label, a score and a flag."""
-    sample = 0 if rows.sketched else min(size_for(k), rows.n_rows) * rows.n_features
+    sample = 0 if rows.sparse else min(size_for(k), rows.n_rows) * rows.n_features
     result = rows.local * rows.n_rows * (4 + rows.dtype.itemsize + 1)
     size = 8 * sample + max(rows.dtype.itemsize * sample, result)
     require_memory(size, f"Finding the outliers among {rows.n_rows:,} rows")

@@ -100,7 +100,7 @@ class Sample(NamedTuple):
     def standardised(self) -> "Sample":
         return self._replace(points=(self.points - self.middle()) / self.deviations())
 
-    def workspace(self) -> TileRefiner:
+    def tiles(self) -> TileRefiner:
         return TileRefiner(Summary(self.points, self.weights, 0.0), 1)
 
     def nearest(self, centers: ndarray) -> ndarray:
@@ -186,7 +186,7 @@ def _thinned(rows: Rows, size: int) -> tuple[Rows, float]:
     except ValueError:  # a block knows only its own row numbers
         rows.refuse_values()
     points, mass = zip((drawn.values(), weights), *parts, strict=True)
-    stacked = sparse.vstack(points, "csr") if rows.sketched else np.vstack(points)
+    stacked = sparse.vstack(points, "csr") if rows.sparse else np.vstack(points)
     return in_memory(stacked, np.concatenate(mass)), thinning
 
 
@@ -251,7 +251,7 @@ def _floors(points: ndarray, however_rare: bool) -> ndarray:
 
 
 def search(
-    workspace: TileRefiner,
+    tiles: TileRefiner,
     k: int,
     rng: np.random.Generator,
     start: ndarray | None = None,
@@ -262,9 +262,9 @@ def search(
 
     With no passes to spend, no centre is relocated: they only descend.
     """
-    starts = workspace.seed(k, 1, rng, deadline=deadline).centers if start is None else start[None]
-    work = passes * workspace.pass_work(k)
-    refined = workspace.refine(starts, rng, k=k, budget=work, breath=3, deadline=deadline)
+    starts = tiles.seed(k, 1, rng, deadline=deadline).centers if start is None else start[None]
+    work = passes * tiles.pass_work(k)
+    refined = tiles.refine(starts, rng, k=k, budget=work, breath=3, deadline=deadline)
     return refined.centers[0], float(refined.sse[0])
 
 

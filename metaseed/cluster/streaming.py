@@ -60,7 +60,7 @@ class Stream:
     ) -> "Stream":
         """With the clusters of the fit to these rows cut into pieces."""
         stream = replace(self, seed=int(rng.integers(2**63)))
-        if rows.sketched:
+        if rows.sparse:
             return stream
         none = MicroClusters.whole(self.means[:0], self.mass[:0], self.mass[:0])
         cut = replace(stream, pieces=none)._searched(rows, geometry, 0, budget, rng)
@@ -79,7 +79,7 @@ class Stream:
         labels, totals = _partition(rows, centers)
         rng = as_generator(random_state if self.seed is None else self.seed)
         stream, mass = None, self.mass + totals.mass
-        searches = searches and not rows.sketched
+        searches = searches and not rows.sparse
         if searches and (self.is_due(totals) or not rows.local):
             rounds = budget.effort.stream_rounds
             stream = self._searched(rows, geometry, rounds, budget.share(0.8), rng)

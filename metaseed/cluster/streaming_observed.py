@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from metaseed._random import as_generator
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.fit.plan import ObservedPlan
+from metaseed.cluster.fit.plans.by_geometry import ObservedPlan
 from metaseed.cluster.streaming import Stream
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.kernels.observed import COUNT, MASS, OFFSETS

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from sklearn.datasets import make_blobs
 
 from metaseed import KMeans, RobustKMeans
-from metaseed.cluster.fit import plan
 from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.plans import by_geometry, by_shape
 from metaseed.cluster.validation import as_rows
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed_plugins import Memetic
@@ -32,10 +32,10 @@ def with_gaps(X):
 WIDE = 96
 # The rows, the estimator's arguments, and the plan that they must lead to.
 PATHS = {
-    "narrow": (blobs(600, 3, 8), {"n_clusters": 8}, plan.SummaryPlan),
-    "wide": (blobs(1500, WIDE, 70).astype("f4"), {"n_clusters": 70}, plan.QuantizedPlan),
-    "few long rows": (blobs(60, 3000, 6), {"n_clusters": 6}, plan.RowSpacePlan),
-    "sparse": (mostly_zero(blobs(500, 400, 5)), {"n_clusters": 5}, plan.SketchPlan),
+    "narrow": (blobs(600, 3, 8), {"n_clusters": 8}, by_shape.SummaryPlan),
+    "wide": (blobs(1500, WIDE, 70).astype("f4"), {"n_clusters": 70}, by_shape.QuantizedPlan),
+    "few long rows": (blobs(60, 3000, 6), {"n_clusters": 6}, by_shape.RowSpacePlan),
+    "sparse": (mostly_zero(blobs(500, 400, 5)), {"n_clusters": 5}, by_shape.SketchPlan),
     "cosine": (blobs(600, 8, 8), {"n_clusters": 8, "metric": "cosine"}, None),
     "mahalanobis": (blobs(300, 3, 4), {"n_clusters": 4, "metric": "mahalanobis"}, None),
     "missing": (with_gaps(blobs(400, 6, 5)), {"n_clusters": 5, "missing": "ignore"}, None),
@@ -43,7 +43,7 @@ PATHS = {
     "robust, missing": (with_gaps(blobs(200, 4, 3)), {"n_clusters": 3, "missing": "ignore"}, None),
     "automatic k": (blobs(400, 6, 4), {"n_clusters": range(2, 7)}, None),
     "limits": (blobs(400, 3, 4), {"n_clusters": 4, "equal_sizes": True}, None),
-    "one feature": (blobs(600, 1, 8), {"n_clusters": 8}, plan.IntervalPlan),
+    "one feature": (blobs(600, 1, 8), {"n_clusters": 8}, by_geometry.IntervalPlan),
     "stream": (blobs(900, 3, 8), {"n_clusters": 8}, None),
     "dask": (blobs(900, 3, 8), {"n_clusters": 8}, None),
 }
@@ -54,7 +54,7 @@ every_path = pytest.mark.parametrize("path", PATHS)
 def wide_rows_in_8_bits(monkeypatch):
     """Rows on which that plan is the cheapest would make these tests slow."""
     monkeypatch.setattr(
-        plan.QuantizedPlan, "cost", lambda self: 0 if self.n_features == WIDE else np.inf
+        by_shape.QuantizedPlan, "cost", lambda self: 0 if self.n_features == WIDE else np.inf
     )
 
 
@@ -108,7 +108,9 @@ def first_rows(X, k, random_state=None):
 @pytest.mark.parametrize("path", [name for name in PATHS if PATHS[name][2]])
 def test_the_paths_are_what_they_are_called(path):
     X, arguments, expected = PATHS[path]
-    plans = plan.plans_for(as_rows(X, None, 1), arguments["n_clusters"], Geometry(), Budget())
+    plans = by_geometry.plans_for(
+        as_rows(X, None, 1), arguments["n_clusters"], Geometry(), Budget()
+    )
     assert type(plans[0]) is expected
 
 

@@ -8,7 +8,7 @@ from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
 
-def workspace_of(X, weights=None):
+def tiles_of(X, weights=None):
     return TileRefiner(Summary(X, np.ones(len(X)) if weights is None else weights, 0.0), 2)
 
 
@@ -22,9 +22,9 @@ def test_pruned_descents_report_the_true_sse_of_k_centres(seed):
     n, d = rng.integers(40, 3000), rng.choice([1, 2, 3, 9, 40])
     k = int(rng.integers(2, min(n // 2, 90)))
     X, weights = rng.standard_t(3, size=(n, d)), rng.random(n) + 0.01
-    workspace = workspace_of(X, weights)
-    seeds = workspace.seed(k, 2, rng)
-    refined = workspace.refine(seeds.centers, rng, budget=2e6)
+    tiles = tiles_of(X, weights)
+    seeds = tiles.seed(k, 2, rng)
+    refined = tiles.refine(seeds.centers, rng, budget=2e6)
     for found in seeds, refined:
         assert found.centers.shape == (2, k, d)
         np.testing.assert_allclose(
@@ -36,7 +36,7 @@ def test_pruned_descents_report_the_true_sse_of_k_centres(seed):
 def test_no_single_row_can_move_to_advantage_after_a_descent():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 20))
-    (centers,) = workspace_of(X).refine(X[None, :12], rng, breath=0, tol=0.0).centers
+    (centers,) = tiles_of(X).refine(X[None, :12], rng, breath=0, tol=0.0).centers
     squares = cdist(X, centers, "sqeuclidean")
     labels, rows = squares.argmin(axis=1), np.arange(200)
     sizes = np.bincount(labels)
@@ -51,7 +51,7 @@ def test_relocation_spreads_centres_that_start_in_one_blob(given):
     rng = np.random.default_rng(1)
     grid = 20.0 * np.indices((4, 4)).reshape(2, -1).T
     X = np.repeat(grid, 40, axis=0) + rng.normal(size=(640, 2))
-    (centers,) = workspace_of(X).refine(X[None, :given], rng, k=16).centers
+    (centers,) = tiles_of(X).refine(X[None, :given], rng, k=16).centers
     assert cdist(grid, centers).min(axis=1).max() < 1
 
 
@@ -59,7 +59,7 @@ def test_tight_groups_far_apart_are_searched_in_float64():
     rng = np.random.default_rng(2)
     means = np.array([[0, 0], [10, 0], [1e11, 0], [1e11 + 10, 0], [-1e11, 0], [-1e11, 10]])
     X = np.repeat(means, 50, axis=0) + rng.normal(size=(300, 2))
-    (centers,) = workspace_of(X).refine(X[None, :6], rng).centers
+    (centers,) = tiles_of(X).refine(X[None, :6], rng).centers
     assert cdist(means, centers).min(axis=1).max() < 1
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from metaseed import KMeans
-from metaseed.cluster.fit import budget, plan
+from metaseed.cluster.fit import budget
+from metaseed.cluster.fit.plans import by_geometry
 from metaseed.engine.refine.intervals import IntervalRefiner, Values
 
 KINDS = {
@@ -70,7 +71,9 @@ def test_beyond_the_limit_only_a_thorough_fit_is_exact(effort, exact, monkeypatc
     solved = []
     lowered = budget.EFFORTS["balanced"]._replace(exact_values=100)
     monkeypatch.setitem(budget.EFFORTS, "balanced", lowered)
-    monkeypatch.setattr(plan, "IntervalRefiner", lambda *a: solved.append(a) or IntervalRefiner(*a))
+    monkeypatch.setattr(
+        by_geometry, "IntervalRefiner", lambda *a: solved.append(a) or IntervalRefiner(*a)
+    )
     x = np.random.default_rng(0).normal(size=500)
     model = KMeans(4, effort=effort, random_state=0).fit(x[:, None])
     assert bool(solved) == exact

@@ -7,7 +7,7 @@ from sklearn.cluster import KMeans as Reference
 from sklearn.metrics import adjusted_rand_score
 
 from metaseed import KMeans, seed_centers
-from metaseed.cluster.fit.plan import QuantizedPlan
+from metaseed.cluster.fit.plans.by_shape import QuantizedPlan
 from metaseed.engine.reduce.coreset import coreset
 from metaseed.engine.rows.dense import Rows
 

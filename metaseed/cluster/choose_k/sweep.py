@@ -27,7 +27,7 @@ class Sweep(NamedTuple):
         radii = radii[radii > 1e-14 * np.abs(middle).max()]  # nearer ones differ by rounding
         typical = float(np.quantile(radii, 0.25)) if len(radii) else 1.0
         sample = sample._replace(points=_tamed(sample.points - middle, _WILD * typical))
-        workspace, weights = sample.workspace(), sample.weights
+        tiles, weights = sample.tiles(), sample.weights
         mean = np.average(sample.points, 0, weights)
         total = weights @ ((sample.points - mean) ** 2).sum(axis=1)
         rounding = weights.sum() * (_RESOLUTION * typical) ** 2
@@ -38,7 +38,7 @@ class Sweep(NamedTuple):
             elif k > 3 and not budget.left:
                 break
             else:
-                found, error = search(workspace, k, rng, centers[-1], deadline=budget.deadline)
+                found, error = search(tiles, k, rng, centers[-1], deadline=budget.deadline)
             centers.append(found)
             sse.append(min(error, sse[-1]))
         # And back: a small group that took a spare centre late may deserve one earlier.
@@ -48,7 +48,7 @@ class Sweep(NamedTuple):
             mass = np.bincount(sample.nearest(centers[k + 1]), weights, k + 1)
             merged, cost = merge_cheapest(centers[k + 1], mass)
             if sse[k + 1] + cost < sse[k] * (1 - 1e-4):
-                centers[k], sse[k] = search(workspace, k, rng, merged, deadline=budget.deadline)
+                centers[k], sse[k] = search(tiles, k, rng, merged, deadline=budget.deadline)
         return cls(sample, centers, np.maximum(sse, min(rounding, total)))
 
 

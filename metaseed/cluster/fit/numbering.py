@@ -44,7 +44,7 @@ def numbered(rows: Rows, solution: Solution, geometry: Geometry, order: ndarray)
 
 def _in_pieces(chosen: ndarray | None, rows: Rows) -> list[slice] | list[ndarray]:
     """So that no copy of them is large."""
-    size = rows.n_rows if rows.sketched else 1 + (1 << 21) // rows.n_features
+    size = rows.n_rows if rows.sparse else 1 + (1 << 21) // rows.n_features
     if chosen is None:
         return [slice(start, start + size) for start in range(0, rows.n_rows, size)]
     return [chosen[start : start + size] for start in range(0, len(chosen), size)]

@@ -14,7 +14,7 @@ from metaseed._memory import require_memory
 from metaseed._progress import ProgressBar
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.numbering import by_first_row, numbered
-from metaseed.cluster.fit.plan import plans_for
+from metaseed.cluster.fit.plans.by_geometry import plans_for
 from metaseed.cluster.fit.reduction import Start
 from metaseed.cluster.fit.search import search
 from metaseed.cluster.fit.starts import initial_centers, is_array

@@ -87,7 +87,7 @@ class CentroidProblem(Problem):
     ) -> None:
         rows = as_rows(X, sample_weight, n_jobs)
         check_cluster_count(n_clusters, rows)
-        if rows.sketched:
+        if rows.sparse:
             raise ValueError(
                 "CentroidProblem cannot take wide sparse rows; pass the optimizer to KMeans."
             )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.fit.plan import Plan
+from metaseed.cluster.fit.plans.base import Plan
 from metaseed.cluster.fit.reduction import Found
 from metaseed.engine.refine.refiner import Refiner
 from metaseed.optimize import Optimizer, State, minimize

@@ -81,7 +81,7 @@ def _pieces(sample: Sample, members: ndarray, most: int) -> list[ndarray]:
         return []
     knot = sample.subset(members)
     k = choose_k(Rows(knot.points, knot.weights, 1), range(1, min(most, _MOST_PIECES) + 1)).k
-    labels = knot.nearest(search(knot.workspace(), k, np.random.default_rng(0))[0])
+    labels = knot.nearest(search(knot.tiles(), k, np.random.default_rng(0))[0])
     return [members[labels == label] for label in np.unique(labels)] if np.ptp(labels) else []
 
 

@@ -102,7 +102,7 @@ class OutlierModel:
         if not isinstance(labels, ndarray):
             return np.where(outliers, self._per_row(rows, _labels), labels)
         blank_labels = labels[rows.blank]
-        step = _REJOINED_AT_ONCE // (1 if rows.sketched else rows.n_features) + 1
+        step = _REJOINED_AT_ONCE // (1 if rows.sparse else rows.n_features) + 1
         for start in range(0, len(labels), step):
             if len(chosen := start + np.flatnonzero(outliers[start : start + step])):
                 labels[chosen] = self._joined(rows.part(chosen))

@@ -90,13 +90,13 @@ def screen(
         if not (remaining and budget.left) or (before != kept).mean() <= _SETTLED:
             break
         centers = clustered(kept, k)
-    columns = view.points if rows.sketched else sample.points
+    columns = view.points if rows.sparse else sample.points
     if found := overlooked_clusters(view, columns, shares, kept, isolation, centers, most):
         kept[np.concatenate(found)] = True
         model, scores = modelled(kept, clustered(kept, min(k + len(found), most)))
     model = model.flagging(contamination, scores, sample.weights)
     # Beside a file, a large sample would take the memory that the search needs.
-    held = rows.sketched or memory.may_keep(rows.X, 4 * sample.points.nbytes)
+    held = rows.sparse or memory.may_keep(rows.X, 4 * sample.points.nbytes)
     again = (lambda: sample) if held else (lambda: _drawn(rows, size, most, budget)[0])
     return Screened(again, scores <= model.threshold, floors, model)
 
@@ -119,7 +119,7 @@ def _drawn(rows: Rows, size: int, most: int, budget: Budget) -> tuple[Sample, nd
 def _floors(rows: Rows, sample: Sample) -> ndarray:
     """A column that is constant in the sample gets the variance that it has in all rows."""
     floors = sample.floors()
-    if rows.sketched or sample.stands_for == 1:
+    if rows.sparse or sample.stands_for == 1:
         return floors
     constant = np.flatnonzero(np.ptp(sample.points, axis=0) == 0)
     usual, total = sample.points[0, constant], sample.weights.sum() * sample.stands_for

@@ -128,7 +128,7 @@ class Ellipsoids(NamedTuple):
         offsets -= shifts[labels]
         offsets[(weights == 0)[:, None] | (np.abs(offsets) <= _ROUNDING * np.abs(block))] = 0
         freedom, scatter = np.maximum(mass - 1, 0), (offsets.T * weights) @ offsets
-        total = max(freedom.sum(), 1.0)
+        total = max(float(freedom.sum()), 1.0)
         variances = _floored(scatter.diagonal() / total, floors, centers + shifts)
         whitener = _whiteners(_correlations(scatter, total, variances), variances)
         squares = np.bincount(labels, weights * (offsets**2 @ (1 / variances)), k)

@@ -91,7 +91,7 @@ class Limited(Geometry):
             raise ValueError(f"{what} with metric='mahalanobis'.")
         if not rows.local:
             raise ValueError(f"{what} on Dask; call compute() first.")
-        if rows.sketched and rows.n_rows * rows.n_features > _LARGEST_DENSE_COPY:
+        if rows.sparse and rows.n_rows * rows.n_features > _LARGEST_DENSE_COPY:
             raise ValueError(f"{what} on sparse rows this wide; reduce them with TruncatedSVD.")
 
     def points(self, rows: Rows) -> Points:

@@ -36,7 +36,7 @@ class Mahalanobis(Geometry):
     adaptive = True
 
     def view(self, rows: Rows) -> Rows:
-        if rows.sketched:
+        if rows.sparse:
             raise ValueError("metric='mahalanobis' does not take wide sparse data; try 'cosine'.")
         return rows
 

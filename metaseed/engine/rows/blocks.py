@@ -51,7 +51,7 @@ class Totals(NamedTuple):
 class Blocks:
     """Rows and their optional weights, never changed and never copied whole."""
 
-    sketched = False  # whether the rows are wide and sparse, so that a summary has its own axes
+    sparse = False  # whether passes read CSR as it is, because the rows are wide and mostly zero
     local = True  # whether the rows lie in this process
     sizes: Any = None  # what each row counts toward size limits, if not 1
     first_row = 0  # of a block, among all rows
@@ -143,7 +143,7 @@ class Blocks:
 
     def values(self, span: slice | ndarray = slice(None)) -> Any:
         """Rows in the coordinates that are clustered: dense, or CSR if they are wide and sparse."""
-        return self.X[span] if self.sketched else self.block(span)
+        return self.X[span] if self.sparse else self.block(span)
 
     def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
         """See `dense.tally`."""

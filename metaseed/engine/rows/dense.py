@@ -28,7 +28,7 @@ class Rows(Blocks):
     def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
         """Some rows and their weights, in memory."""
         weights = None if self.weights is None else self.weights[span]
-        return (type(self) if self.sketched else Rows)(self.values(span), weights, n_jobs)
+        return (type(self) if self.sparse else Rows)(self.values(span), weights, n_jobs)
 
     def transformed(self, function: Callable[["Rows"], "Rows"]) -> "Rows":
         """The rows that `function` makes of these, one by one."""
@@ -72,7 +72,7 @@ class Rows(Blocks):
         return columns
 
     def _in_short_spans(self, function: Callable[[slice], Outcome], work: float) -> list[Outcome]:
-        size = max(64, _SHORT_BLOCK // (8 if self.sketched else max(self.n_features, 8)))
+        size = max(64, _SHORT_BLOCK // (8 if self.sparse else max(self.n_features, 8)))
         spans = threads.split(self.n_rows, self.n_rows * work, most=4)
         return threads.run(function, [p for s in spans for p in pieces(s, size)], self.threads)
 

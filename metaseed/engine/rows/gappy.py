@@ -125,8 +125,8 @@ class Tracker:
 
         def assign(span: slice, sums: ndarray = _NO_SUMS) -> None:
             given = rows.block(span), rows.block_weights(span), self._centers, drift
-            workspace = Workspace.of(self._origin, self._scale, k)
-            state = self.labels[span], self.margins[span], sums, workspace
+            tiles = Workspace.of(self._origin, self._scale, k)
+            state = self.labels[span], self.margins[span], sums, tiles
             if observed.assign(*given, *state)[0] < 0:
                 rows.refuse_values()
 

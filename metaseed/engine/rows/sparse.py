@@ -46,7 +46,7 @@ class SparseRows(Rows):
 class WideSparseRows(SparseRows):
     """A pass costs the non-zeros plus the centres."""
 
-    sketched = True
+    sparse = True
 
     def check_range(self) -> None:
         """These kernels, unlike the dense ones, do not notice a value that is not finite."""
