@@ -132,7 +132,7 @@ class Ellipsoids(NamedTuple):
         variances = _floored(scatter.diagonal() / total, floors, centers + shifts)
         whitener = _whiteners(_correlations(scatter, total, variances), variances)
         squares = np.bincount(labels, weights * (offsets**2 @ (1 / variances)), k)
-        sizes = _sizes(squares / max(np.count_nonzero(scatter.diagonal()), 1), freedom)
+        sizes = _sizes(squares / max(int(np.count_nonzero(scatter.diagonal())), 1), freedom)
         sizes = np.maximum(sizes, (floors / variances).max())
         return cls(centers + shifts, whitener / np.sqrt(sizes)[:, None, None])
 

@@ -69,7 +69,7 @@ class Plan(ABC):
         """Of labelling all rows, and adding them up."""
         rows = self.rows
         return rows.n_rows * (
-            rows.pass_work(self.k) + (0 if rows.sketched else rows.n_features / 2)
+            rows.pass_work(self.k) + (0 if rows.sparse else rows.n_features / 2)
         )
 
     def pass_seconds(self, reducing: float) -> float:
@@ -77,7 +77,7 @@ class Plan(ABC):
         rows, estimate = self.rows, self.pass_work() / 1e9 / self.rows.threads
         if not rows.local:
             return max(reducing, estimate)
-        if rows.sketched or self.geometry.adaptive or estimate < _WORTH_TIMING:
+        if rows.sparse or self.geometry.adaptive or estimate < _WORTH_TIMING:
             return SLOW_MACHINE * estimate
         # Laying the centres out takes as long as labelling several rows for each.
         count = max(rows.n_rows // _TIMED_SHARE, min(rows.n_rows // 8, 16 * self.k), 1)
@@ -89,5 +89,5 @@ class Plan(ABC):
         rows, k = self.rows, self.k
         last_stage = 48 * k * rows.n_features
         if rows.local:
-            last_stage += 24 * rows.n_rows if rows.sketched else screen.tracker_bytes(rows, k)
+            last_stage += 24 * rows.n_rows if rows.sparse else screen.tracker_bytes(rows, k)
         return max(self.search_bytes(), last_stage)
