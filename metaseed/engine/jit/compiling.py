@@ -7,12 +7,14 @@ from typing import Any
 import numba
 from numba.core import event
 
+from metaseed.engine.jit.backend import Dispatcher
 from metaseed.engine.jit.cache import KernelCache
 
 # Kernels allocate nothing, so they need no reference counts; that makes them quicker to compile
 # and to call. They release the GIL, and threads come from a pool of our own: numba's threading
 # layers either die in a forked child or abort under concurrent callers.
 _OPTIONS: dict[str, Any] = {
+    "nopython": True,
     "nogil": True,
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
@@ -23,19 +25,19 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep its machine code on disk."""
-    compiled = numba.jit(**_OPTIONS)(function)
+    compiled = Dispatcher(function, targetoptions=dict(_OPTIONS))
     compiled._cache = KernelCache(function)
     return compiled
 
 
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.jit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return Dispatcher(function, targetoptions=dict(no_cpython_wrapper=True, **_OPTIONS))
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a part into its callers, so that its vectors stay in registers."""
-    return numba.jit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return Dispatcher(function, targetoptions=dict(no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
 
 
 class _FirstRunNotice(event.Listener):

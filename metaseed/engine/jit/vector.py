@@ -10,14 +10,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-CPU_FEATURES = frozenset(name[1:] for name in _FEATURES.split(",") if name.startswith("+"))
+from metaseed.engine.jit.processor import CPU_FEATURES
+
 VECTOR_BYTES = 128 if "avx512f" in CPU_FEATURES else 64 if "avx" in CPU_FEATURES else 32
 INT32 = ir.IntType(32)
 
