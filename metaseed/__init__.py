@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
     from metaseed.study import compare
 
+__version__ = "0.1.0"
 __all__ = [
     "CentroidProblem",
     "KMeans",

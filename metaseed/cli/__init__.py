@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
+import metaseed
 from metaseed._files import ENDING_SIGNALS
 from metaseed.cli import process
 from metaseed.cli.terminal import show, tell
@@ -35,9 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if unknown:
                 given.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
             if given.version:
-                from importlib.metadata import version
-
-                show(f"metaseed {version('metaseed-kmeans')}")
+                show(f"metaseed {metaseed.__version__}")
                 return 0
             if "command" not in given:
                 parser.print_help(sys.stderr)

@@ -25,6 +25,7 @@ from metaseed.cluster.fit.budget import EFFORTS, Budget
 from metaseed.cluster.fit.pipeline import Fit, Pipeline, Settings
 from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.limits import PARAMETER_CONSTRAINTS, Constraints
+from metaseed.cluster.onnx.export import OnnxExport
 from metaseed.cluster.streaming import Stream
 from metaseed.cluster.streaming_observed import add_observed
 from metaseed.cluster.validation import (
@@ -44,7 +45,7 @@ from metaseed.engine.rows.gappy import has_gaps
 _CHOOSING_K = 0.6  # the most of a time limit that the choice of k takes
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnnxExport, Estimator):
     """K-means whose centres an optimizer searches for. It stands in for scikit-learn's.
 
     Parameters

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 Maker = type[Optimizer] | Loop
 _Maker = TypeVar("_Maker", bound=Maker)
 _FROM_PYMOO = {"cmaes": "CMAES", "de": "DE", "ga": "GA"}
+# These are entry points too, but a copied or frozen package has none.
+_PLUGINS = "ABC FPA GFPA Memetic PSO"
+_TEST_FUNCTIONS = (
+    "ackley bbob blobs booth griewank hump mccormick price1 rastrigin rosenbrock schwefel sphere"
+)
 # Known by name so that their runs can be repeated, but not listed: they are no optimizers to use.
 CONTROLS = {
     "random": "metaseed.optimize.controls:RandomSearch",
@@ -116,9 +121,13 @@ def _is_shipped(point: "EntryPoint") -> bool:
 
 
 optimizers = Registry(
-    "optimizer", {name: f"metaseed.optimize.bridge:{cls}" for name, cls in _FROM_PYMOO.items()}
+    "optimizer",
+    {name: f"metaseed.optimize.bridge:{cls}" for name, cls in _FROM_PYMOO.items()}
+    | {cls.lower(): f"metaseed_plugins.{cls.lower()}:{cls}" for cls in _PLUGINS.split()},
 )
-problems = Registry("problem")
+problems = Registry(
+    "problem", {name: f"metaseed_test_functions:{name}" for name in _TEST_FUNCTIONS.split()}
+)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

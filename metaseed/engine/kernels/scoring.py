@@ -27,7 +27,7 @@ from metaseed.engine.jit.simd import (
 from metaseed.engine.rows.blocks import frozen
 
 _WIDTH = lane_count(np.float64)
-_MOST_UNSOUND = 16  # cells of a row; the work grows with their square
+MOST_UNSOUND = 16  # cells of a row; the work grows with their square
 
 
 def nearest_ellipsoids(
@@ -216,7 +216,7 @@ def _nearest_by_sound_cells(
                 unsound += 1.0 if square > limit**2 else 0.0
                 squares += square if square <= limit**2 else 0.0
             cost = unsound * limit**2
-            if unsound > min(sound, _MOST_UNSOUND) or cost + squares / d >= best:
+            if unsound > min(sound, MOST_UNSOUND) or cost + squares / d >= best:
                 continue
             if whiteners.shape[1]:
                 # Leaving a cell out is choosing its best value: a projection, once whitened.

@@ -1,0 +1,105 @@
+"""`to_onnx`, and the methods by which skl2onnx converts an estimator inside a Pipeline."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+import metaseed
+from metaseed.cluster.onnx.graph import Graph, Tensor
+from metaseed.cluster.onnx.labelling import answers
+
+_OPSET, _IR_VERSION = 15, 8  # of 2021, so that old runtimes read the model too
+
+
+class OnnxExport:
+    """For KMeans and its subclasses."""
+
+    def to_onnx(self) -> Any:
+        """This fitted model as an `onnx.ModelProto`. It needs the extra "onnx".
+
+        The input `X` is float32 rows. The outputs are `labels` and `distances`, and for
+        RobustKMeans also `outliers` and `outlier_scores`. A row that `predict` would refuse,
+        as for infinity, gets the label -1.
+        """
+        try:
+            from onnx import TensorProto, helper, numpy_helper
+        except ImportError as error:
+            raise ImportError('to_onnx needs: pip install "metaseed-kmeans[onnx]"') from error
+
+        def declared(name: str, kind: str, *width: int) -> Any:
+            return helper.make_tensor_value_info(
+                name, getattr(TensorProto, kind.upper()), ["rows", *width]
+            )
+
+        outputs, name = _outputs(self), type(self).__name__
+        graph = _graph_of(self, "", "X", [each[0] for each in outputs])
+        body = helper.make_graph(
+            [helper.make_node(*node[:3], **node.attributes) for node in graph.nodes],
+            name,
+            [declared("X", "Float", self.cluster_centers_.shape[1])],  # type: ignore[attr-defined]
+            [declared(*each) for each in outputs],
+            [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
+        )
+        return helper.make_model(
+            body,
+            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            producer_name="metaseed",
+            producer_version=metaseed.__version__,
+        )
+
+    def onnx_parser(self) -> Callable[..., list[str]]:
+        """For skl2onnx: names the outputs."""
+        return lambda scope=None, inputs=None: [each[0] for each in _outputs(self)]
+
+    def onnx_shape_calculator(self) -> Callable[[Any], None]:
+        """For skl2onnx: gives the outputs their types."""
+        from skl2onnx.common import data_types
+
+        def declare(operator: Any) -> None:
+            rows = operator.inputs[0].get_first_dimension()
+            for variable, (_, kind, *width) in zip(operator.outputs, _outputs(self), strict=True):
+                name = "Boolean" if kind == "Bool" else kind
+                variable.type = getattr(data_types, f"{name}TensorType")([rows, *width])
+
+        return declare
+
+    def onnx_converter(self) -> Callable[[Any, Any, Any], None]:
+        """For skl2onnx: adds the nodes."""
+        from onnx import helper
+
+        def convert(scope: Any, operator: Any, container: Any) -> None:
+            if container.target_opset < 13:
+                raise ValueError(f"{type(self).__name__} needs a target_opset of 13 or more.")
+            prefix = scope.get_unique_variable_name("metaseed") + "_"
+            graph = _graph_of(self, prefix, operator.inputs[0].full_name, operator.output_full_names)
+            for name, array in graph.constants.items():
+                kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+                container.add_initializer(name, kind, array.shape, array.ravel())
+            for node in graph.nodes:
+                container.add_node(*node[:3], name=f"{node.outputs[0]}_node", **node.attributes)
+
+        return convert
+
+
+def _outputs(model: Any) -> list[tuple[Any, ...]]:
+    """The name, the type and any width of each."""
+    check_is_fitted(model)
+    outputs = [("labels", "Int64"), ("distances", "Float", len(model.cluster_centers_))]
+    robust = [("outliers", "Bool"), ("outlier_scores", "Float")]
+    return outputs + robust * hasattr(model, "_outlier_model")
+
+
+def _graph_of(model: Any, prefix: str, rows: str, outputs: list[str]) -> Graph:
+    graph, geometry = Graph(prefix), model._fitted_geometry()
+    outliers = getattr(model, "_outlier_model", None)
+    if outliers is not None and geometry.blank_label < 0:
+        raise ValueError(
+            f'{type(model).__name__} with missing="ignore" cannot be exported to ONNX; '
+            "fill the cells first, or use KMeans."
+        )
+    found = answers(Tensor(graph, rows), model.cluster_centers_, geometry, outliers)
+    for tensor, name in zip(found, outputs, strict=True):
+        graph.output(tensor, name)
+    return graph
