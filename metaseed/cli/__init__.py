@@ -17,7 +17,7 @@ from metaseed._files import ENDING_SIGNALS
 from metaseed.cli import process
 from metaseed.cli.terminal import show, tell
 
-COMMANDS = ("cluster", "predict", "optimizers", "compare", "check", "reproduce")
+COMMANDS = ("cluster", "predict", "optimizers", "compare", "check", "reproduce", "compile")
 MISUSED, INTERRUPTED = 2, 130  # the usual statuses for a bad option, and for Ctrl-C
 
 

@@ -53,6 +53,7 @@ def as_rows(
         raise ValueError(geometry.all_blank)
     if not reset and hasattr(estimator, "cluster_centers_"):
         check_center_width(estimator, rows)
+        rows.is_request = True
     return rows
 
 

@@ -4,7 +4,8 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from functools import cache
+from contextvars import copy_context
+from functools import cache, partial
 from queue import SimpleQueue
 from threading import Semaphore, Thread
 from typing import Any, TypeVar
@@ -91,7 +92,8 @@ def run(function: Callable[[Task], Outcome], tasks: Sequence[Task], threads: int
         while not abandoned and (ticket := next(tickets)) < len(tasks):
             outcomes[ticket] = function(tasks[ticket])
 
-    others = [pool().submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
+    count = min(threads, len(tasks)) - 1
+    others = [pool().submit(partial(copy_context().run, drain)) for _ in range(count)]
     try:
         drain()
         for other in others:

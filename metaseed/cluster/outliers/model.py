@@ -19,7 +19,7 @@ from metaseed.engine.geometry.ellipsoids import (
 )
 from metaseed.engine.geometry.marginals import Marginals
 from metaseed.engine.geometry.shortlist import Shortlist
-from metaseed.engine.kernels.scoring import nearest_by_sound_cells
+from metaseed.engine.kernels.scoring import nearest_by_sound_cells, prepare_sound_cells
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.gappy import has_gaps
 
@@ -102,6 +102,7 @@ class OutlierModel:
         if not isinstance(labels, ndarray):
             return np.where(outliers, self._per_row(rows, _labels), labels)
         blank_labels = labels[rows.blank]
+        prepare_sound_cells()
         step = _REJOINED_AT_ONCE // (1 if rows.sparse else rows.n_features) + 1
         for start in range(0, len(labels), step):
             if len(chosen := start + np.flatnonzero(outliers[start : start + step])):

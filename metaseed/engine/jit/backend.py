@@ -2,52 +2,53 @@
 
 numba optimises each function twice and makes machine code of it, and does so again in every
 caller. Here a part stays as it was lowered, and each kernel is optimised once, with its parts.
+This leans on numba's private parts: where they have changed, importing it fails.
 """
 
+import gc
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
-import os
-from llvmlite import binding
+
+from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 
 from metaseed.engine.jit.processor import CPU_FLAGS, CPU_NAME
 
-V=os.environ.get("V","")
+# What is replaced or called below, and would otherwise be missed only in the middle of a fit.
+attrgetter("_optimize_functions", "_optimize_final_module", "_finalize_final_module")(JITCodeLibrary)
+attrgetter("_get_host_cpu_name", "_get_host_cpu_features")(JITCPUCodegen)
+attrgetter("_module_pass_manager", "_pass_builder")(JITCPUCodegen)
+
+
 class _Library(JITCodeLibrary):
-    def _entry_points(self) -> list[Any]:
-        """The wrappers that Python calls. A part has none."""
-        return [f for f in self._final_module.functions if f.name.startswith("_ZN7cpython")]
+    _is_part = False
+
+    def add_ir_module(self, module: Any) -> None:
+        self._is_part = module.name != "wrapper"  # which comes last, where Python is to call
+        super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        if not self._is_kernel:
-            if "s" in V:
-                passes, builder = self._codegen._module_pass_manager(opt=1, loop_vectorize=False)
-                passes.run(self._final_module, builder)
+        if self._is_part:
             return
-        if "i" in V:
-          for function in self._final_module.functions:
-            if not function.is_declaration and function.linkage == binding.Linkage.linkonce_odr:
-                function.linkage = "internal"
+        for function in self._final_module.functions:
+            # So that LLVM may drop what a part never reads of its arrays' seven fields.
+            if not function.is_declaration and function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 
-    _is_kernel = False
-    def add_ir_module(self, module: Any) -> None:
-        self._is_kernel |= module.name == "wrapper"
-        super().add_ir_module(module)
-
     def _finalize_final_module(self) -> None:
-        if self._is_kernel or self._compiled_object is not None:
-            super()._finalize_final_module()
-        else:
+        if self._is_part:
             self._finalized = True
-
-    _compiled_object = None
+        else:
+            super()._finalize_final_module()
 
 
 class _Codegen(JITCPUCodegen):
@@ -64,7 +65,7 @@ class _Codegen(JITCPUCodegen):
             super().set_env(name, environment)
 
 
-rtsys.initialize(cpu_target.target_context)  # or numba's runtime would be made by our generator
+rtsys.initialize(cpu_target.target_context)  # or our generator would make the runtime for all
 
 
 class Dispatcher(CPUDispatcher):
@@ -75,3 +76,14 @@ class Dispatcher(CPUDispatcher):
             _internal_codegen=_Codegen("metaseed"), cached_internal_func={}
         ),
     )
+
+    def compile(self, signature: Any) -> Any:
+        """With the garbage collector paused, which would take a tenth of the time."""
+        with global_compiler_lock:
+            was_on = gc.isenabled()
+            gc.disable()
+            try:
+                return super().compile(signature)
+            finally:
+                if was_on:
+                    gc.enable()

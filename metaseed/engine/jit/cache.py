@@ -4,6 +4,7 @@ So there is no index for concurrent runs to fight over, no file is ever stale, a
 damaged is simply compiled again.
 """
 
+import copy
 import hashlib
 import os
 import pickle
@@ -19,31 +20,37 @@ import numba
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
-_ALWAYS_USED = ("metaseed.engine.jit.compiling", "metaseed.engine.jit.vector")
+from metaseed.engine.jit.waiting import before_compiling
+
+_ALWAYS_USED = [f"metaseed.engine.jit.{name}" for name in ("backend", "compiling", "vector")]
+_rebuilt, _reduced = CompileResult._rebuild, CompileResult._reduce
 
 
 class KernelCache(NullCache):
-    """Takes the place of numba's cache, whose loading of the whole compiler costs 0.3 s."""
+    """Takes the place of numba's cache, whose loading of the whole compiler costs 0.3 s.
+
+    An array that may be written and one that may not make the same machine code, so they share it.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self._in_memory: dict[str, Any] = {}
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
         name = self._file_name(signature, context.codegen())
-        for folder in folders():
-            with suppress(OSError):
-                stored = (folder / name).read_bytes()
-                if stored[:4] == _checksum(stored[4:]):
-                    return CompileResult._rebuild(context, *pickle.loads(stored[4:]))
-        return None
+        if (compiled := self._in_memory.get(name) or _read(name, context)) is None:
+            before_compiling()
+            return None
+        self._in_memory[name], described = compiled, copy.copy(compiled.fndesc)
+        described.argtypes = tuple(signature)
+        typed = compiled.signature.replace(args=described.argtypes)
+        return compiled._replace(signature=typed, fndesc=described)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         name = self._file_name(signature, compiled.codegen)
-        code = serialize.dumps(compiled._reduce())
+        self._in_memory[name], code = compiled, serialize.dumps(_reduced(compiled))
         for folder in folders():
             with suppress(OSError):  # with nowhere to write, each process compiles
                 folder.mkdir(parents=True, exist_ok=True)
@@ -55,8 +62,18 @@ class KernelCache(NullCache):
     def _file_name(self, signature: Any, codegen: Any) -> str:
         module, name = self._function.__module__, self._function.__qualname__
         versions = numba.__version__, sys.implementation.cache_tag
-        key = repr((module, _fingerprint(module), signature, codegen.magic_tuple(), versions))
+        types = [str(each).replace("readonly ", "") for each in signature]
+        key = repr((module, _fingerprint(module), types, codegen.magic_tuple(), versions))
         return f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.nbc"
+
+
+def _read(name: str, context: Any) -> Any:
+    for folder in folders():
+        with suppress(OSError):
+            stored = (folder / name).read_bytes()
+            if stored[:4] == _checksum(stored[4:]):
+                return _rebuilt(context, *pickle.loads(stored[4:]))
+    return None
 
 
 def folders() -> list[Path]:

@@ -1,14 +1,17 @@
 """How kernels are compiled."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import event
 
-from metaseed.engine.jit.backend import Dispatcher
-from metaseed.engine.jit.cache import KernelCache
+try:
+    from metaseed.engine.jit.backend import Dispatcher
+    from metaseed.engine.jit.cache import KernelCache
+
+    PLAIN_NUMBA = False
+except (ImportError, AttributeError, TypeError):  # numba's private parts have changed
+    PLAIN_NUMBA = True
 
 # Kernels allocate nothing, so they need no reference counts; that makes them quicker to compile
 # and to call. They release the GIL, and threads come from a pool of our own: numba's threading
@@ -25,34 +28,27 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep its machine code on disk."""
-    compiled = Dispatcher(function, targetoptions=dict(_OPTIONS))
-    compiled._cache = KernelCache(function)
-    return compiled
+    if not PLAIN_NUMBA:
+        compiled = _compiled(function)
+        compiled._cache = KernelCache(function)
+        return compiled
+    try:
+        return _compiled(function, cache=True)
+    except RuntimeError:  # numba has found no folder to write to
+        return _compiled(function)
 
 
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return Dispatcher(function, targetoptions=dict(no_cpython_wrapper=True, **_OPTIONS))
+    return _compiled(function, no_cpython_wrapper=True)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a part into its callers, so that its vectors stay in registers."""
-    return Dispatcher(function, targetoptions=dict(no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
 
 
-class _FirstRunNotice(event.Listener):
-    """Tells a person at a terminal, once, what the first run is waiting for."""
-
-    said = False
-
-    def on_start(self, compilation: Any) -> None:
-        ours = isinstance(getattr(compilation.data["dispatcher"], "_cache", None), KernelCache)
-        if ours and not self.said and sys.stderr is not None and sys.stderr.isatty():
-            self.said = True
-            print("metaseed: compiling for this processor; later runs skip this.", file=sys.stderr)
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _FirstRunNotice())
+def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+    if PLAIN_NUMBA:
+        return numba.jit(**_OPTIONS, **options)(function)
+    return Dispatcher(function, targetoptions=_OPTIONS | options)

@@ -3,6 +3,7 @@
 Each row has a lane to itself, so its score does not depend on the rows beside it.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,8 @@ def nearest_ellipsoids(
     padded[:, :d] = whiteners
     labels, costs = np.empty(len(rows) + _WIDTH, np.int64), np.empty(len(rows) + _WIDTH)
     tile, offsets = aligned_zeros((2, d, _WIDTH), np.float64)
-    _nearest_ellipsoids(
-        rows, np.array(means, float, order="C"), padded, tile, offsets, labels, costs
-    )
+    rows, means = np.ascontiguousarray(rows, float), np.array(means, float, order="C")
+    _nearest_ellipsoids(rows, means, padded, tile, offsets, labels, costs)
     return labels[: len(rows)].astype(np.int32), costs[: len(rows)]
 
 
@@ -82,6 +82,13 @@ def nearest_by_sound_cells(
     arrays = map(_as_input, (rows, means, whiteners, 1 / deviations))
     scratch = np.empty((whiteners.shape[1] + 2, d))
     _nearest_by_sound_cells(*arrays, float(limit), scratch, labels)
+
+
+@cache
+def prepare_sound_cells() -> None:
+    """Compile now, and not when a service meets its first outlier."""
+    one = np.ones((1, 1))
+    nearest_by_sound_cells(one, one, one, one, 1.0, np.zeros(1, np.int32))
 
 
 def neighbor_distances(rows: ndarray, references: ndarray, count: int) -> ndarray:

@@ -1,19 +1,21 @@
 """What K-means asks of rows: nearest centres, distances, and results block by block."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
+from metaseed.engine.jit.waiting import NotCompiled, without_compiling
 from metaseed.engine.kernels import distances
 from metaseed.engine.rows import screen
 from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
 from metaseed.engine.rows.tracking import Tracker
 
 _LAYOUT_WORK = 1e5  # of laying centres out for a tile kernel; and 2 for each of their values
+_WORTH_COMPILING = 3e8  # plain work of one request; a tile kernel takes several times that to make
 _SHORT_BLOCK = 1 << 19  # values in a block for one thread
 _LONG_BLOCK = 1 << 23  # values in a block that all threads share
 _FAN_IN = 8
@@ -24,6 +26,8 @@ class Rows(Blocks):
 
     Other kinds of rows are subclasses.
     """
+
+    is_request = False  # whether a fitted model is asked about them, and should not keep one waiting
 
     def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
         """Some rows and their weights, in memory."""
@@ -95,17 +99,32 @@ class Rows(Blocks):
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         """Write each row's nearest centre into `labels`."""
-        if self._are_few(len(centers)):
-            exact = frozen(np.ascontiguousarray(centers))
-            if not distances.nearest(self.block(slice(None)), exact, labels):
-                self.refuse_values()
-        else:
+        k = len(centers)
+        if self._are_few(k):
+            self._assign_plainly(centers, labels, slice(0, self.n_rows))
+        elif not self.is_request or self.n_rows * self._plain_work(k) > _WORTH_COMPILING:
             screen.assign_nearest(self, centers, labels)
+        else:
+            try:
+                with without_compiling():  # into a copy: other threads may write on after a refusal
+                    screen.assign_nearest(self, centers, found := labels.copy())
+                labels[:] = found
+            except NotCompiled:
+                self.map(partial(self._assign_plainly, centers, labels), self._plain_work(k))
+
+    def _assign_plainly(self, centers: ndarray, labels: ndarray, span: slice) -> None:
+        """By one small kernel, which serves rows of every type."""
+        exact = frozen(np.ascontiguousarray(centers))
+        for part in pieces(span, 1 + _SHORT_BLOCK // self.n_features):
+            if not distances.nearest(frozen(np.asarray(self.block(part), float)), exact, labels[part]):
+                self.refuse_values()
+
+    def _plain_work(self, k: int) -> float:
+        return k * (2 + self.n_features / 10) + self.n_features / 4
 
     def _are_few(self, k: int) -> bool:
         """Whether plain float64 arithmetic is done before the centres could be laid out."""
-        d = self.n_features
-        return bool(self.n_rows * k * (2 + d / 10) < _LAYOUT_WORK + 2 * k * d)
+        return bool(self.n_rows * self._plain_work(k) < _LAYOUT_WORK + 2 * k * self.n_features)
 
     def distances(self, centers: ndarray) -> ndarray:
         """(n_rows, k), in float32 if both rows and centres are."""

@@ -1,5 +1,6 @@
 """Rows scaled to length 1, however they are stored."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ def normalised(rows: Rows) -> Rows:
 
 
 def _dense_unit_rows(rows: Rows) -> Rows:
+    _prepare_both_types()
     rows = rows.narrowed()
     if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
         zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
@@ -29,6 +31,13 @@ def _dense_unit_rows(rows: Rows) -> Rows:
     unit = np.empty(rows.X.shape, rows.dtype)
     zeros = rows.map(lambda span: unit_rows(rows.block(span), unit[span])[1], rows.n_features)
     return Rows(unit, rows.weights, rows.threads).without(np.concatenate(zeros))
+
+
+@cache
+def _prepare_both_types() -> None:
+    """Compile now, and not when a service meets the other type."""
+    for dtype in np.float32, np.float64:
+        unit_rows(np.ones((1, 1), dtype))
 
 
 def _sparse_unit_rows(rows: Rows) -> Rows:
