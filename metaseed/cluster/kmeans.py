@@ -45,7 +45,9 @@ from metaseed.engine.rows.gappy import has_gaps
 _CHOOSING_K = 0.6  # the most of a time limit that the choice of k takes
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnnxExport, Estimator):
+class KMeans(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnnxExport, Estimator
+):
     """K-means whose centres an optimizer searches for. It stands in for scikit-learn's.
 
     Parameters

@@ -2,7 +2,6 @@ import os
 import pickle
 import subprocess
 import sys
-
 import tomllib
 import zipfile
 from importlib.metadata import version

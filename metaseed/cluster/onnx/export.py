@@ -73,7 +73,9 @@ class OnnxExport:
             if container.target_opset < 13:
                 raise ValueError(f"{type(self).__name__} needs a target_opset of 13 or more.")
             prefix = scope.get_unique_variable_name("metaseed") + "_"
-            graph = _graph_of(self, prefix, operator.inputs[0].full_name, operator.output_full_names)
+            graph = _graph_of(
+                self, prefix, operator.inputs[0].full_name, operator.output_full_names
+            )
             for name, array in graph.constants.items():
                 kind = helper.np_dtype_to_tensor_dtype(array.dtype)
                 container.add_initializer(name, kind, array.shape, array.ravel())

@@ -19,7 +19,9 @@ from numba.core.runtime import rtsys
 from metaseed.engine.jit.processor import CPU_FLAGS, CPU_NAME
 
 # What is replaced or called below, and would otherwise be missed only in the middle of a fit.
-attrgetter("_optimize_functions", "_optimize_final_module", "_finalize_final_module")(JITCodeLibrary)
+attrgetter("_optimize_functions", "_optimize_final_module", "_finalize_final_module")(
+    JITCodeLibrary
+)
 attrgetter("_get_host_cpu_name", "_get_host_cpu_features")(JITCPUCodegen)
 attrgetter("_module_pass_manager", "_pass_builder")(JITCPUCodegen)
 

@@ -27,7 +27,9 @@ class Rows(Blocks):
     Other kinds of rows are subclasses.
     """
 
-    is_request = False  # whether a fitted model is asked about them, and should not keep one waiting
+    is_request = (
+        False  # whether a fitted model is asked about them, and should not keep one waiting
+    )
 
     def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
         """Some rows and their weights, in memory."""
@@ -116,7 +118,8 @@ class Rows(Blocks):
         """By one small kernel, which serves rows of every type."""
         exact = frozen(np.ascontiguousarray(centers))
         for part in pieces(span, 1 + _SHORT_BLOCK // self.n_features):
-            if not distances.nearest(frozen(np.asarray(self.block(part), float)), exact, labels[part]):
+            rows = frozen(np.asarray(self.block(part), float))
+            if not distances.nearest(rows, exact, labels[part]):
                 self.refuse_values()
 
     def _plain_work(self, k: int) -> float:
