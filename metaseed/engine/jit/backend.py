@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 
-from metaseed.engine.jit.processor import CPU_FLAGS, CPU_NAME
+from metaseed.engine.jit.processor import target
 
 # What is replaced or called below, and would otherwise be missed only in the middle of a fit.
 attrgetter("_optimize_functions", "_optimize_final_module", "_finalize_final_module")(
@@ -57,10 +57,10 @@ class _Codegen(JITCPUCodegen):
     _library_class = _Library
 
     def _get_host_cpu_name(self) -> str:
-        return CPU_NAME
+        return target()[0]
 
     def _get_host_cpu_features(self) -> str:
-        return CPU_FLAGS
+        return target()[1]
 
     def set_env(self, name: str, environment: Any) -> None:
         if self._engine.get_global_value_address(name):  # a part has no machine code to hold one

@@ -16,6 +16,12 @@ _LEVELS = {
 }
 _TELLING = "avx avx2 fma avx512f avx512bw avx512dq avx512vl avx512vnni avxvnni"
 _MAY_BE_HIDDEN = "avx bmi bmi2 f16c lzcnt movbe popcnt"  # of a level, by a virtual machine
+# LLVM's generic schedule for AVX2 spills registers in the innermost loops, which then take 40%
+# longer. So that level is scheduled as for Zen 3, without the instructions that Zen 3 has beyond it.
+_BEYOND_V3 = (
+    "adx aes clflushopt clwb clzero fsgsbase fsrm invpcid mwaitx pclmul pku prfchw rdpid rdpru "
+    "rdrnd rdseed sha sse4a vaes vpclmulqdq wbnoinvd xsavec xsaveopt xsaves"
+)
 
 
 def level_of(flags: str) -> tuple[str, str]:
@@ -46,3 +52,10 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 else:
     CPU_NAME, CPU_FLAGS = config.CPU_NAME or binding.get_host_cpu_name(), _host_flags()
 CPU_FEATURES = frozenset(flag[1:] for flag in CPU_FLAGS.split(",") if flag.startswith("+"))
+
+
+def target() -> tuple[str, str]:
+    """The name and the flags to generate code with."""
+    if CPU_NAME != "x86-64-v3":
+        return CPU_NAME, CPU_FLAGS
+    return "znver3", ",".join([CPU_FLAGS, *(f"-{name}" for name in _BEYOND_V3.split())])
