@@ -17,7 +17,7 @@ _LEVELS = {
 _TELLING = "avx avx2 fma avx512f avx512bw avx512dq avx512vl avx512vnni avxvnni"
 _MAY_BE_HIDDEN = "avx bmi bmi2 f16c lzcnt movbe popcnt"  # of a level, by a virtual machine
 # LLVM's generic schedule for AVX2 spills registers in the innermost loops, which then take 40%
-# longer. So that level is scheduled as for Zen 3, without the instructions that Zen 3 has beyond it.
+# longer. So that level is scheduled as for Zen 3, less the instructions that Zen 3 adds to it.
 _BEYOND_V3 = (
     "adx aes clflushopt clwb clzero fsgsbase fsrm invpcid mwaitx pclmul pku prfchw rdpid rdpru "
     "rdrnd rdseed sha sse4a vaes vpclmulqdq wbnoinvd xsavec xsaveopt xsaves"
