@@ -24,7 +24,7 @@ from metaseed.cluster.metrics import stability
 from metaseed.methods import METHODS
 
 _FLOATS = np.float64, np.float32
-_COMMON: dict[str, Any] = {"random_state": 0, "n_jobs": 1}
+_COMMON: dict[str, Any] = {"random_state": 0}
 
 
 def _groups(n: int, d: int, dtype: Any = np.float64, apart: float = 4.0) -> ndarray:

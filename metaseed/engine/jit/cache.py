@@ -46,7 +46,7 @@ class KernelCache(NullCache):
         self._in_memory[name], described = compiled, copy.copy(compiled.fndesc)
         described.argtypes = tuple(signature)
         typed = compiled.signature.replace(args=described.argtypes)
-        return compiled._replace(signature=typed, fndesc=described)
+        return compiled._replace(signature=typed, fndesc=described, metadata=None)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         name = self._file_name(signature, compiled.codegen)
