@@ -48,7 +48,7 @@ def test_a_zip_without_entry_points_fits(tmp_path):
                 archive.write(path, path.relative_to(home))
     code = f"""
 import importlib.metadata, numpy as np
-importlib.metadata.entry_points = lambda **_: []
+importlib.metadata.entry_points = lambda **_: importlib.metadata.EntryPoints()
 import metaseed.engine.jit.cache as cache
 assert "app.zip" in cache.__file__
 own = cache.folders()
