@@ -51,8 +51,8 @@ def _use(X: Any, k: Any = 4, estimator: Any = KMeans, **options: Any) -> None:
 
 
 def _stream(X: Any, k: int = 4, **options: Any) -> None:
-    for estimator, dtype in product((KMeans, MiniBatchKMeans), _FLOATS):
-        model = estimator(k, **_COMMON, **options).partial_fit(X)
+    for optimizer, dtype in product(("memetic", None), _FLOATS):
+        model = KMeans(k, optimizer=optimizer, **_COMMON, **options).partial_fit(X)
         model.partial_fit(X.astype(dtype)).partial_fit(X[:1].astype(dtype))
 
 
@@ -78,11 +78,13 @@ def _dense() -> None:
             _use(X, 8, **options)
         _stream(X)
         _use(X[:, :1])
+        _use(X[:, :2], 25, effort="thorough")
     for dtype in _FLOATS:
         _use(_groups(100_000, 2, dtype), 8)
         _use(_groups(40, 2000, dtype))
         _use(_groups(3000, 256, dtype), 256, optimizer=None, init="random", max_iter=3)
     _use(_groups(5000, 4, np.float16))
+    MiniBatchKMeans(4, random_state=0).fit(_groups(300, 4))
 
 
 def _wide(dtype: Any) -> None:
