@@ -142,8 +142,9 @@ def _limits(dtype: Any) -> None:
 
 
 def _research() -> None:
+    protocols: list[bool | str] = [True, False, "step", "final"]
     for X in _precisions(60, 3):
-        for refine, objective in product((True, False, "step", "final"), ("sse", "distance")):
+        for refine, objective in product(protocols, ("sse", "distance")):
             problem = CentroidProblem(X, 3, refine, objective)
             minimize(problem, "pso", max_evals=40, random_state=0)
     for dtype, method in product(_FLOATS, METHODS.values()):
