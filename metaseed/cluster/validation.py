@@ -116,7 +116,10 @@ def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:
 def _canonical(X: Any) -> Any:
     """X with no entry stored twice. The kernels trust its indices, so those are checked."""
     X = type(X)((X.data, X.indices, X.indptr), X.shape)  # scipy's checks rebind these
-    X.check_format()
+    try:
+        X.check_format()
+    except ValueError as error:
+        raise ValueError(f"X is a sparse matrix with broken indices: {error}.") from None
     if not X.has_canonical_format and _has_duplicates(X):
         X = X.copy()
         X.sum_duplicates()
