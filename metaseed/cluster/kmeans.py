@@ -31,6 +31,7 @@ from metaseed.cluster.streaming_observed import add_observed
 from metaseed.cluster.validation import (
     as_rows,
     check_cluster_count,
+    check_same_columns,
     is_lazy,
     is_lazy_frame,
 )
@@ -218,17 +219,25 @@ class KMeans(
                 self._stream = self._stream.remembering(rows, self._fitted_geometry(), budget, rng)
         else:
             self._validate_params()
-            if self.n_clusters != self.n_clusters_ or not hasattr(self, "_stream"):
-                raise ValueError("partial_fit can only go on from a fit with the same n_clusters.")
+            fitted = self._fitted_geometry()
+            alike = fitted.spherical == (self.metric == "cosine") and not (
+                fitted.adaptive or fitted.constrained
+            )
+            if self.n_clusters != self.n_clusters_ or not (alike and hasattr(self, "_stream")):
+                raise ValueError(
+                    "partial_fit can only go on from a fit with the same n_clusters and metric, "
+                    "and without size limits."
+                )
             budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
             geometry: Any = self._fitted_geometry()
-            given = rows, self.cluster_centers_, geometry, self._relocates(), budget
+            given = rows, self.cluster_centers_, geometry
             if isinstance(self._geometry, Observed) or has_gaps(rows):
                 self._stream, batch, self._geometry = add_observed(
-                    self._stream, *given, self.random_state
+                    self._stream, *given, self._relocates(), budget, self.random_state
                 )
             else:
-                self._stream, batch = self._stream.add(*given, self.random_state)
+                optimizer = self.optimizer if self._relocates() else None
+                self._stream, batch = self._stream.add(*given, optimizer, budget, self.random_state)
             self.cluster_centers_, self.labels_ = batch.centers, batch.labels
             self.inertia_ = batch.sse
         if is_lazy_frame(X):
@@ -313,6 +322,8 @@ class KMeans(
         self._validate_params()
         budget = Budget.of(self.effort, self.time_limit)
         rows = as_rows(X, sample_weight, self.n_jobs, self, geometry=self._unfitted_geometry())
+        for name in "init", "fixed_centers":
+            check_same_columns(self, name)
         return budget, rows, as_generator(self.random_state)
 
     def _settings(self) -> Settings:

@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from metaseed._random import as_generator
 from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Solution
 from metaseed.engine.reduce.micro_clusters import MicroClusters
@@ -18,6 +19,7 @@ from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import squared_shifts
+from metaseed.optimize import minimize, resolve_optimizer
 
 _GROWTH = 2.5  # of the stream's weight, from one search to the next
 _SURPRISE = 2.0  # a batch whose mean cost is this many times the usual brings a search forward
@@ -31,6 +33,23 @@ _SEARCHED_ROWS = 4096  # a search sees a summary of a batch that is over twice a
 def _partition(rows: Rows, centers: ndarray) -> tuple[ndarray, Totals]:
     labels = rows.nearest(centers)
     return labels, rows.measure(centers, labels) if rows.local else rows.partition(centers)
+
+
+def _improved(
+    refiner: QuantizedRefiner,
+    start: ndarray,
+    optimizer: Any,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> ndarray:
+    """The optimizer's best centres from `start`, under the numbers that they had there."""
+    problem, search = CentroidProblem.on(refiner, len(start)), resolve_optimizer(optimizer)
+    problem.first_candidates, problem.deadline = start.reshape(1, -1), budget.deadline
+    problem.candidate_work = budget.effort.stream_rounds * refiner.pass_work(len(start))
+    count = budget.effort.evaluations if search.generational else 1
+    seconds = max(budget.left, 1e-6) if budget.timed else None
+    best = minimize(problem, search, max_evals=count, time_limit=seconds, random_state=rng).x
+    return problem.centers(best if count == 1 else problem.align(best, start.ravel()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +82,7 @@ class Stream:
         if rows.sparse:
             return stream
         none = MicroClusters.whole(self.means[:0], self.mass[:0], self.mass[:0])
-        cut = replace(stream, pieces=none)._searched(rows, geometry, 0, budget, rng)
+        cut = replace(stream, pieces=none)._searched(rows, geometry, None, budget, rng)
         return stream if cut is None else replace(stream, pieces=cut.pieces)
 
     def add(
@@ -71,7 +90,7 @@ class Stream:
         rows: Rows,
         centers: ndarray,
         geometry: Geometry,
-        searches: bool,
+        optimizer: Any,
         budget: Budget,
         random_state: Any,
     ) -> tuple["Stream", Solution]:
@@ -79,10 +98,9 @@ class Stream:
         labels, totals = _partition(rows, centers)
         rng = as_generator(random_state if self.seed is None else self.seed)
         stream, mass = None, self.mass + totals.mass
-        searches = searches and not rows.sparse
+        searches = optimizer is not None and not rows.sparse
         if searches and (self.is_due(totals) or not rows.local):
-            rounds = budget.effort.stream_rounds
-            stream = self._searched(rows, geometry, rounds, budget.share(0.8), rng)
+            stream = self._searched(rows, geometry, optimizer, budget.share(0.8), rng)
         if stream is None:
             means = totals.offsets + totals.mass[:, None] * (centers - self.means)
             means /= np.where(mass > 0, mass, 1)[:, None]
@@ -105,7 +123,12 @@ class Stream:
         return bool(mass + added >= _GROWTH * self.searched_mass or batch.errors.sum() > surprising)
 
     def _searched(
-        self, rows: Rows, geometry: Geometry, rounds: int, budget: Budget, rng: np.random.Generator
+        self,
+        rows: Rows,
+        geometry: Geometry,
+        optimizer: Any,
+        budget: Budget,
+        rng: np.random.Generator,
     ) -> "Stream | None":
         """After a search on the micro-clusters and the batch, if their values allow one."""
         old, (k, d) = self.pieces, self.means.shape
@@ -118,7 +141,10 @@ class Stream:
         with suppress(Unresolved):
             quick = Rows(points.X.astype(rows.dtype, copy=False), weights, rows.threads)
             refiner = QuantizedRefiner(quick, spherical=geometry.spherical)
-            labels, owners = refiner.cut(self.means, count, rounds, rng, budget.deadline)
+            start = self.means
+            if optimizer is not None:
+                start = _improved(refiner, start, optimizer, budget, rng)
+            labels, owners = refiner.cut(start, count, rng, budget.deadline)
             pieces = MicroClusters.of(points, inner, labels, owners, self.means)
             means, mass, sse = pieces.clusters()
             sse += mass @ squared_shifts(means, geometry.as_centers(means))

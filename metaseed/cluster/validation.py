@@ -66,6 +66,14 @@ def is_lazy_frame(X: Any) -> bool:
     return is_lazy(X) and hasattr(X, "columns")
 
 
+def check_same_columns(estimator: Any, parameter: str) -> None:
+    """Centres are read by position, so a frame of them must not order X's columns otherwise."""
+    given = list(getattr(getattr(estimator, parameter), "columns", ()))
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    if given != names and set(given) & set(names):
+        raise ValueError(f"{parameter} has the columns {given}, but X has {names}, in that order.")
+
+
 def check_center_width(estimator: Any, rows: Rows) -> None:
     """The kernels trust this width, and users may replace the centres."""
     shape = np.shape(estimator.cluster_centers_)

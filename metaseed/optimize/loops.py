@@ -1,8 +1,10 @@
 """Optimizers that call the function from a loop of their own, as scipy's and mealpy's do."""
 
 import inspect
+import sys
 import threading
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
@@ -58,6 +60,14 @@ class Loop(Optimizer):
     def __call__(self, **parameters: Any) -> "Loop":
         return Loop(self.run, self.parameters | parameters)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As a decorator, `from_loop` takes the name by which pickle would look for `run`.
+        module, name = getattr(self.run, "__module__", ""), self.__name__
+        named = getattr(sys.modules.get(module), name, None)
+        if module != "__main__" and isinstance(named, Loop) and named.run is self.run:
+            return _imported, (module, name, self.parameters)
+        return Loop, (self.run, self.parameters)
+
     def __repr__(self) -> str:
         return f"from_loop({self.__name__})"
 
@@ -87,6 +97,10 @@ class Loop(Optimizer):
         raise ValueError(f"{self!r} calls the function itself; run it with minimize.")
 
     tell = ask
+
+
+def _imported(module: str, name: str, parameters: dict[str, Any]) -> Loop:
+    return Loop(getattr(import_module(module), name).run, parameters)
 
 
 class _Function:

@@ -5,6 +5,7 @@ import sys
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from sklearn.datasets import load_iris
@@ -115,3 +116,19 @@ threading.Thread(target=fit).start()
 def test_a_fit_outlives_the_main_thread():
     run = subprocess.run([sys.executable, "-c", OUTLIVING], capture_output=True, text=True)
     assert (run.stdout.strip(), run.stderr) == ("50", "")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"metric": "mahalanobis"}, {"metric": "cosine"}, {"equal_sizes": True}]
+)
+def test_a_stream_does_not_go_on_from_another_kind_of_fit(settings):
+    model = KMeans(3, **settings).fit(IRIS).set_params(metric="euclidean", equal_sizes=False)
+    with pytest.raises(ValueError, match="same n_clusters and metric"):
+        model.partial_fit(IRIS)
+
+
+@pytest.mark.parametrize("parameter", ["init", "fixed_centers"])
+def test_centres_in_another_order_of_columns_are_refused(parameter):
+    frame = pd.DataFrame(IRIS, columns=list("abcd"))
+    with pytest.raises(ValueError, match=f"{parameter} has the columns"):
+        KMeans(3, **{parameter: frame[list("dcba")][::50]}).fit(frame)

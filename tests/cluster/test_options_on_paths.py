@@ -193,3 +193,11 @@ def test_rows_of_weight_zero_draw_no_centre(path):
     )
     assert candidates() > 0
     assert np.abs(model.cluster_centers_).max() < 30
+
+
+def test_a_stream_asks_the_optimizer_whenever_it_searches():
+    X, model = PATHS["stream"][0], KMeans(8, optimizer=Counting(), random_state=0)
+    model.partial_fit(X)
+    Counting.asked.clear()
+    assert len(set(model.partial_fit(X + 1000).labels_)) > 1
+    assert candidates() > 0

@@ -68,9 +68,7 @@ class Plan(ABC):
     def pass_work(self) -> float:
         """Of labelling all rows, and adding them up."""
         rows = self.rows
-        return rows.n_rows * (
-            rows.pass_work(self.k) + (0 if rows.sparse else rows.n_features / 2)
-        )
+        return rows.n_rows * (rows.pass_work(self.k) + (0 if rows.sparse else rows.n_features / 2))
 
     def pass_seconds(self, reducing: float) -> float:
         """The same on this machine, now, where `reduce` has taken `reducing` seconds."""

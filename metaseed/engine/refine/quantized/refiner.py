@@ -60,6 +60,7 @@ class QuantizedRefiner:
         self.lower, self.upper = self._points.box
         self._seconds_per_work = 0.0  # on this machine, in making the last start
         self._seeded: list[tuple[ndarray, Partition]] = []
+        self._last: list[tuple[ndarray, Partition]] = []  # refined, for `cut`
 
     def pass_work(self, k: int) -> float:
         return round_work(len(self._points.kept), self._rows.n_features, k)
@@ -97,21 +98,18 @@ class QuantizedRefiner:
             partition = self._partition(start, rng, end)
             centers[i], sse[i] = self._improved(partition, budget, end)
             work += partition.work
+            self._last = [(centers[i].copy(), partition)] if sse[i] == partition.error else []
         return Refined(centers, sse * self._points.unit, work)
 
     def cut(
-        self, start: ndarray, count: int, rounds: int, rng: np.random.Generator, deadline: float
+        self, start: ndarray, count: int, rng: np.random.Generator, deadline: float
     ) -> tuple[ndarray, ndarray]:
-        """Improve the clusters of `start` for some rounds, and cut them into up to `count` pieces.
+        """Cut the clusters of `start` into up to `count` pieces.
 
         Returns each row's piece, and each piece's cluster.
         """
+        self._seeded, self._last = self._last, []
         partition = self._partition(start, rng, deadline)
-        for done in range(rounds):
-            if done and perf_counter() > deadline:
-                break
-            splitting.relocate(partition, 0.0, deadline)
-            partition.step(deadline)
         self._check_range(partition)
         finer, owners = splitting.pieces(partition, count, deadline)
         labels = np.zeros(self._rows.n_rows, np.int32)
