@@ -166,7 +166,7 @@ class Blocks:
             dense.measure(
                 rows.block(span),
                 self.block_weights(span),
-                labels[span],
+                labels[span].astype(np.int32, copy=False),  # one type, so one compilation
                 label_bits,
                 exact,
                 table,
