@@ -2,6 +2,7 @@
 
 from argparse import ArgumentError, ArgumentParser, Namespace
 from pathlib import Path
+from warnings import warn
 
 from metaseed._files import whole_files
 from metaseed.cli.process import load_scikit_learn
@@ -35,6 +36,12 @@ def command(given: Namespace) -> None:
         model = TableModel.load(path, METHODS)
         table = read_table(given.file, **reading)
         rows = model.predict(table, date_format=given.date_format, scratch=draft.parent)
+        if model.sizing.limits:
+            warn(
+                "predict keeps the model's prices, not its size limits, so these sizes may break "
+                "them; to meet them, use cluster with --from.",
+                stacklevel=1,
+            )
         with ProgressBar(enabled=True) as progress:
             rows.write_csv(draft, progress=lambda share: progress("Writing", share))
         if rows.moves is not None and len(rows.moves):

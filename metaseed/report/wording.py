@@ -67,6 +67,8 @@ def trait(found: dict[str, Any], brief: bool = False) -> str:
 
 def traits(summary: dict[str, Any], cluster: dict[str, Any]) -> list[str]:
     """Say what sets a cluster apart, in the columns that were used."""
+    if not cluster["size"]:
+        return ["no rows"]
     return ["all rows"] if summary["k"] == 1 else [trait(found) for found in cluster["traits"]]
 
 
@@ -141,14 +143,21 @@ def outliers_in_common(summary: dict[str, Any]) -> str:
 def movement(summary: dict[str, Any]) -> str:
     """Say how many changed cluster since the model's table, or why that is not known."""
     earlier = summary["earlier"]
-    if not (moves := earlier["moves"]):
+    moves, doubt = earlier["moves"], ""
+    if earlier["ids_count_rows"]:
+        doubt = f"{shorten(earlier['id_column'])} only counts the rows in both tables"
+        if not moves:
+            return f"{doubt}, and rows of one number are not alike, so who moved is not known."
+        doubt = f" {doubt}, so this holds only if they are in the same order."
+    if not moves:
         needs = "the earlier clusters.csv beside the model" if earlier["id_column"] else ""
         return f"To tell who moved where takes {needs or 'the same id column in both tables'}."
     unclear = moves["n_without_own_id"]
-    return (
+    counts = (
         f"By {shorten(earlier['id_column'])}: {moves['n_stayed']:,} stayed in their cluster, "
         f"{moves['n_moved']:,} moved, {moves['n_new']:,} are new and {moves['n_gone']:,} are gone."
-    ) + f" Rows without an id of their own: {unclear:,}." * bool(unclear)
+    )
+    return counts + f" Rows without an id of their own: {unclear:,}." * bool(unclear) + doubt
 
 
 def why_this_k(summary: dict[str, Any]) -> str:

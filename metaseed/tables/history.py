@@ -13,6 +13,7 @@ from metaseed.tables.read.sources import read_table
 from metaseed.tables.read.table import Table
 
 _MOST_LISTED = 20  # ids for each kind of move
+_LEAST_KAPPA = 0.5  # Cohen's: halfway from strangers to rows of which none moved
 
 
 @dataclass(eq=False)
@@ -46,7 +47,7 @@ class Census:
 
 
 def members_of(table: Table, column: str, labels: np.ndarray) -> pl.DataFrame:
-    """Return the id and the cluster of each row that has a cluster."""
+    """Return the id and the cluster of each row that has a cluster, and its place."""
     return _members(
         table.map_blocks(
             lambda block, start: (block[column], pl.Series(labels[start : start + block.height]))
@@ -59,7 +60,22 @@ def _members(blocks: Iterable[tuple[pl.Series, pl.Series]]) -> pl.DataFrame:
         pl.DataFrame({"id": id_keys(ids), "cluster": labels.cast(pl.Int32)})
         for ids, labels in blocks
     )
-    return pl.concat(parts).filter(pl.col("cluster") >= 0)
+    return pl.concat(parts).with_row_index("row").filter(pl.col("cluster") >= 0)
+
+
+def _counts_rows(members: pl.DataFrame) -> bool:
+    """Whether each id is just its row's place in the file, from 0 or from 1."""
+    offsets = members["id"].cast(pl.Int64, strict=False) - members["row"]
+    return offsets.unique().head(2).to_list() in ([0], [1])
+
+
+def _are_alike(pairs: pl.DataFrame) -> bool:
+    """Whether paired rows share a cluster far more often than strangers would."""
+    before, now = pairs.drop_nulls().select("earlier_cluster", "cluster").to_numpy().T
+    if not len(now):
+        return False
+    chance = np.bincount(before, minlength=now.max() + 1)[now].mean() / len(now)
+    return bool((before == now).mean() - chance >= _LEAST_KAPPA * (1 - chance))
 
 
 class Comparison:
@@ -68,7 +84,7 @@ class Comparison:
     def __init__(self, census: Census, table: Table, labels: np.ndarray) -> None:
         self._census, self.id_column = census, census.id_column and table.find(census.id_column)
         earlier = census.members() if self.id_column else None
-        self._pairs, self._n_unclear = None, 0
+        self._pairs, self._n_unclear, self._ids_count_rows = None, 0, False
         if self.id_column and earlier is not None:
             both = (
                 earlier.rename({"cluster": "earlier_cluster"}),
@@ -78,9 +94,12 @@ class Comparison:
             is_clear = pl.col("id").is_not_null() & ~pl.col("id").is_in(
                 repeated.drop_nulls().implode()
             )
-            before, now = (each.filter(is_clear) for each in both)
+            before, now = (each.filter(is_clear).drop("row") for each in both)
             self._n_unclear = both[1].height - now.height
             self._pairs = now.join(before, "id", "full", coalesce=True, maintain_order="left_right")
+            self._ids_count_rows = all(map(_counts_rows, both))
+            if self._ids_count_rows and not _are_alike(self._pairs):
+                self._pairs = None
 
     @property
     def moves(self) -> pl.DataFrame | None:
@@ -95,6 +114,7 @@ class Comparison:
         census, moves = self._census, self.moves
         told: dict[str, Any] = {"sizes": census.sizes, "outliers_by_cluster": census.n_outliers}
         told |= {"n_outliers": sum(census.n_outliers), "id_column": self.id_column, "moves": None}
+        told["ids_count_rows"] = self._ids_count_rows
         if self._pairs is not None and moves is not None:
             flows = moves.group_by("earlier_cluster", "cluster").agg(
                 pl.len(), pl.col("id").head(_MOST_LISTED)

@@ -18,9 +18,10 @@ from metaseed.tables.read.cells import is_missing
 from metaseed.tables.read.table import Table
 from metaseed.tables.read.typed import from_frame
 
-KEY, DATE, ORDER, QUANTITY, PRICE, NUMBER, ATTRIBUTE = ROLES = (
-    *("key", "date", "order", "quantity", "price", "number", "attribute"),
+KEY, DATE, ORDER, QUANTITY, PRICE, TOTAL, RATE, NUMBER, ATTRIBUTE = ROLES = (
+    *("key", "date", "order", "quantity", "price", "total", "rate", "number", "attribute"),
 )
+_READ = (DATE, QUANTITY, PRICE, TOTAL, RATE, NUMBER)
 _CUSTOMER = re.compile(
     r".*(customer|cust|client|kunde|user|account|member|buyer|shopper|patient|donor|household|"
     r"visitor|guest|subscriber|card|e ?mail|客户|顧客|клиент)\w{0,6}"
@@ -32,6 +33,10 @@ _NAMES = {
     r"(stück|einzel)preis|单价",
     ORDER: r"(invoice|order|receipt|basket|bill|transaction|rechnungs?|auftrags?|bestell)"
     r" ?(id|no|nr|num|number|nummer|#)?",
+    TOTAL: r"((line|item|row|net|gross|sales?|total) ?)*(total|subtotal|amount|sales|revenue)|"
+    r"(line|total|extended) ?(price|value)|(gesamt|netto)?betrag|gesamtpreis|umsatz|importe|"
+    r"montant|金额",
+    RATE: r"(.* )?(rate|ratio|percent(age)?|pct|share|rating|score|discount|rabatt|descuento)",
 }
 _NAMING = (roles.IDENTIFIER, roles.CODE, roles.LABEL, TEXT, CATEGORY)
 _LEAST_CUSTOMERS = 20
@@ -60,10 +65,11 @@ class Aggregation:
         step, owners = cls([Column(keys[0])], [KEY]), _owners(table.sample[keys[0]])
         for f in survey(table, set(table.columns) - set(keys), seek_placeholders):
             role = None if f.is_set_aside or f.holds in (EMPTY, CONSTANT) else _role(f, owners)
-            if role in step.roles and role in (DATE, ORDER, QUANTITY, PRICE):
-                role = NUMBER if role in (QUANTITY, PRICE) else None
-            is_read = role in (DATE, QUANTITY, PRICE, NUMBER)
-            column = as_inputs(table, f, date_format)[0] if is_read else Column(f.name)
+            if role in step.roles and role in (DATE, ORDER, QUANTITY, PRICE, TOTAL):
+                role = None if role in (DATE, ORDER) else NUMBER
+            column = as_inputs(table, f, date_format)[0] if role in _READ else Column(f.name)
+            if role in (TOTAL, NUMBER) and "%" in column.unit + column.name:
+                role = RATE
             if role == DATE and column.kind != "date":  # a year, or a serial number
                 continue
             if role:
@@ -100,7 +106,7 @@ class Aggregation:
 
     def apply(self, table: Table) -> Table:
         """Return a table with one row for each key, in the order of their first rows."""
-        read = [c for c, role in self._pairs() if role in (DATE, QUANTITY, PRICE, NUMBER)]
+        read = [c for c, role in self._pairs() if role in _READ]
         warn_of_notations(table, [column.name for column in read])
         unreadable, parts, orders = Unreadable(table, read), [], []
 
@@ -129,6 +135,19 @@ class Aggregation:
     def _has_amount(self) -> bool:
         return QUANTITY in self.roles and PRICE in self.roles
 
+    @property
+    def _makes_amount(self) -> bool:
+        """A table's own total comes first, since it knows of discounts."""
+        return self._has_amount and TOTAL not in self.roles
+
+    def _amount_notes(self) -> list[str]:
+        if not self._has_amount:
+            return []
+        names = {role: column.name for column, role in self._pairs()}
+        product = f"{names[QUANTITY]} times {names[PRICE]}"
+        source = product if self._makes_amount else f"{names[TOTAL]}, in place of {product}"
+        return [f"The amount is {source}."]
+
     def _pairs(self) -> list[tuple[Column, str]]:
         return list(zip(self.columns, self.roles, strict=True))
 
@@ -146,7 +165,7 @@ class Aggregation:
                 rows["max date"] = numbers[column.name]
             elif role != KEY:
                 summed[str(j)] = by_role[role] = numbers[column.name]
-        if self._has_amount:
+        if self._makes_amount:
             summed["amount"] = by_role[QUANTITY] * by_role[PRICE]
         for name, cells in summed.items():
             rows |= {f"sum {name}": cells, f"sum known {name}": cells.is_not_null().cast(pl.Int64)}
@@ -174,20 +193,22 @@ class Aggregation:
             add("orders", pl.col(ORDER).fill_null(0))
         if latest is not None:
             add("recency", (pl.lit(latest).floor() - pl.col("max date").floor()).cast(pl.Int64))
-        if self._has_amount:
+        if self._makes_amount:
             add_sums("amount", "amount", True)
         for j, (column, role) in enumerate(self._pairs()):
             if role == ATTRIBUTE:
                 add(column.name, pl.col(f"max {j}"))
-            elif role in (QUANTITY, PRICE, NUMBER):
-                add_sums(column.name, str(j), role != PRICE or not self._has_amount)
+            elif role in _READ and role != DATE:
+                is_ratio = role == RATE or (role == PRICE and self._has_amount)
+                add_sums(column.name, str(j), not is_ratio)
         frame = totals.select(**results)
         n_counted = int(totals["sum rows"].sum())
         if n_counted < n_rows:
             message = f"Rows without a {self.key!r} were left out: {n_rows - n_counted:,}."
             warnings.warn(message, stacklevel=4)
         note = f"{n_counted:,} transactions became {frame.height:,} rows, one for each {self.key}."
-        origin = replace(source, notes=[*source.notes, note], unusable={}, text_cells=None)
+        notes = [*source.notes, note, *self._amount_notes()]
+        origin = replace(source, notes=notes, unusable={}, text_cells=None)
         origin.frame, origin.decimal = frame, table.decimal_mark
         if source.frame is not None and not isinstance(source.frame, pl.DataFrame):
             origin.frame = frame.to_pandas()
@@ -223,7 +244,8 @@ def _role(finding: Finding, owners: pl.Series) -> str | None:
         return ATTRIBUTE
     if finding.holds == roles.DATE:
         return DATE
-    return NUMBER if finding.holds in ("", roles.FLAG, "mostly empty") and is_number else None
+    is_measured = finding.holds in ("", roles.FLAG, "mostly empty") and is_number
+    return (named or NUMBER) if is_measured else None
 
 
 def _is_event(finding: Finding) -> bool:

@@ -210,3 +210,54 @@ def test_damaged_names_counts_and_steps_are_refused(tmp_path):
             path.write_text(json.dumps(sound | {key: damage}))
             with pytest.raises(ValueError, match="is not a usable model"):
                 TableModel.load(path)
+
+
+def test_a_tables_own_total_is_the_amount_and_rates_are_only_averaged(run):
+    sales = transactions()
+    sales["Discount"] = np.resize([0, 0.1, 0.25], 330)
+    sales["Margin"] = np.resize(["5%", "12%", "31%", "8%"], 330)
+    sales.to_csv("plain.csv", index=False)
+    assert "amount is Qty times UnitPrice" in run("cluster plain.csv -k 2 --per CustomerID").out
+    sales["Line Total"] = (sales.Qty * sales.UnitPrice * (1 - sales.Discount)).round(2)
+    sales.to_csv("sales.csv", index=False)
+    assert "amount is Line Total" in run("cluster sales.csv -k 2 --per CustomerID --out o").out
+    written = pd.read_csv("o/clusters.csv", index_col="CustomerID").sort_index()
+    own = sales.groupby("CustomerID")
+    assert list(written.filter(like="_sum")) == ["Qty_sum", "Line Total_sum"]
+    np.testing.assert_allclose(written["Line Total_sum"], own["Line Total"].sum())
+    np.testing.assert_allclose(written.Discount_mean, own.Discount.mean(), rtol=1e-6)
+    run("predict o sales.csv --out again.csv")
+    assert Path("again.csv").read_bytes() == Path("o/clusters.csv").read_bytes()
+
+
+def test_ids_that_only_count_the_rows_pair_no_strangers(run):
+    def numbered(name, order):
+        save(Path(name), [HEADER, *([str(i), *ROWS[j][1:]] for i, j in enumerate(order, 1))])
+
+    numbered("first.csv", range(60))
+    numbered("same.csv", [2, *range(1, 60)])
+    numbered("others.csv", np.random.default_rng(0).permutation(60))
+    run("cluster first.csv -k 3 --out o")
+    assert "59 stayed in their cluster, 1 moved" in run("predict o same.csv").out
+    assert "who moved is not known" in run("predict o others.csv").out
+    assert not Path("others-clusters-moves.csv").exists()
+
+
+def test_another_mix_of_segments_is_no_new_unit_and_an_empty_one_has_no_traits(run):
+    run("cluster may.csv -k 3 --out may")
+    june = [ROWS[i] for i in (*range(0, 12, 3), *range(2, 60, 3))]
+    save(Path("june.csv"), [HEADER, *june])
+    printed = run("cluster june.csv --from may")
+    assert "'spend' has drifted: " in printed.err and "unit" not in printed.err
+    assert "no rows" in printed.out and "mid-range" not in printed.out
+
+
+def test_predict_says_that_it_does_not_keep_size_limits(run):
+    run("cluster may.csv -k 3 --equal-sizes --out o")
+    assert "prices, not its size limits" in run("predict o may.csv").err
+
+
+def test_a_short_embedding_that_is_left_out_names_its_option(run):
+    vectors = np.random.default_rng(0).normal(size=(60, 16)).round(3).tolist()
+    pd.DataFrame(ROWS, columns=HEADER).assign(embedding=vectors).to_csv("v.csv", index=False)
+    assert "--columns embedding" in run("cluster v.csv -k 2").err

@@ -167,7 +167,7 @@ class Profiles:
             contrast = self.contrasts[cluster, j]
             side = int(np.sign(contrast)) if abs(contrast) >= _LEAST_TRAIT else 0
             traits.append(self.feature(j) | {"value": value, "side": side})
-        return traits
+        return [trait for trait in traits if trait["value"] is not None]
 
     def own_traits(self, cluster: int) -> list[dict[str, Any]]:
         """Those that stand out; if they are few, also those in which other clusters do."""

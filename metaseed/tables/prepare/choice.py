@@ -1,6 +1,7 @@
 """Choosing the columns to cluster on, with a reason for each one that is left out."""
 
 import re
+import shlex
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from metaseed.tables.prepare import roles
-from metaseed.tables.prepare.columns import Column, level_keys, read_values
+from metaseed.tables.prepare.columns import LEAST_EMBEDDING, Column, level_keys, read_values
 from metaseed.tables.prepare.kinds import (
     MOST_TOLD,
     as_description,
@@ -25,7 +26,6 @@ from metaseed.tables.prepare.weights import MOST_FEATURES, relate
 from metaseed.tables.read.cells import is_missing
 from metaseed.tables.read.table import Table, suggestion
 
-_EMBEDDING_LENGTH = 32
 _MOST_LEVELS_UNASKED = 30  # more are names of things, such as towns, and no answers
 _LEAST_WEIGHT = 0.1  # of a category that was asked for
 # What an analyst wants to see by segment. As an input, it would explain itself.
@@ -188,9 +188,10 @@ def _warn_of_doubts(findings: Sequence[Finding], chosen: set[str]) -> None:
         )
     doubts = [f"Column {f.name!r} was left out: {f.doubt}." for f in left_out if f.doubt]
     doubts += [
-        f"Column {f.name!r} holds {f.reason}, and was left out; to use it, name it in --columns."
+        f"Column {f.name!r} holds {f.reason}, and was left out; "
+        f"pass --columns {shlex.quote(f.name)} to cluster on it alone."
         for f in left_out
-        if f.vector_length >= _EMBEDDING_LENGTH
+        if f.vector_length >= LEAST_EMBEDDING
     ]
     doubts += [
         f"Column {f.name!r} was used, but its whole numbers all differ and are evenly spread, as "

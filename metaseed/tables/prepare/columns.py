@@ -19,7 +19,7 @@ _NUMERIC = ("number", "age", "year", LATITUDE, LONGITUDE)
 KINDS = (*_NUMERIC, "date", "category", "vector")
 BLANK = "(blank)"  # the other value of a column that holds either one word or nothing
 # An embedding has many numbers of both signs; coordinates have few, and monthly sales one sign.
-_LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
+LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
 
 
 @dataclass
@@ -92,7 +92,7 @@ def vector_columns(cells: pl.Series, length: int) -> list[Column]:
     """Return the columns that a table's column of vectors becomes."""
     values = parse_vectors(cells.head(2_000), length)
     negative = (values < 0).sum() / max(1, (np.abs(values) > 0).sum())
-    by_cosine = length >= _LEAST_EMBEDDING and _LEAST_NEGATIVE < negative < 1 - _LEAST_NEGATIVE
+    by_cosine = length >= LEAST_EMBEDDING and _LEAST_NEGATIVE < negative < 1 - _LEAST_NEGATIVE
     first = Column("", "vector", source=cells.name, length=length, by_cosine=bool(by_cosine))
     return [replace(first, name=f"{cells.name}[{i}]", position=i) for i in range(length)]
 

@@ -50,6 +50,9 @@ def change(column: Column, values: np.ndarray, unit: str, n_fitted: int) -> str 
     before, now = float(np.median(column.quantiles)), float(np.median(known))
     # One quantile may jump from group to group, so all of them vote on the factor.
     fitted, new = np.array(column.quantiles), np.quantile(known, _PROBABILITIES)
+    # A new unit moves the largest values too; another mix of the same segments does not.
+    if np.isclose(np.abs(new).max(), np.abs(fitted).max(), rtol=_LEAST_CHANGE, atol=0):
+        return f"has drifted: its median is {now:.6g}, and was {before:.6g}"
     factor = np.median(new[fitted != 0] / fitted[fitted != 0]) if before else 0
     if factor > 0 and not 1 / 2 < factor < 2:
         return f"may have changed its unit: its values are {factor:.3g} times as large"
