@@ -64,7 +64,7 @@ class Loop(Optimizer):
         # As a decorator, `from_loop` takes the name by which pickle would look for `run`.
         module, name = getattr(self.run, "__module__", ""), self.__name__
         named = getattr(sys.modules.get(module), name, None)
-        if module != "__main__" and isinstance(named, Loop) and named.run is self.run:
+        if isinstance(named, Loop) and named.run is self.run and _is_importable(module):
             return _imported, (module, name, self.parameters)
         return Loop, (self.run, self.parameters)
 
@@ -97,6 +97,12 @@ class Loop(Optimizer):
         raise ValueError(f"{self!r} calls the function itself; run it with minimize.")
 
     tell = ask
+
+
+def _is_importable(module: str) -> bool:
+    """Whether another process would find it: not a script, nor a file that was loaded by path."""
+    package = module.partition(".")[0]
+    return package != "__main__" and any(each.find_spec(package, None) for each in sys.meta_path)
 
 
 def _imported(module: str, name: str, parameters: dict[str, Any]) -> Loop:
