@@ -26,6 +26,7 @@ _CHEAP_ROUND = 8e6  # work
 # Below both of these, boxes prune so well that tiles end lower in the same time.
 _WIDE = 32  # features
 _MANY_VALUES = 1500  # in all centres
+_NARROWEST = 6  # features; below, they do so at any k
 
 
 class SummaryPlan(Plan):
@@ -144,6 +145,6 @@ def plans_by_shape(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> li
     if rows.resident and 1 < k < rows.n_rows < rows.n_features:
         rivals.append(RowSpacePlan(*given))
     d = rows.n_features
-    if k > 1 and 1 < d <= quantized.WIDEST and (d >= _WIDE or k * d >= _MANY_VALUES):
+    if k > 1 and _NARROWEST <= d <= quantized.WIDEST and (d >= _WIDE or k * d >= _MANY_VALUES):
         rivals.append(QuantizedPlan(*given))
     return [*sorted((p for p in rivals if p.cost() < exact.cost()), key=lambda p: p.cost()), exact]
