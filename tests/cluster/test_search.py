@@ -1,5 +1,6 @@
 import _thread
 import csv
+import signal
 import threading
 import time
 import tracemalloc
@@ -114,12 +115,21 @@ def test_a_time_limit_is_spent_and_ends_in_a_finished_solution(optimizer, limit)
     assert model.inertia_ == pytest.approx(sse(UNIFORM, means))
 
 
-def test_ctrl_c_ends_a_fit_and_its_threads():
-    X = np.random.default_rng(2).random((30_000, 30))
-    KMeans(3).fit(X[:100])
+@pytest.fixture
+def hearing_ctrl_c():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize("width", [4, 30])
+def test_ctrl_c_ends_a_fit_and_its_threads(width, hearing_ctrl_c):
+    X = np.random.default_rng(2).random((30_000, width))
+    for settings in {}, {"time_limit": 1}:  # the compiler would not hear it
+        KMeans(300, **settings).fit(X)
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        KMeans(300, time_limit=3600).fit(X)
+        KMeans(300, time_limit=60).fit(X)
     time.sleep(0.3)
     before = time.process_time()
     time.sleep(0.2)
