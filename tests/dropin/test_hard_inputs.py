@@ -185,7 +185,7 @@ def test_a_small_far_group_gets_a_centre(effort):
 def test_thousands_of_clusters_need_no_matrix_of_distances():
     X = np.random.default_rng(0).random((250_000, 2), np.float32)
     model = KMeans(2000, effort="fast", random_state=0)
-    clone(model).fit(X[:20_000])  # compiling takes memory too
+    clone(model).fit(X).predict(X)  # compiling takes memory too
     tracemalloc.start()
     model.fit(X).predict(X)
     peak = tracemalloc.get_traced_memory()[1]

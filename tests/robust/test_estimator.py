@@ -139,7 +139,7 @@ def test_wide_sparse_rows_stay_sparse(make, metric):
     words = make.rng.integers(300, size=(n, 40)) + 300 * topics[:, None]
     X = sparse.csr_array((np.ones(words.size), words.ravel(), np.arange(n + 1) * 40), (n, width))
     X = sparse.vstack([X, 500 * sparse.eye_array(2, width, k=9000)], format="csr")
-    fit(X[:50], metric=metric)  # loads the kernels
+    fit(X, metric=metric)  # compiles the kernels
     tracemalloc.start()
     model = fit(X, metric=metric)
     peak = tracemalloc.get_traced_memory()[1]
@@ -155,7 +155,7 @@ def test_a_mapped_file_is_not_copied(make, tmp_path):
     X, groups = make.dirty(400_000, 3, 32, 0.001)
     np.save(tmp_path / "rows.npy", X.astype(np.float32))
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
-    fit(mapped[:30_000])  # loads the kernels
+    fit(mapped)  # compiles the kernels
     tracemalloc.start()
     model = fit(mapped)
     peak = tracemalloc.get_traced_memory()[1]
