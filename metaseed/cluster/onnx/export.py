@@ -25,7 +25,9 @@ class OnnxExport:
         try:
             from onnx import TensorProto, helper, numpy_helper
         except ImportError as error:
-            raise ImportError('to_onnx needs: pip install "metaseed-kmeans[onnx]"') from error
+            raise ImportError(
+                'to_onnx needs the onnx extra: in metaseed\'s folder, pip install ".[onnx]"'
+            ) from error
 
         def declared(name: str, kind: str, *width: int) -> Any:
             return helper.make_tensor_value_info(
