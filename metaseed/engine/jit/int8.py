@@ -45,7 +45,6 @@ RUN_LIMIT = math.sqrt(2**15 - 1) - math.sqrt(RUN / 2) / 2 - 0.01  # on a short s
 # Lanes in a register, and registers of centres in one sweep: all accumulators stay in registers.
 _IS_512 = ("avx512bw" if SHORT_SUMS else "avx512vnni") in CPU_FEATURES
 _LANES, _ABREAST = (16, 4) if _IS_512 else (8, 2)
-SWEEP = _LANES * _ABREAST  # the fewest centres that `products` works on
 _REGISTER = ir.VectorType(INT32, _LANES)
 _WORDS = ir.VectorType(ir.IntType(16), 2 * _LANES)
 _BYTES = ir.VectorType(ir.IntType(8), 4 * _LANES)
