@@ -38,7 +38,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--bias-check", action="store_true", help="Look for a bias toward the middle of the box.")
     add("--tolerance", metavar="X", type=float, default=1e-8, help="Values this close tie. [1e-8]")
     add("--target", metavar="X", type=float, default=1e-8, help="An error that succeeds. [1e-8]")
-    add("--reference", metavar="LABEL", help="Whom tables mark the others against. [the first]")
+    add("--reference", metavar="LABEL", help="Whom the others are set against. [the first]")
     add("--seed", metavar="N", type=int, default=0, help="Each run's own seed comes from it. [0]")
     add("--jobs", metavar="N", type=int, help="Processes. [every core]")
     add("--scheduler", metavar="ADDRESS", help="Make the runs on this Dask scheduler's workers.")
@@ -74,6 +74,7 @@ def command(given: Namespace) -> int:
             bias_check=given.bias_check,
             tolerance=given.tolerance,
             target=given.target,
+            reference=given.reference,
             short_labels=short_labels,
             out=out,
             n_jobs=given.jobs,
@@ -86,8 +87,8 @@ def command(given: Namespace) -> int:
 
     from metaseed.report.study import write_paper, write_report
 
-    write_report(study, out / "report.html", given.reference)
-    write_paper(study, out / "paper", given.reference)
+    write_report(study, out / "report.html")
+    write_paper(study, out / "paper")
     show(f"Wrote {out / 'report.html'}, and beside it runs.csv, tables/ and paper/.")
     worked = {run.optimizer for run in study.runs if not run.error}
     return 0 if worked.issuperset(study.optimizers) else 1

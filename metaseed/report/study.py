@@ -10,6 +10,7 @@ from metaseed._text import latex, write_csv
 from metaseed.report.page import embed_figure, render_page, save_figure
 from metaseed.report.study_plots import convergence_figure, finals_figure, rank_figure
 from metaseed.report.study_tables import Grid, as_latex, as_rows, paper_tables
+from metaseed.study.verdict import unranked
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
@@ -18,11 +19,14 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}
 """
 _ROWS_ON_A_PAGE = 24
-_LONGEST_STEM = 60
+_LONGEST_STEM = 100
+_ALSO_IN = re.compile(r"^% Also in ([a-z0-9-]+\.(?:tex|pdf)) and ([a-z0-9-]+\.(?:csv|png))$", re.M)
+_FOLDERS = re.compile(r"^.*[\\/](?=[^\\/:]+\.\w+:)")  # as in data/iris.csv:k=3
 
 
 def write_report(study: Any, path: str | PathLike[str], reference: str | None = None) -> None:
     """Write what `compare` returned as one HTML file that needs no other, and no network."""
+    study = study.against(reference)
     with whole_files([Path(path)]) as (draft,):
         figures = {
             problem: [
@@ -37,7 +41,8 @@ def write_report(study: Any, path: str | PathLike[str], reference: str | None = 
             study=study,
             figures=figures,
             ranks=embed_figure(rank_figure(study), "Mean ranks") if len(study.ranks) > 1 else None,
-            grids=paper_tables(study, reference),
+            grids=paper_tables(study),
+            unranked=unranked(study),
         )
         draft.write_text(page, encoding="utf-8")
 
@@ -45,24 +50,39 @@ def write_report(study: Any, path: str | PathLike[str], reference: str | None = 
 def write_paper(study: Any, folder: str | PathLike[str], reference: str | None = None) -> None:
     """Write each table as LaTeX and CSV, each figure as PDF and PNG, and `paper.tex` with them all.
 
-    Tables mark each optimizer as better or worse than `reference`, by default the first.
+    Tables mark each optimizer as better or worse than `reference`, by default the study's own.
+    The tables and figures of an earlier call that no longer apply are removed.
     """
     folder, grids = Path(folder), paper_tables(study, reference)
-    body = []
+    earlier, body = _files_of(folder / "paper.tex"), []
     for grid in grids:
         with whole_files([folder / f"{grid.name}.{end}" for end in ("tex", "csv")]) as (tex, csv):
             tex.write_text(as_latex(grid), encoding="utf-8")
             write_csv(csv, as_rows(grid))
-        body += _table_floats(grid)
+        body += [f"% Also in {grid.name}.tex and {grid.name}.csv", *_table_floats(grid)]
     if len(study.ranks) > 1:
-        caption = "Mean ranks. A bar joins optimizers that do not differ across the problems."
-        body.append(_figure_float({"ranks": rank_figure(study)}, caption, folder))
+        body.append(_figure_float({"ranks": rank_figure(study)}, _rank_caption(study), folder))
     for problem, stem in zip(study.problems, _stems(study.problems), strict=True):
         figures = {f"{kind}-{stem}": figure for kind, figure in _figures(study, problem).items()}
         caption = f"{problem}: medians and quartiles of the best so far, and each run's end."
         body.append(_figure_float(figures, caption, folder))
     with whole_files([folder / "paper.tex"]) as (draft,):
         draft.write_text(_PREAMBLE + "\n".join([*body, "\\end{document}\n"]), encoding="utf-8")
+    for name in earlier - _files_of(folder / "paper.tex"):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _files_of(paper: Path) -> set[str]:
+    """Return the files that were written with a `paper.tex`, which names them in comments."""
+    text = paper.read_text("utf-8", "replace") if paper.is_file() else ""
+    return {name for names in _ALSO_IN.findall(text) for name in names}
+
+
+def _rank_caption(study: Any) -> str:
+    lines = ["Mean ranks. A bar joins optimizers not shown to differ across the problems."]
+    if study.friedman_p is not None:
+        lines.append(f"Friedman's test that all are alike gives p = {study.friedman_p:.2g}.")
+    return " ".join([*lines, *unranked(study)])
 
 
 def _figures(study: Any, problem: str) -> dict[str, Any]:
@@ -77,7 +97,8 @@ def _stems(labels: list[str]) -> list[str]:
     """File names that LaTeX and every file system take, and that differ in any case."""
     stems: list[str] = []
     for label in labels:
-        stem = re.sub("[^a-z0-9]+", "-", label.lower())[-_LONGEST_STEM:].strip("-") or "problem"
+        plain = re.sub("[^a-z0-9]+", "-", _FOLDERS.sub("", label).lower())
+        stem = plain[:_LONGEST_STEM].strip("-") or "problem"
         numbered = (f"{stem}-{number}" for number in range(2, len(labels) + 2))
         stems.append(next(name for name in (stem, *numbered) if name not in stems))
     return stems
@@ -100,7 +121,8 @@ def _figure_float(figures: dict[str, Any], caption: str, folder: Path) -> str:
             for draft in drafts:
                 save_figure(figure, draft)
     images = [rf"\includegraphics[width=0.48\linewidth]{{{name}.pdf}}" for name in figures]
-    return _float("figure", "\n".join([*images, rf"\caption{{{latex(caption)}}}"]))
+    files = [f"% Also in {name}.pdf and {name}.png" for name in figures]
+    return _float("figure", "\n".join([*files, *images, rf"\caption{{{latex(caption)}}}"]))
 
 
 def _float(kind: str, content: str) -> str:

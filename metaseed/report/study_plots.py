@@ -8,13 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from metaseed.report.page import plot_text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 _DASHES = ("-", "--", ":", "-.")
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _WIDTH, _LINE = 5.2, 0.2  # inches
 
 
@@ -35,7 +36,10 @@ class _Scale(NamedTuple):
 
 def convergence_figure(study: Any, problem: str, axis: str = "n_evals") -> Figure:
     """Return the median best so far against "n_evals" or "seconds", between its quartiles."""
-    scale, names = _scale(study, problem), list(study.by_problem[problem])
+    names = list(study.by_problem[problem])
+    # The K-means that finishes a run can raise another objective, so a curve may dip below its end.
+    seen = np.concatenate([r.history["best"] for o in names for r in study.by_problem[problem][o]])
+    scale = _scale(study, problem, seen)
     columns = 1 if max(map(len, names)) > 22 else 2 if max(map(len, names)) > 12 else 3
     legend = _LINE * -(-len(names) // columns)
     figure, axes = _figure(height=2.5, left=0.8, top=legend + 0.15)
@@ -57,7 +61,8 @@ def convergence_figure(study: Any, problem: str, axis: str = "n_evals") -> Figur
 
 def finals_figure(study: Any, problem: str) -> Figure:
     """Return each run's final value as a dot, over its optimizer's quartiles and median."""
-    scale, names = _scale(study, problem), list(study.by_problem[problem])
+    names = list(study.by_problem[problem])
+    scale = _scale(study, problem, np.concatenate([study.finals(problem, o) for o in names]))
     labels = [_wrapped(name) for name in names]
     left = 0.3 + 0.08 * max(len(line) for label in labels for line in label.split("\n"))
     figure, axes = _figure(height=max(2.5, 0.4 * len(names)), left=left, top=0.35)
@@ -112,11 +117,15 @@ def alike_groups(names: tuple[str, ...], differing: set[tuple[str, str]]) -> lis
     return groups
 
 
-def _scale(study: Any, problem: str) -> _Scale:
+def _scale(study: Any, problem: str, values: np.ndarray) -> _Scale:
     if (minimum := study.minima[problem]) is not None:
         return _Scale(minimum, study.tolerance or 1e-16, "distance above the minimum")
-    least = study.lowest(problem)
+    values = values[np.isfinite(values)]
+    least = float(min(values, default=0.0))
     floor = max((study.tolerance or 1e-16) * abs(least), 1e-30)
+    # Some value always lies on this floor, so empty decades above it would squeeze all the others.
+    if len(gaps := values[values > least + floor] - least):
+        floor = max(floor, 10 ** np.floor(np.log10(gaps.min() / 2)))
     return _Scale(least, floor, f"above the lowest seen, {least:.7g}")
 
 
@@ -135,11 +144,39 @@ def _figure(height: float, left: float, top: float) -> tuple[Figure, Axes]:
 
 
 def _label_powers(axis: Axis, scale: _Scale) -> None:
+    """Put ticks at round values, and one at the floor, which stands for all that is below it."""
     low, high = axis.get_view_interval()
-    axis.set_major_locator(MaxNLocator(5, integer=high - low > 2))
-    digits = 2 + max(0, int(-np.log10(high - low)) + 1)
-    axis.set_major_formatter(lambda power, _: f"{10 ** min(power, 308):.{digits}g}")
+    floor = np.log10(scale.floor)
+    ticks = {power: _plain(10**power) for power in _round_powers(max(low, floor), min(high, 300))}
+    if low <= floor:
+        clear = floor + (high - low) / 6  # or two labels would collide
+        ticks = {power: text for power, text in ticks.items() if power > clear}
+        ticks[floor] = f"≤{_plain(float(f'{scale.floor:.1g}'))}"
+    axis.set_major_locator(FixedLocator(list(ticks)))
+    axis.set_major_formatter(lambda power, _: ticks.get(power, ""))
     axis.set_label_text(scale.title)
+
+
+def _round_powers(low: float, high: float) -> list[float]:
+    """Return the logarithms of a few round numbers, as a logarithmic axis would choose them."""
+    if high - low > 2:
+        powers = np.array(MaxNLocator(5, integer=True).tick_values(low, high))
+    elif high - low > 1:
+        powers = np.add.outer(np.arange(np.floor(low), high), np.log10([1, 2, 5])).ravel()
+    else:
+        unit = np.floor(low)  # the locator takes very small numbers for zero
+        ends = 10 ** (low - unit), 10 ** (high - unit)
+        values = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*ends))
+        powers = unit + np.log10(values[values > 0])
+    return [power for power in powers.tolist() if low <= power <= high]
+
+
+def _plain(value: float) -> str:
+    mantissa, _, exponent = f"{value:.10e}".partition("e")
+    if -3 <= int(exponent) <= 4:
+        return f"{value:.10g}"
+    factor = f"{float(mantissa):.10g}×".removeprefix("1×")
+    return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
 
 
 def _style(study: Any, name: str) -> dict[str, Any]:

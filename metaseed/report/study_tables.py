@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaseed._text import latex
-from metaseed.optimize.registry import unknown_name
+from metaseed.study.verdict import too_few_runs
 
 _SCORES = {"accuracy": "Accuracy", "ari": "Adjusted Rand index", "nmi": "NMI"}
 _MARKS = "+", "=", "−"
@@ -37,25 +37,19 @@ class Grid(NamedTuple):
     caption: str
     columns: list[str]
     rows: dict[str, list[Cell | None]]
+    counts_marks: bool = True
 
     @property
     def totals(self) -> list[str]:
         """For each column, its count of each mark; empty if the table has no marks."""
         marks = [[cell.mark for cell in c if cell] for c in zip(*self.rows.values(), strict=True)]
         counts = ["/".join(str(column.count(m)) for m in _MARKS) * any(column) for column in marks]
-        return counts if any(counts) else []
-
-
-def reference_of(study: Any, reference: str | None) -> str:
-    """Return the optimizer that the others are marked against; by default the first."""
-    if reference is not None and reference not in study.optimizers:
-        raise ValueError(unknown_name("reference", reference, study.optimizers))
-    return study.optimizers[0] if reference is None else reference
+        return counts if self.counts_marks and any(counts) else []
 
 
 def paper_tables(study: Any, reference: str | None = None) -> list[Grid]:
     """Return the tables that the study has figures for."""
-    reference = reference_of(study, reference)
+    reference = str(study.against(reference).reference)
     how = (
         f"mean ± standard deviation of {study.n_runs} runs, the best mean in bold. +, = and − mark "
         f"an optimizer that is better than, not shown to differ from, or worse than {reference} "
@@ -76,7 +70,7 @@ def paper_tables(study: Any, reference: str | None = None) -> list[Grid]:
         caption = f"{title} against the known classes: {how}"
         values = partial(_negated, scored)
         grids.append(_means(score, caption, scored, scored.problems, reference, values))
-    return [*grids, *_successes(study)]
+    return [*grids, *_successes(study), *_tests(study, reference)]
 
 
 def _negated(study: Any, problem: str, optimizer: str) -> np.ndarray:
@@ -91,11 +85,11 @@ def _means(
     reference: str,
     values: Callable[..., np.ndarray],
 ) -> Grid:
-    marks = {}
-    for pair in study.pairs:
-        if reference in (pair.first, pair.second):
-            other = pair.second if pair.first == reference else pair.first
-            marks[pair.problem, other] = {other: "+", "": "=", reference: "−"}[pair.better]
+    marks = {
+        (pair.problem, other): mark
+        for pair in study.pairs
+        for other, mark in _marked(pair, reference).items()
+    }
     columns = [o for o in study.optimizers if any(o in study.by_problem[p] for p in problems)]
     rows = {}
     for problem in problems:
@@ -107,7 +101,44 @@ def _means(
             for o, v in found.items()
         }
         rows[problem] = [cells.get(optimizer) for optimizer in columns]
-    return Grid(name, caption, columns, rows)
+    return Grid(name, " ".join([caption, *too_few_runs(study)]), columns, rows)
+
+
+def _tests(study: Any, reference: str) -> list[Grid]:
+    """The p-values behind the marks, and those of the test across the problems."""
+
+    def cells(tests: list[Any]) -> dict[str, Cell]:
+        return {
+            other: Cell(_number(test.p, 3), mark=mark)
+            for test in tests
+            for other, mark in _marked(test, reference).items()
+        }
+
+    found = {p: cells([t for t in study.pairs if t.problem == p]) for p in study.problems}
+    across = cells(study.overall)
+    if not (columns := [optimizer for optimizer in study.optimizers if optimizer in across]):
+        return []
+    meaning = (
+        f"against {reference}, before correction. +, = and − mark an optimizer that is better, "
+        "not shown to differ, or worse, at 0.05 after Holm's correction over all pairs"
+    )
+    rows = {problem: [row.get(o) for o in columns] for problem, row in found.items() if row}
+    caption = f"The p-value of Wilcoxon's rank-sum test {meaning} and problems."
+    overall = f"The p-value of Wilcoxon's signed-rank test across the problems, {meaning}."
+    return [
+        Grid("p-values", " ".join([caption, *too_few_runs(study)]), columns, rows),
+        Grid(
+            "p-overall", overall, columns, {"All": [across[o] for o in columns]}, counts_marks=False
+        ),
+    ]
+
+
+def _marked(test: Any, reference: str) -> dict[str, str]:
+    """Return the other optimizer of a tested pair with its mark, if the reference is in it."""
+    if reference not in (test.first, test.second):
+        return {}
+    other = test.second if test.first == reference else test.first
+    return {other: {other: "+", "": "=", reference: "−"}[test.better]}
 
 
 def _digits(means: list[tuple[bool, float]]) -> int:

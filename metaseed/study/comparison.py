@@ -14,7 +14,7 @@ from metaseed.study.controls import all_controls, on_one_thread, sits_out
 from metaseed.study.design import design_of
 from metaseed.study.export import write_tables
 from metaseed.study.folder import Folder
-from metaseed.study.results import Study, check_new_labels
+from metaseed.study.results import Study, check_new_labels, check_reference
 from metaseed.study.runs import Bench, Run, Task, child_seed
 from metaseed.study.specs import labelled_optimizers, labelled_problems, registered_problem
 from metaseed.study.workers import make_runs
@@ -37,6 +37,7 @@ def compare(
     bias_check: bool = False,
     tolerance: float = 1e-8,
     target: float = 1e-8,
+    reference: str | None = None,
     short_labels: Mapping[str, str] | None = None,
     out: str | PathLike[str] | None = None,
     n_jobs: int | None = None,
@@ -69,6 +70,9 @@ def compare(
     target : float
         A run succeeds if it ends this near the problem's minimum or, where none is known, within
         this share of the lowest value in the study.
+    reference : str, optional
+        The optimizer that the verdict and the tables set the others against, by its short label
+        if it has one. By default the first.
     short_labels : dict, optional
         What tables and figures call an optimizer or problem, by its label. So does ":as=NAME" in
         a text. Saved runs keep the full labels, so short ones may change at any time.
@@ -109,6 +113,7 @@ def compare(
     compared = list(bench.problems)
     pairings = _pairings(bench, controls, bias_check)
     check_new_labels(short, list(bench.optimizers), compared)
+    check_reference(reference, [short.get(label, label) for label in bench.optimizers])
     # Round by round, so that a study cut short is even, and a busy spell slows everyone alike.
     tasks = [
         Task(*pair, child_seed(seed, *pair, number)) for number in range(runs) for pair in pairings
@@ -147,7 +152,8 @@ def compare(
         seed=seed,
         tolerance=tolerance,
         target=target,
-    ).renamed(short)
+    )
+    study = study.renamed(short).against(reference)
     if folder:
         folder.rewrite(ordered)
         write_tables(study.tables, folder.path / "tables")

@@ -119,6 +119,8 @@ class Study:
         The labels of the centred and shifted functions of the bias check.
     target : float
         How near the minimum a run must end to be a success.
+    reference : str or None
+        The optimizer that the verdict and the tables set the others against; None for the first.
     """
 
     runs: list[Run]
@@ -132,6 +134,7 @@ class Study:
     seed: int
     tolerance: float
     target: float = 1e-8
+    reference: str | None = None
 
     def __repr__(self) -> str:
         return "\n".join(self.verdict)
@@ -143,6 +146,17 @@ class Study:
         for run in self.runs:
             grouped[run.problem].setdefault(run.optimizer, []).append(run)
         return dict(grouped)
+
+    def against(self, reference: str | None) -> "Study":
+        """Return the study with that reference or, for None, with its own or else the first."""
+        check_reference(reference, self.optimizers)
+        chosen = reference or self.reference or self.optimizers[0]
+        if chosen == self.reference:
+            return self
+        study = replace(self, reference=chosen)
+        # The tests take long, and do not depend on the reference.
+        vars(study).update({name: vars(self)[name] for name in vars(self).keys() & set(TABLES)})
+        return study
 
     def finals(self, problem: str, optimizer: str) -> np.ndarray:
         """Return the best value of each run."""
@@ -240,6 +254,7 @@ class Study:
             optimizers=list(map(new, self.optimizers)),
             problems=list(map(new, self.problems)),
             minima={new(problem): minimum for problem, minimum in self.minima.items()},
+            reference=self.reference and new(self.reference),
         )
 
     def scored_by(self, score: str) -> "Study":
@@ -259,6 +274,16 @@ class Study:
         """Best first, for the optimizers that ran on every problem."""
         names, table = self._rank_table
         return sorted(map(Rank, names, table.mean(axis=0).tolist()), key=lambda row: row.mean_rank)
+
+    @property
+    def unranked(self) -> list[str]:
+        """The optimizers that sat out some problems, as controls do."""
+        return [name for name in self.optimizers if name not in self._rank_table[0]]
+
+    @cached_property
+    def runs_needed(self) -> int:
+        """The fewest runs at which any difference on one problem can survive Holm's correction."""
+        return statistics.fewest_runs(len(self.pairs))
 
     @cached_property
     def friedman_p(self) -> float | None:
@@ -349,6 +374,11 @@ def check_new_labels(labels: Mapping[str, str], optimizers: list[str], problems:
         require_distinct(kind, [labels.get(old, old) for old in olds])
 
 
+def check_reference(reference: str | None, optimizers: list[str]) -> None:
+    if reference is not None and reference not in optimizers:
+        raise ValueError(unknown_name("reference", reference, optimizers))
+
+
 def require_distinct(kind: str, labels: list[str]) -> None:
     for label, count in Counter(labels).items():
         if count > 1:
@@ -361,7 +391,9 @@ def require_distinct(kind: str, labels: list[str]) -> None:
 def _evaluations_to(goal: float, run: Run, max_evals: int | None) -> int:
     if run.best > goal:
         return max_evals or run.n_evals  # a run that failed early has not saved anything
-    return int(run.history["n_evals"][(run.history["best"] <= goal).argmax()])
+    # A value below the result was lost again when the problem finished the run.
+    best = run.history["best"]
+    return int(run.history["n_evals"][((run.best <= best) & (best <= goal)).argmax()])
 
 
 def _better(first: str, second: str, effect: float, p: float) -> str:

@@ -1,6 +1,7 @@
 """Rank statistics in which each pair of values ties, or not, by its own distance."""
 
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 
@@ -55,6 +56,13 @@ def rank_sum(
     else:
         p = 2 * norm.sf((abs(lead) - 0.5) / np.sqrt(m * n * ranks.var(ddof=1) / (m + n)))
     return min(float(p), 1.0), 0.5 + lead / (m * n)
+
+
+def fewest_runs(n_tests: int) -> int:
+    """Return the runs at which two samples that never overlap differ, as one of so many tests."""
+    return next(
+        n for n in count(1) if rank_sum(*np.arange(2 * n).reshape(2, -1))[0] * n_tests < ALPHA
+    )
 
 
 def signed_rank(differences: np.ndarray) -> float:

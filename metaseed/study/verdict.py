@@ -4,19 +4,36 @@ from collections import Counter
 from itertools import count
 from typing import Any
 
-import numpy as np
-
 from metaseed._text import visible
-from metaseed.study.statistics import ALPHA, rank_sum
+from metaseed.study.statistics import ALPHA
 
-# With more pairs than this, only the leader's are spelled out; the tables have the rest.
+# With more pairs than this, only the reference's are spelled out; the tables have the rest.
 _MOST_PAIRS = 6
 
 
 def sentences(study: Any) -> list[str]:
     """Return a `Study`'s findings, then whatever limits them."""
-    parts = _differences, _too_easy, _too_few_problems, _bias, _failures, _unequal_times
+    findings = [_differences, _too_easy, _too_few_problems, _bias, _repeated_runs]
+    has_results = any(not run.error for run in study.runs)
+    parts = [*findings, _failures, _unequal_times] if has_results else [_failures]
     return [visible(sentence) for part in parts for sentence in part(study)]
+
+
+def too_few_runs(study: Any) -> list[str]:
+    """Even results that never overlap have a p-value, which Holm's correction then multiplies."""
+    if not study.pairs or any(p.better for p in study.pairs) or study.n_runs >= study.runs_needed:
+        return []
+    return [
+        f"No difference can be shown with {_count(study.n_runs, 'run')} each on any one problem, "
+        f"among {_count(len(study.pairs), 'comparison')}; it takes at least {study.runs_needed}."
+    ]
+
+
+def unranked(study: Any) -> list[str]:
+    """Say which optimizers the mean ranks leave out."""
+    if not (names := study.unranked):
+        return []
+    return [f"The ranks leave out {_listed(names)}, which did not run on every problem."]
 
 
 def _differences(study: Any) -> list[str]:
@@ -24,13 +41,12 @@ def _differences(study: Any) -> list[str]:
         return ["There is one optimizer, so nothing to compare it with; controls would add some."]
     if study.too_easy == study.problems:
         return []
-    if not any(row.wins or row.losses or row.better for row in study.overall):
-        if study.n_runs < (needed := _fewest_runs(len(study.pairs))):
-            runs = _count(study.n_runs, "run")
-            return [f"No difference can be shown with {runs} each; it takes at least {needed}."]
-        return [f"No difference was found between {_listed(study.optimizers)} on any problem."]
+    lines = too_few_runs(study)
+    differing = [row for row in study.overall if row.wins or row.losses or row.better]
+    if not differing:
+        everyone = _listed(study.optimizers)
+        return lines or [f"No difference was found between {everyone} on any problem."]
 
-    lines, rows = [], study.overall
     if len(study.ranks) > 2:
         leaders = [row for row in study.ranks if row.mean_rank == study.ranks[0].mean_rank]
         names = [row.optimizer for row in leaders]
@@ -38,9 +54,16 @@ def _differences(study: Any) -> list[str]:
             f"{_listed(names)} {'share' if names[1:] else 'has'} the best mean rank, "
             f"{leaders[0].mean_rank:.2f} of {len(study.ranks)}."
         )
-        if len(rows) > _MOST_PAIRS:
-            rows = [row for row in rows if names[0] in (row.first, row.second)]
+        lines += unranked(study)
+    rows, reference = study.overall, study.reference or study.optimizers[0]
+    if len(rows) > _MOST_PAIRS:
+        rows = [row for row in rows if reference in (row.first, row.second)]
     lines += [_pair(study, row) for row in rows]
+    if others := len(study.overall) - len(rows):
+        lines.append(
+            f"Of the {others} pairs without {reference}, a difference was found in "
+            f"{len(set(differing) - set(rows)) or 'none'}; the table 'overall' has them all."
+        )
     if not any(row.better for row in study.overall):
         lines.append(
             f"This holds for the {_count(len(study.problems), 'problem')} tried: the evidence is "
@@ -69,13 +92,6 @@ def _too_few_problems(study: Any) -> list[str]:
         f"With {_count(tried, 'problem')}, no pair of {len(study.optimizers)} optimizers can reach "
         f"p < {ALPHA} across problems; it takes at least {needed} problems."
     ]
-
-
-def _fewest_runs(n_pairs: int) -> int:
-    """Return the runs at which two optimizers whose results never overlap are first told apart."""
-    return next(
-        n for n in count(1) if rank_sum(*np.arange(2 * n).reshape(2, -1))[0] * n_pairs < ALPHA
-    )
 
 
 def _pair(study: Any, row: Any) -> str:
@@ -115,6 +131,25 @@ def _bias(study: Any) -> list[str]:
     if study.bias and not lines:
         checked = _listed([row.optimizer for row in study.bias])
         lines.append(f"No bias toward the middle of the box was found in {checked}.")
+    return lines
+
+
+def _repeated_runs(study: Any) -> list[str]:
+    """Runs may well end at one optimum, but by chance they do not take the same steps to it."""
+    lines = []
+    for name in study.optimizers:
+        paths = [
+            {tuple(run.history[["n_evals", "best"]].tolist()) for run in by_optimizer[name]}
+            for by_optimizer in study.by_problem.values()
+            if name in by_optimizer
+        ]
+        steps = max(len(path) for distinct in paths for path in distinct)
+        if study.n_runs > 1 and steps > 2 and all(len(distinct) == 1 for distinct in paths):
+            lines.append(
+                f"{name} made the same run with every seed, so its {study.n_runs} runs are worth "
+                "one, and its p-values overstate the evidence. If it draws random numbers, it "
+                "ignores the seed that it is given."
+            )
     return lines
 
 

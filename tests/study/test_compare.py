@@ -348,3 +348,25 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, change, words
     with pytest.raises(ValueError, match=words):
         compare(**given | change)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_optimizer_that_ignores_its_seed_is_named():
+    class Fixed(PSO):
+        def start(self, problem, rng):
+            super().start(problem, np.random.default_rng(42))
+
+    study = compare([Fixed(), "pso"], "booth", runs=4, max_evals=4000, n_jobs=1)
+    assert study.too_easy  # every run ends alike, but only one optimizer's take the same steps
+    assert [line.split()[0] for line in study.verdict if "same run" in line] == ["Fixed"]
+
+
+def test_a_study_without_any_result_has_no_findings():
+    scalar = Problem(np.sum, [0, 0], [1, 1])
+    verdict = compare("pso,abc", scalar, runs=5, max_evals=50, n_jobs=1).verdict
+    assert [line[:20] for line in verdict] == ["pso failed in 5 runs", "abc failed in 5 runs"]
+
+
+def test_a_misspelt_reference_is_refused_before_any_run(tmp_path):
+    with pytest.raises(ValueError, match="did you mean 'swarm'"):
+        compare("pso:as=swarm,abc", "booth", max_evals=50, reference="swam", out=tmp_path / "study")
+    assert not (tmp_path / "study").exists()

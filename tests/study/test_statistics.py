@@ -99,7 +99,7 @@ def test_too_few_problems_are_said_to_be(n_optimizers, needed):
     assert not any(row.better for row in study(needed - 1).overall)
     if n_optimizers < 9:
         assert all(row.better for row in study(needed).overall)
-        assert "at least" not in str(study(needed))
+        assert "can reach" not in str(study(needed))
 
 
 def test_ties_do_not_chain():
@@ -139,6 +139,35 @@ def test_small_units_do_not_hide_a_difference():
 
 def test_too_few_runs_are_said_to_be():
     assert "with 3 runs each" in str(study_of({"p": {"a": [1, 2, 3], "b": [7, 8, 9]}}))
+
+
+def apart(names, n_runs, n_problems):
+    row = {name: np.arange(n_runs) + 100.0 * i for i, name in enumerate(names)}
+    return study_of({f"p{i}": row for i in range(n_problems)})
+
+
+def test_too_few_runs_are_said_to_be_beside_a_finding_across_problems():
+    few = apart("abcdef", 10, 24)
+    assert all(row.better and row.ties == 24 for row in few.overall)
+    assert few.verdict[0].endswith("among 360 comparisons; it takes at least 11.")
+    enough = apart("abcdef", 11, 24)
+    assert all(row.wins == 24 for row in enough.overall)
+    assert "No difference" not in str(enough)
+
+
+def test_a_large_verdict_is_about_the_reference_though_it_is_last():
+    study = apart("bcdea", 12, 2).against("a")
+    assert study.verdict[0].startswith("b has the best mean rank")
+    assert [line[:9] for line in study.verdict[1:5]] == [f"{name} beats a" for name in "bcde"]
+    assert study.verdict[5].startswith("Of the 6 pairs without a, a difference was found in 6")
+    assert "without d" in str(study.against("d"))
+    assert "without z" in str(study.renamed({"a": "z"}))
+
+
+def test_a_value_that_the_finish_loses_again_is_no_success():
+    history = np.array([(1, 0, 9), (10, 0, 3), (100, 0, 5)], HISTORY_DTYPE)
+    runs = [Run("a", "p", 0, 5.0, 100, 1.0, "", history)]
+    assert Study(runs, ["a"], ["p"], {"p": None}, [], 1, 100, None, 0, 1e-8).means[0].ert == 100
 
 
 def test_equals_are_seldom_told_apart():
