@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from metaseed.optimize.driver import minimize
+from metaseed.optimize.loops import Loop
 from metaseed.optimize.optimizer import Evaluator, Optimizer, missing_members, require_members
 from metaseed.optimize.problem import Problem
 from metaseed.optimize.registry import problems, resolve_optimizer
@@ -21,6 +22,25 @@ _TIE = 1e-6  # values this close, as a share of their size, are one optimum in f
 _CLEARLY_WORSE = 0.85  # of all pairs of a late candidate and a random point; chance gives half
 _IN_ONE_PLACE = 0.1  # of the spread of random points
 _SIGN = "Lower fitness is better: look for argmax, or > in place of <"
+# A class and a loop meet the driver in different places, and a remedy has to name the right one.
+_CLASS_WORDS = {
+    "rng": "the rng that start receives",
+    "state": "there, not on the class",
+    "asked": "ask returned",
+    "told": "tell receives",
+    "next": "what ask returns",
+    "sample": "problem.sample(m, rng)",
+    "dim": "problem.dim",
+}
+_LOOP_WORDS = {
+    "rng": "np.random.default_rng(seed)",
+    "state": "inside the function",
+    "asked": "f was called with",
+    "told": "f returns",
+    "next": "where f is called next",
+    "sample": "f.sample(m)",
+    "dim": "len(lower)",
+}
 
 
 class ConformanceError(AssertionError):
@@ -65,13 +85,16 @@ def run_checks(optimizer: Any, problem: Problem | None = None) -> Iterator[Outco
     for title, check, hint in _CHECKS:
         if check in (_pinned_bounds, _one_dimension) and not trial.any_box:
             continue
+        if check is _keeps_candidates and trial.is_loop:
+            continue  # f returns only the fitness
         try:
             check(trial)
         except _Advice as advice:
             yield Outcome(title, "advice", str(advice))
         except Exception as error:
             fault = str(error) if isinstance(error, ConformanceError) else describe_error(error)
-            yield Outcome(title, "failed", f"{fault.rstrip('.')}. {hint}".strip())
+            remedy = hint.format_map(trial.words)
+            yield Outcome(title, "failed", f"{fault.rstrip('.')}. {remedy}".strip())
             if check is _runs:
                 return
         else:
@@ -115,11 +138,16 @@ def _suitable_problem(optimizer: Optimizer) -> Problem:
     )
 
 
+def _words(optimizer: Optimizer) -> dict[str, str]:
+    return _LOOP_WORDS if isinstance(optimizer, Loop) else _CLASS_WORDS
+
+
 class _Spy(Optimizer):
     """Notes what an optimizer asks for, before the driver clips it."""
 
     def __init__(self, optimizer: Optimizer, asked: list[np.ndarray]) -> None:
         self.optimizer, self.asked = optimizer, asked
+        self.words = _words(optimizer)
 
     def __deepcopy__(self, memo: Any) -> "_Spy":
         return _Spy(copy.deepcopy(self.optimizer), self.asked)
@@ -140,7 +168,7 @@ class _Spy(Optimizer):
                 f"array of shape (m, problem.dim), here (m, {self.dim}), with at least one row"
             )
         if np.isnan(points).any():
-            raise ConformanceError("ask returned NaN")
+            raise ConformanceError(f"{self.words['asked']} NaN")
         self.asked.append(points)
         told = self.evaluator.evaluate(asked)
         self.progress = self.evaluator.progress
@@ -160,6 +188,7 @@ class _Trial:
 
     def __init__(self, optimizer: Optimizer, problem: Problem | None) -> None:
         self.optimizer = optimizer
+        self.is_loop, self.words = isinstance(optimizer, Loop), _words(optimizer)
         self.any_box = not optimizer.requires
         self.problem = problem or _suitable_problem(optimizer)
         require_members(optimizer, self.problem)
@@ -191,7 +220,8 @@ def _repeats(trial: _Trial) -> None:
     if not np.array_equal(first, trial.run()):
         raise ConformanceError("Two runs with one seed differ")
     if np.array_equal(first, trial.run(seed=1)):
-        raise _Advice("Two seeds give the same run; if it draws numbers, take them from rng.")
+        source = trial.words["rng"]
+        raise _Advice(f"Two seeds give the same run; if it draws numbers, take them from {source}.")
 
 
 def _global_state(trial: _Trial) -> None:
@@ -252,7 +282,7 @@ def _descends(trial: _Trial) -> None:
         if spread < _IN_ONE_PLACE or 2 * len(np.unique(late, axis=0)) < len(late):
             raise ConformanceError(
                 "It asks for the same few points whatever their fitness. Let the fitness that "
-                "tell receives decide what ask returns"
+                f"{trial.words['told']} decide {trial.words['next']}"
             )
         raise _Advice("It never reads the fitness, so it can do no better than random search.")
     if values.min() == seen[0].min() > blind.min():
@@ -271,7 +301,7 @@ def _samples(trial: _Trial) -> None:
     trial.run(problem)
     if not drawn:
         raise _Advice(
-            "Take the first candidates from problem.sample(m, rng): for clustering it gives "
+            f"Take the first candidates from {trial.words['sample']}: for clustering it gives "
             "centres that lie on the data."
         )
 
@@ -286,15 +316,15 @@ def _keeps_candidates(trial: _Trial) -> None:
         )
 
 
-_FROM_RNG = "Draw every random number from the rng that start receives"
+_FROM_RNG = "Draw every random number from {rng}"
 _CHECKS: list[tuple[str, Callable[[_Trial], None], str]] = [
     ("Runs to the end of a budget", _runs, ""),
-    ("Repeats with a seed", _repeats, f"{_FROM_RNG}, and make all state there, not on the class."),
+    ("Repeats with a seed", _repeats, f"{_FROM_RNG}, and make all state {{state}}."),
     ("Leaves global generators alone", _global_state, f"{_FROM_RNG}, not np.random or random."),
     (
         "Copes with NaN values",
         _missing_values,
-        "NaN reaches tell as infinity, perhaps for every candidate: take the first candidates "
+        "For NaN, {told} infinity, perhaps for every candidate: take the first candidates "
         "whatever their fitness, and compare or rank fitness rather than compute with it.",
     ),
     (
@@ -303,7 +333,7 @@ _CHECKS: list[tuple[str, Callable[[_Trial], None], str]] = [
         "Do not divide by the fitness or its spread, or use it as odds; use ranks.",
     ),
     ("Copes with lower equal to upper", _pinned_bounds, "Do not divide by the width of the box."),
-    ("Copes with one dimension", _one_dimension, "Allow for problem.dim == 1, and do not squeeze."),
+    ("Copes with one dimension", _one_dimension, "Allow for {dim} == 1, and do not squeeze."),
     ("Goes downhill", _descends, ""),
     ("Begins from problem.sample", _samples, ""),
     ("Keeps the candidates it is told", _keeps_candidates, ""),

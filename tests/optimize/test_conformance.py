@@ -142,3 +142,37 @@ def test_a_requirement_that_no_problem_meets():
 
     with pytest.raises(ValueError, match="No registered problem has colour"):
         check_optimizer(Odd())
+
+
+LOOP = """
+import numpy as np
+from metaseed.optimize import from_loop
+
+@from_loop
+def climb(f, lower, upper, seed):
+    rng = np.random.default_rng(seed)
+    x = f.sample(1)[0]
+    best = f(x)
+    while True:
+        moved = np.clip(x + 0.1 * (upper - lower) * rng.normal(size=len(x)), lower, upper)
+        if (value := f(moved)) < best:
+            x, best = moved, value
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "remedy"),
+    [
+        ("", "", ""),
+        ("f.sample(1)[0]", "lower", "from f.sample(m)"),
+        ("default_rng(seed)", "default_rng()", "from np.random.default_rng(seed), and"),
+        ("0.1 *", "np.nan *", "f was called with NaN"),
+    ],
+)
+def test_a_loop_is_told_only_what_a_loop_can_do(tmp_path, capsys, old, new, remedy):
+    (tmp_path / "mine.py").write_text(LOOP.replace(old, new))
+    main(["check", str(tmp_path / "mine.py")])
+    printed = capsys.readouterr().out
+    assert remedy in printed
+    assert not {"ask", "tell", "start"} & set(printed.split())
+    assert (printed.count("  ok  ") == 9) == (not remedy)
