@@ -92,9 +92,14 @@ def test_plugins_reach_the_lowest_sse_of_iris(name):
 
 
 def test_an_optimizer_that_returns_one_point_fails_that_test():
+    points = np.tile(load_iris().data[::50].ravel(), (50, 1))
+
     class OnePoint(PSO):
         def ask(self, progress):
-            return load_iris().data[::50].reshape(1, -1)
+            return points
+
+        def tell(self, candidates, fitness):
+            pass
 
     with pytest.raises(AssertionError):
         test_plugins_reach_the_lowest_sse_of_iris(OnePoint())
