@@ -1,7 +1,11 @@
 """`metaseed compare`."""
 
+import re
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,7 @@ _DEFAULT_EVALS, _DEFAULT_PROBLEMS = 2000, "booth,mccormick,hump,price1"
 _CLASSES_SHOWN = 10
 _TABLE_DEFAULTS: dict[str, Any] = {"k": None, "refine": True, "scale": "standard", "ignore": ""}
 _TABLE_DEFAULTS |= {"keep_placeholders": False, "objective": "sse", "labels": None}
+_TABLE_DEFAULTS |= {"columns": "", "add": "", "sheet": None, "header_row": None}
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -32,7 +37,7 @@ def add_options(parser: ArgumentParser) -> None:
         f"data.csv:k=3:labels=COLUMN:objective=distance:refine=final [{_DEFAULT_PROBLEMS}]",
     )
     add("--runs", metavar="N", type=int, default=30, help="Of each optimizer on each problem. [30]")
-    add("--max-evals", metavar="N", type=int, help=f"Evaluations a run. [{_DEFAULT_EVALS}]")
+    add("--max-evals", metavar="N", type=float, help=f"Evaluations a run. [{_DEFAULT_EVALS}]")
     add("--time-limit", metavar="S", type=float, help="Seconds a run, in place of --max-evals.")
     add("--controls", action="store_true", help="Add random, kmeans++ and resubmit.")
     add("--bias-check", action="store_true", help="Look for a bias toward the middle of the box.")
@@ -53,8 +58,6 @@ def add_options(parser: ArgumentParser) -> None:
 
 def command(given: Namespace) -> int:
     """Compare optimizers at an equal budget, and say whether they really differ."""
-    from contextlib import ExitStack
-
     from metaseed._progress import ProgressBar
     from metaseed.study import compare
     from metaseed.study.syntax import split_list
@@ -107,14 +110,45 @@ def _problems(texts: list[str]) -> tuple[list[Any], dict[str, str]]:
             problems.append(text)
             continue
         for form, short in expand(text):
-            problems.append(_table_problem(path, form))
+            with _advice_as_parameters():
+                problems.append(_table_problem(path, form))
             short_labels |= {form: short} if short else {}
     return problems, short_labels
 
 
+@contextmanager
+def _advice_as_parameters() -> Iterator[None]:
+    """The reader of tables advises options of `metaseed cluster`, which are parameters here."""
+    try:
+        with warnings.catch_warnings(record=True) as held:
+            yield
+    except ValueError as error:
+        raise ValueError(_as_parameters(error)) from error
+    finally:
+        for warning in held:
+            warnings.warn(_as_parameters(warning.message), stacklevel=1)
+
+
+def _as_parameters(message: object) -> str:
+    def respelt(option: re.Match) -> str:
+        if (name := option[1].replace("-", "_")) not in _TABLE_DEFAULTS:
+            return option[0]
+        return f":{name}" if _TABLE_DEFAULTS[name] is False else f":{name}="
+
+    return re.sub(r"--([a-z-]+)(?: (?=\d))?", respelt, str(message))
+
+
+def _names(text: str) -> list[str]:
+    """Read one column's name, or several as (A,B)."""
+    from metaseed.study.syntax import split_list
+
+    names = split_list(text[1:-1]) if text.startswith("(") else filter(None, [text])
+    return [name.strip("'\"") for name in names]
+
+
 def _table_problem(path: Path, text: str) -> Any:
     from metaseed.optimize import registry, require_count
-    from metaseed.study.syntax import parse, split_list
+    from metaseed.study.syntax import parse
 
     head, words, given = parse(text)
     for name in (*words, *given):
@@ -132,13 +166,15 @@ def _table_problem(path: Path, text: str) -> Any:
     from metaseed import CentroidProblem
     from metaseed.tables import prepare_table, read_table
 
-    ignored = str(options["ignore"])
-    names = split_list(ignored[1:-1]) if ignored.startswith("(") else filter(None, [ignored])
-    table = read_table(path)
+    if options["header_row"] is not None:
+        require_count("header_row", options["header_row"], 0)
+    table = read_table(path, sheet=options["sheet"], header_row=options["header_row"])
     column = None if options["labels"] is None else _class_column(table, str(options["labels"]))
     rows, left_out = prepare_table(
         table,
-        ignore=[*(name.strip("'\"") for name in names), *filter(None, [column])],
+        columns=_names(str(options["columns"])) or None,
+        add=_names(str(options["add"])),
+        ignore=[*_names(str(options["ignore"])), *filter(None, [column])],
         scale=str(options["scale"]).lower(),
         keep_placeholders=options["keep_placeholders"],
     )
@@ -147,7 +183,7 @@ def _table_problem(path: Path, text: str) -> Any:
         raise ValueError(f"k={options['k']} is more than the {len(rows):,} rows of {path.name}.")
     for name, reason in left_out.items():
         if name != column:
-            tell(f"{path.name}: left out {name!r} ({reason.replace('--ignore', 'ignore=')}).")
+            tell(f"{path.name}: left out {name!r} ({_as_parameters(reason)}).")
     # Runs share the cores among themselves, so each keeps to one.
     problem = CentroidProblem(
         rows, options["k"], options["refine"], options["objective"], labels=classes, n_jobs=1

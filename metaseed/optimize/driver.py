@@ -12,7 +12,7 @@ import numpy as np
 from metaseed._memory import require_memory
 from metaseed._random import as_generator
 from metaseed.optimize.optimizer import Optimizer, require_members
-from metaseed.optimize.problem import Problem, Sealed
+from metaseed.optimize.problem import Problem, Sealed, no_problem
 from metaseed.optimize.registry import resolve_optimizer
 
 HISTORY_DTYPE = np.dtype((np.record, [("n_evals", "i8"), ("seconds", "f8"), ("best", "f8")]))
@@ -94,10 +94,7 @@ def minimize(
     array([1., 1.])
     """
     if not isinstance(problem, Problem):
-        raise ValueError(
-            f"minimize takes a Problem, not {problem!r}; wrap a function as "
-            "Problem(function, lower, upper)."
-        )
+        raise ValueError(f"minimize takes a Problem, not {no_problem(problem)}")
     check_budget(max_evals, time_limit, max_work)
     search = resolve_optimizer(optimizer)
     require_members(search, problem)

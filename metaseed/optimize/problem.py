@@ -95,7 +95,8 @@ class Problem:
         if values.shape != (len(points),):
             raise ValueError(
                 f"The function must return one value for each row of its {points.shape} argument, "
-                f"but it returned shape {values.shape}; reduce along axis=1."
+                f"but it returned shape {values.shape}; reduce along axis=1 or, for a function "
+                "f of one point, pass lambda rows: [f(x) for x in rows]."
             )
         return values
 
@@ -130,6 +131,15 @@ class Sealed:
         )
 
     __call__ = function = finish = exact_value = evaluate
+
+
+def no_problem(given: Any) -> str:
+    """Return the end of a sentence that refuses this in place of a `Problem`."""
+    if hasattr(given, "shape"):
+        return "a table; to cluster it, pass CentroidProblem(X, k)."
+    if getattr(given, "__annotations__", {}).get("return") in (Problem, "Problem"):
+        return f"the function that makes one; call it, as in {given.__name__}()."
+    return f"{given!r}; wrap a function as Problem(function, lower, upper)."
 
 
 def open_upper(problem: Problem) -> np.ndarray:

@@ -35,10 +35,12 @@ def design_of(bench: Bench, runs: int, seed: int) -> dict[str, Any]:
 
 def parameters_of(optimizer: Any) -> dict[str, Any]:
     """Return the value of each parameter that the optimizer keeps under the parameter's name."""
-    is_loop = isinstance(optimizer, Loop)
-    kept = optimizer.parameters if is_loop else vars(optimizer)
-    known = inspect.signature(optimizer if is_loop else type(optimizer)).parameters
-    values = {name: kept.get(name, parameter.default) for name, parameter in known.items()}
+    if not isinstance(optimizer, Loop):
+        # One that it keeps under another name is unknown: the default need not be its value.
+        kept, known = vars(optimizer), inspect.signature(type(optimizer)).parameters
+        return {name: kept[name] for name in known if name in kept}
+    known = inspect.signature(optimizer).parameters
+    values = {name: parameter.default for name, parameter in known.items()} | optimizer.parameters
     return {name: value for name, value in values.items() if value is not inspect.Parameter.empty}
 
 

@@ -120,7 +120,11 @@ def _grown(saved: dict[str, Any], design: dict[str, Any], path: Path) -> dict[st
         if item["fingerprints"][0] not in saved[kind].get(label, item)["fingerprints"]
     ]
     if changes:
-        raise ValueError(f"{path} holds a different study ({changes[0]}); choose another folder.")
+        same_budget = all(saved.get(key) == design[key] for key in _FIXED)
+        rename = ", or keep the other runs by renaming what changed (not with as=)" * same_budget
+        raise ValueError(
+            f"{path} holds a different study ({changes[0]}); choose another folder{rename}."
+        )
     grown = saved | {"runs": max(saved["runs"], design["runs"]), "versions": design["versions"]}
     for kind in _GROWING:
         grown[kind] = saved[kind] | {k: v for k, v in design[kind].items() if k not in saved[kind]}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from metaseed.optimize import Optimizer, Problem, registry, require_count, resolve_optimizer
 from metaseed.optimize.conformance import describe_error
 from metaseed.optimize.loops import Loop
+from metaseed.optimize.problem import no_problem
 from metaseed.study.design import parameters_of
 from metaseed.study.results import require_distinct
 from metaseed.study.syntax import expand, parse, split_list
@@ -111,7 +112,9 @@ def _problems(item: Any) -> dict[str, Problem]:
     if isinstance(item, Problem):
         return {item.name: item}
     if not isinstance(item, str):
-        raise ValueError(f"A problem must be a registered name or a Problem, not {item!r}.")
+        raise ValueError(
+            f"A problem must be a registered name or a Problem, not {no_problem(item)}"
+        )
     head, words, parameters = parse(item)
     if not head.endswith(".py"):
         return {item: registered_problem(item)}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 _COLON = r":(?![\\/])"  # but not the one after a Windows drive letter
 # These take names, in which brackets and dashes mean nothing.
-_NAMES = ("as", "labels", "ignore")
+_NAMES = ("as", "labels", "ignore", "columns", "add", "sheet")
 _MOST_SWEPT = 1000  # more is a slip of the finger, and would take long even to list
 
 
@@ -68,13 +68,17 @@ def expand(text: str) -> list[tuple[str, str]]:
 def _swept(value: str, text: str) -> list[str]:
     if ends := re.fullmatch(r"(\d+)\s*(?:-|–|\.\.)\s*(\d+)", value):
         values = list(map(str, range(int(ends[1]), int(ends[2]) + 1)[: _MOST_SWEPT + 1]))
+    elif re.fullmatch(r"[\d.]+\s*[-–]\s*[\d.]+", value):
+        values = []  # a range of decimals has no step
     elif value.startswith("["):
         items = split_list(value[1:-1]) if value.endswith("]") else []
         values = [each for item in items for each in _swept(item, text) or [item]]
     else:
         return []
     if not values:
-        raise ValueError(f"In {text!r}, write a sweep as [10,20,40] or as a rising range, 1-24.")
+        raise ValueError(
+            f"In {text!r}, write a sweep as [10,20,40] or as a rising range of whole numbers, 1-24."
+        )
     return values
 
 

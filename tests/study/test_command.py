@@ -7,6 +7,7 @@ from sklearn.datasets import load_iris
 
 from metaseed import compare
 from metaseed.cli import main
+from metaseed.cli.compare import _problems
 
 
 @pytest.fixture
@@ -47,6 +48,8 @@ def test_a_function_and_a_table(command, tmp_path):
         ("iris.csv:k=3:scale=unit", "minmax"),
         ("iris.csv:k=3:labels=lable", "did you mean 'label'"),
         ("iris.csv:k=3:objective=distances", "did you mean 'distance'"),
+        ("iris.csv:k=3:sheet=one", "so :sheet= does not apply"),
+        ("sphere:dim=0.5-2", "range of whole numbers"),
         ("bbob:function=9-2", "a rising range"),
         ("sphere:dim=1-99999999999", "more than 1,000 items"),
         ("booth:as=f,hump:as=f", "both called 'f'"),
@@ -60,6 +63,14 @@ def test_a_bad_problem_gets_one_line(command, tmp_path, problem, words):
     assert complaint.splitlines()[-1].startswith("Error: ")
     assert words in complaint.splitlines()[-1]
     assert not (tmp_path / "study").exists()
+
+
+def test_a_column_that_was_left_out_can_be_had_as_advised(command):
+    problems, _ = _problems(["iris.csv:k=3:add=label", "iris.csv:k=3:columns=(a,c):scale=none"])
+    assert problems[0].n_features > 4
+    np.testing.assert_allclose(problems[1].X, load_iris().data[:, [0, 2]], rtol=1e-6)
+    with pytest.warns(UserWarning, match="name it in :columns= or :add="):
+        _problems(["iris.csv:k=3"])
 
 
 def test_an_optimizer_whose_every_run_fails_is_a_failure(command, tmp_path):
@@ -77,7 +88,7 @@ def test_a_file_brings_another_pymoo_algorithm(command, tmp_path):
         "class Simplex(PymooOptimizer):\n"
         "    def __init__(self): super().__init__(NelderMead())\n"
     )
-    assert command("--optimizers simplex.py --problems booth --runs 1 --max-evals 150")[0] == 0
+    assert command("--optimizers simplex.py --problems booth --runs 1 --max-evals 1.5e2")[0] == 0
     with (tmp_path / "study/runs.csv").open() as file:
         assert float(next(csv.DictReader(file))["best"]) < 1e-3
 

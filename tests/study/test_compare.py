@@ -11,6 +11,7 @@ import pytest
 
 from metaseed import Problem, compare, minimize
 from metaseed.cli import main
+from metaseed.study.design import parameters_of
 from metaseed.study.fingerprint import fingerprint
 from metaseed_plugins import GFPA, PSO
 from metaseed_test_functions import booth, rastrigin, shifted
@@ -370,3 +371,19 @@ def test_a_misspelt_reference_is_refused_before_any_run(tmp_path):
     with pytest.raises(ValueError, match="did you mean 'swarm'"):
         compare("pso:as=swarm,abc", "booth", max_evals=50, reference="swam", out=tmp_path / "study")
     assert not (tmp_path / "study").exists()
+
+
+def test_a_parameter_kept_under_another_name_is_not_recorded_as_its_default():
+    class Renaming(PSO):
+        def __init__(self, wolves=30, social=2.0):
+            super().__init__(pop_size=wolves, social=social)
+
+    assert parameters_of(Renaming(wolves=10, social=1.0)) == {"social": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("given", "remedy"), [(rastrigin, r"as in rastrigin\(\)"), (np.eye(3), "CentroidProblem")]
+)
+def test_what_is_nearly_a_problem_gets_its_own_remedy(given, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        compare("pso", [given], max_evals=50)
