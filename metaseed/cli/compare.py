@@ -154,7 +154,7 @@ def _table_problem(path: Path, text: str) -> Any:
     for name in (*words, *given):
         if name not in _TABLE_DEFAULTS:
             raise ValueError(registry.unknown_name("table parameter", name, _TABLE_DEFAULTS))
-    options = _TABLE_DEFAULTS | dict.fromkeys(words, True) | given
+    options: dict[str, Any] = _TABLE_DEFAULTS | dict.fromkeys(words, True) | given
     if options["k"] is None or options["k"] is True:
         raise ValueError(f"A table needs its number of clusters, as in {head}:k=3.")
     require_count(f"In {text}, k", options["k"], 1)

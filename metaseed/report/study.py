@@ -10,7 +10,6 @@ from metaseed._text import latex, write_csv
 from metaseed.report.page import embed_figure, render_page, save_figure
 from metaseed.report.study_plots import convergence_figure, finals_figure, rank_figure
 from metaseed.report.study_tables import Grid, as_latex, as_rows, paper_tables
-from metaseed.study.verdict import unranked
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
@@ -42,7 +41,6 @@ def write_report(study: Any, path: str | PathLike[str], reference: str | None = 
             figures=figures,
             ranks=embed_figure(rank_figure(study), "Mean ranks") if len(study.ranks) > 1 else None,
             grids=paper_tables(study),
-            unranked=unranked(study),
         )
         draft.write_text(page, encoding="utf-8")
 
@@ -82,7 +80,7 @@ def _rank_caption(study: Any) -> str:
     lines = ["Mean ranks. A bar joins optimizers not shown to differ across the problems."]
     if study.friedman_p is not None:
         lines.append(f"Friedman's test that all are alike gives p = {study.friedman_p:.2g}.")
-    return " ".join([*lines, *unranked(study)])
+    return " ".join([*lines, *study.caveats["ranks"]])
 
 
 def _figures(study: Any, problem: str) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaseed._text import latex
-from metaseed.study.verdict import too_few_runs
 
 _SCORES = {"accuracy": "Accuracy", "ari": "Adjusted Rand index", "nmi": "NMI"}
 _MARKS = "+", "=", "−"
@@ -101,7 +100,7 @@ def _means(
             for o, v in found.items()
         }
         rows[problem] = [cells.get(optimizer) for optimizer in columns]
-    return Grid(name, " ".join([caption, *too_few_runs(study)]), columns, rows)
+    return Grid(name, " ".join([caption, *study.caveats["pairs"]]), columns, rows)
 
 
 def _tests(study: Any, reference: str) -> list[Grid]:
@@ -126,7 +125,7 @@ def _tests(study: Any, reference: str) -> list[Grid]:
     caption = f"The p-value of Wilcoxon's rank-sum test {meaning} and problems."
     overall = f"The p-value of Wilcoxon's signed-rank test across the problems, {meaning}."
     return [
-        Grid("p-values", " ".join([caption, *too_few_runs(study)]), columns, rows),
+        Grid("p-values", " ".join([caption, *study.caveats["pairs"]]), columns, rows),
         Grid(
             "p-overall", overall, columns, {"All": [across[o] for o in columns]}, counts_marks=False
         ),

@@ -13,7 +13,7 @@ from metaseed.optimize.registry import unknown_name
 from metaseed.study import statistics
 from metaseed.study.runs import CLASS_SCORES, Run
 from metaseed.study.statistics import ALPHA
-from metaseed.study.verdict import sentences
+from metaseed.study.verdict import sentences, too_few_runs, unranked
 
 TABLES = "summary", "means", "agreement", "ranks", "overall", "pairs", "bias"
 # Even random search does somewhat better on a centred bowl, so less than this is no finding.
@@ -343,6 +343,11 @@ class Study:
     def verdict(self) -> list[str]:
         """What the study shows, in sentences."""
         return sentences(self)
+
+    @property
+    def caveats(self) -> dict[str, list[str]]:
+        """The sentences that belong in the caption of what shows the "pairs" or the "ranks"."""
+        return {"pairs": too_few_runs(self), "ranks": unranked(self)}
 
     @property
     def tables(self) -> dict[str, list]:
