@@ -189,7 +189,7 @@ def process_rows(folder):
     for name, ours in (
         ("first run ever", seconds("-c", f"from metaseed {iris}", repeats=1)),
         ("later runs", seconds("-c", f"from metaseed {iris}")),
-        ("metaseed --help", seconds("-m", "metaseed.cli", "--help")),
+        ("metaseed --help", seconds("-m", "metaseed", "--help")),
     ):
         yield name, "import KMeans, fit iris", f"{1000 * peer:.0f}", f"{ours / peer:.2f}"
     script = (
@@ -201,7 +201,7 @@ def process_rows(folder):
         pd.DataFrame(blobs(n_rows, 6, 5).round(3), columns=list("abcdef")).to_csv(
             folder / "in.csv", index=False
         )
-        command = "-m", "metaseed.cli", "cluster", "in.csv", "-k", "5", "--out", str(n_rows)
+        command = "-m", "metaseed", "cluster", "in.csv", "-k", "5", "--out", str(n_rows)
         ours, peer = seconds(*command), seconds("-c", script)
         yield (
             f"metaseed cluster, {n_rows:,} rows",

@@ -21,7 +21,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-METASEED = [sys.executable, "-m", "metaseed.cli"]
+METASEED = [sys.executable, "-m", "metaseed"]
 PEER = """
 import sys
 import pandas as pd

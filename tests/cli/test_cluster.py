@@ -220,7 +220,7 @@ def test_version(run):
 def test_a_reader_that_leaves_early_is_no_error():
     reading, writing = os.pipe()
     os.close(reading)
-    line = [sys.executable, "-m", "metaseed.cli", "--version"]
+    line = [sys.executable, "-m", "metaseed", "--version"]
     ended = subprocess.run(line, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (ended.returncode, ended.stderr) == (0, b"")

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import pytest
 
-from metaseed.engine.jit import vector
+from metaseed.engine.jit import compiling, vector
 from metaseed.engine.kernels import dense, marks
 
 TALLY = """
@@ -33,7 +33,7 @@ def test_first_runs_at_once_share_a_cache_and_one_with_no_cache_works_too(tmp_pa
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 def test_the_nearest_centre_kernel_uses_the_widest_registers():
     X = np.ones((4, 5), np.float32)
-    kernel = numba.jit(_nrt=False)(dense.assign.py_func)  # cached code cannot be inspected
+    kernel = compiling._compiled(dense.assign.py_func)  # cached code cannot be inspected
     plain, labels = marks.Bounds(np.empty(0, np.float32), -1), np.zeros(4, np.int32)
     centers, tile = marks.Centers.of(X[:2], X[0]), np.zeros((5, marks.WIDTH), np.float32)
     kernel(X, np.empty(0), centers, plain, labels, np.empty((0, 0)), marks.Chunk.empty(), tile)

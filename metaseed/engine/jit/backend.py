@@ -5,7 +5,9 @@ caller. Here a part stays as it was lowered, and each kernel is optimised once, 
 This leans on numba's private parts: where they have changed, importing it fails.
 """
 
+import copy
 import gc
+from functools import cache
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +17,7 @@ from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
+from numba.types import Type
 
 from metaseed.engine.jit.processor import target
 
@@ -28,10 +31,24 @@ attrgetter("_module_pass_manager", "_pass_builder")(JITCPUCodegen)
 
 class _Library(JITCodeLibrary):
     _is_part = False
+    _linking_libraries: list[Any]
 
     def add_ir_module(self, module: Any) -> None:
         self._is_part = module.name != "wrapper"  # which comes last, where Python is to call
+        if not self._is_part:  # it only unpacks arguments, once a call
+            for wrapper in (each for each in module.functions if each.blocks):
+                wrapper.attributes.add("noinline")
+                wrapper.attributes.add("optnone")
         super().add_ir_module(module)
+
+    def finalize(self) -> None:
+        """A kernel links each of its parts once; numba would copy them from caller to caller."""
+        direct = self._linking_libraries
+        parts = [each for part in direct for each in (part, *getattr(part, "callees", []))]
+        # Each after all its callers: the linker drops what nothing calls yet.
+        self.callees = [*dict.fromkeys(parts[::-1])][::-1]
+        self._linking_libraries = [] if self._is_part else self.callees
+        super().finalize()
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
@@ -70,12 +87,29 @@ class _Codegen(JITCPUCodegen):
 rtsys.initialize(cpu_target.target_context)  # or our generator would make the runtime for all
 
 
+def _remembering(shared: Any) -> Any:
+    """numba's typing context, but for its search through every template at each `+`."""
+    anew, context = shared.resolve_function_type, copy.copy(shared)
+    known = cache(lambda function, given: anew(function, given, {}))
+
+    def resolve(function: Any, given: Any, named: Any) -> Any:
+        if named or not all(isinstance(each, Type) for each in given):
+            return anew(function, given, named)
+        return known(function, tuple(given))
+
+    context.resolve_function_type = resolve
+    return context
+
+
+_TYPING = _remembering(cpu_target.typing_context)
+
+
 class Dispatcher(CPUDispatcher):
     targetdescr = SimpleNamespace(
         options=cpu_target.options,
-        typing_context=cpu_target.typing_context,
+        typing_context=_TYPING,
         target_context=cpu_target.target_context.subtarget(
-            _internal_codegen=_Codegen("metaseed"), cached_internal_func={}
+            _internal_codegen=_Codegen("metaseed"), cached_internal_func={}, typing_context=_TYPING
         ),
     )
 

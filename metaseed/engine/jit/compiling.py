@@ -8,6 +8,7 @@ import numba
 try:
     from metaseed.engine.jit.backend import Dispatcher
     from metaseed.engine.jit.cache import KernelCache
+    from metaseed.engine.jit.frontend import Compiler
 
     PLAIN_NUMBA = False
 except (ImportError, AttributeError, TypeError):  # numba's private parts have changed
@@ -51,4 +52,4 @@ def inline(function: Callable[..., Any]) -> Any:
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
     if PLAIN_NUMBA:
         return numba.jit(**_OPTIONS, **options)(function)
-    return Dispatcher(function, targetoptions=_OPTIONS | options)
+    return Dispatcher(function, targetoptions=_OPTIONS | options, pipeline_class=Compiler)

@@ -25,6 +25,7 @@ from metaseed.engine.jit.vector import (
     Vector,
     address,
     call_llvm,
+    field,
     folded,
     lanewise,
     least,
@@ -132,9 +133,7 @@ def _products_of(width: int) -> Any:
             features = [item(codes, values[0], row, size(0)) for row in rows]
             starts = [item(offsets, values[1], row, size(0)) for row in rows]
             centers = item(panel, values[4], size(0), size(0))
-            groups = builder.extract_value(
-                context.make_array(panel)(context, builder, values[4]).shape, 0
-            )
+            groups = builder.extract_value(field(context, builder, panel, values[4], "shape"), 0)
             stop = size(width)
             if not omitted and abreast * _LANES < width:
                 stop = least(builder, context.cast(builder, values[5], count, types.intp), stop)

@@ -17,6 +17,7 @@ from metaseed.engine.jit.vector import (
     Vector,
     address,
     call_llvm,
+    field,
     folded,
     lanewise,
     operands,
@@ -95,7 +96,7 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
     vector = Vector(array.dtype, indices.count)
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        start = context.make_array(array)(context, builder, values[0]).data
+        start = field(context, builder, array, values[0], "data")
         result = context.get_value_type(vector)(ir.Undefined)
         for lane in map(INT32, range(vector.count)):
             item = builder.load(builder.gep(start, [builder.extract_element(values[1], lane)]))

@@ -12,17 +12,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from metaseed.engine.jit.simd import emit_prefetch
-from metaseed.engine.jit.vector import Vector, call_llvm, least, plain_loop, shuffle, spread
+from metaseed.engine.jit.vector import Vector, call_llvm, field, least, plain_loop, shuffle, spread
 
 _SIZE = cgutils.intp_t
 
 
 def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
-    return context.make_array(kind)(context, builder, array).data
+    return field(context, builder, kind, array, "data")
 
 
 def _extent(context: Any, builder: Any, kind: Any, array: Any, axis: int) -> Any:
-    return builder.extract_value(context.make_array(kind)(context, builder, array).shape, axis)
+    return builder.extract_value(field(context, builder, kind, array, "shape"), axis)
 
 
 def _numbers(

@@ -59,15 +59,34 @@ def operands(context: Any, builder: Any, given: Any, values: Any) -> list[Any]:
     return [spread(context, builder, *pair, vector) for pair in zip(values, given, strict=True)]
 
 
-def address(context: Any, builder: Any, kinds: Any, values: Any, target: Any) -> Any:
-    """Pointer to `array[index]`, for (array, index) with an integer or a tuple as the index."""
-    array = context.make_array(kinds[0])(context, builder, values[0])
-    if isinstance(kinds[1], types.BaseTuple):
-        pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True))
-    else:
-        pairs = [(values[1], kinds[1])]
-    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
-    pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
+def field(context: Any, builder: Any, kind: Any, array: Any, name: str) -> Any:
+    """An array's "data", "shape" or "strides". numba's `make_array` goes through memory."""
+    return context.data_model_manager[kind].get(builder, array, name)
+
+
+def address(
+    context: Any, builder: Any, kinds: Any, values: Any, target: Any, from_end: bool = False
+) -> Any:
+    """Pointer to `array[index]`, for (array, index) with an integer or a tuple as the index.
+
+    With `from_end`, a negative index counts from there.
+    """
+    array, several = kinds[0], isinstance(kinds[1], types.BaseTuple)
+    shape = field(context, builder, array, values[0], "shape")
+    index, sizes = [], cgutils.unpack_tuple(builder, shape)
+    given = cgutils.unpack_tuple(builder, values[1]) if several else values[1:2]
+    for value, kind, size in zip(given, kinds[1] if several else kinds[1:2], sizes, strict=False):
+        at = context.cast(builder, value, kind, types.intp)
+        if from_end and kind.signed and getattr(kind, "literal_value", -1) < 0:
+            at = builder.select(builder.icmp_signed("<", at, at.type(0)), builder.add(at, size), at)
+        index.append(at)
+    strides = []
+    if array.layout not in "CF":
+        strides = cgutils.unpack_tuple(
+            builder, field(context, builder, array, values[0], "strides")
+        )
+    data = field(context, builder, array, values[0], "data")
+    pointer = cgutils.get_item_pointer2(context, builder, data, sizes, strides, array.layout, index)
     return builder.bitcast(pointer, target.as_pointer())
 
 
@@ -79,6 +98,14 @@ def call_llvm(builder: Any, name: str, returns: Any, values: list[Any], **option
     return builder.call(
         cgutils.get_or_insert_function(builder.module, kind, name), values, **options
     )
+
+
+def loop_hint(module: Any, name: str) -> Any:
+    """Metadata for the jumps back to the start of one loop."""
+    hint = module.add_metadata([ir.MetaDataString(module, f"llvm.loop.{name}")])
+    identity = ir.MDValue(module, [hint], name=str(len(module.metadata)))
+    identity.operands = (identity, hint)  # LLVM wants a loop's metadata to start with itself
+    return identity
 
 
 @contextmanager
@@ -96,11 +123,7 @@ def plain_loop(builder: Any, start: Any, stop: Any, step: Any) -> Iterator[Any]:
     index.add_incoming(start, entry)
     index.add_incoming(following, builder.block)
     back = builder.cbranch(builder.icmp_signed("<", following, stop), body, end)
-    module = builder.module
-    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
-    identity = ir.MDValue(module, [hint], name=str(len(module.metadata)))
-    identity.operands = (identity, hint)  # LLVM wants a loop's metadata to start with itself
-    back.set_metadata("llvm.loop", identity)
+    back.set_metadata("llvm.loop", loop_hint(builder.module, "unroll.disable"))
     builder.position_at_end(end)
 
 

@@ -12,10 +12,11 @@ from metaseed.engine.jit.waiting import NotCompiled, without_compiling
 from metaseed.engine.kernels import distances
 from metaseed.engine.rows import screen
 from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
-from metaseed.engine.rows.tracking import Tracker
+from metaseed.engine.rows.tracking import Recount, Tracker
 
 _LAYOUT_WORK = 1e5  # of laying centres out for a tile kernel; and 2 for each of their values
 _WORTH_COMPILING = 3e8  # plain work of one request; a tile kernel takes several times that to make
+_USUAL_PASSES = 5  # that a tracker serves
 _SHORT_BLOCK = 1 << 19  # values in a block for one thread
 _LONG_BLOCK = 1 << 23  # values in a block that all threads share
 _FAN_IN = 8
@@ -27,9 +28,7 @@ class Rows(Blocks):
     Other kinds of rows are subclasses.
     """
 
-    is_request = (
-        False  # whether a fitted model is asked about them, and should not keep one waiting
-    )
+    is_request = False  # whether a caller waits for a fitted model's answer about them
 
     def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
         """Some rows and their weights, in memory."""
@@ -97,6 +96,8 @@ class Rows(Blocks):
 
     def tracker(self, centers: ndarray) -> Tracker:
         """What follows the nearest centres as they move on from `centers`."""
+        if self._are_few(len(centers), _USUAL_PASSES):
+            return Recount(self, self.assign)
         return screen.tracker_for(self, centers)
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
@@ -125,9 +126,10 @@ class Rows(Blocks):
     def _plain_work(self, k: int) -> float:
         return k * (2 + self.n_features / 10) + self.n_features / 4
 
-    def _are_few(self, k: int) -> bool:
+    def _are_few(self, k: int, passes: int = 1) -> bool:
         """Whether plain float64 arithmetic is done before the centres could be laid out."""
-        return bool(self.n_rows * self._plain_work(k) < _LAYOUT_WORK + 2 * k * self.n_features)
+        plain = passes * self.n_rows * self._plain_work(k)
+        return bool(plain < _LAYOUT_WORK + 2 * k * self.n_features)
 
     def distances(self, centers: ndarray) -> ndarray:
         """(n_rows, k), in float32 if both rows and centres are."""

@@ -1,7 +1,0 @@
-"""`python -m metaseed.cli`, for where the scripts folder is not on the path."""
-
-import sys
-
-from metaseed.cli import main
-
-sys.exit(main())
