@@ -52,6 +52,11 @@ def show_clusters(summary: dict[str, Any]) -> None:
             column["name"] for column in summary["columns_used"] if column["kind"] in kinds
         ]:
             show(f"{how}: {_listing(names)}.")
+    scales: dict[str, list[str]] = {}
+    for column in (column for column in summary["columns_used"] if column["grades"]):
+        scales.setdefault(wording.grades(column), []).append(wording.shorten(column["name"], 24))
+    for grades, names in scales.items():
+        show(f"As ratings ({grades}): {_listing(names)}.")
     if copies := wording.copies(summary):
         show(f"Near-copies, which share one weight: {_listing(copies, '; ')}.")
     if left_out := [f"{c['name']} ({c['reason']})" for c in summary["columns_left_out"]]:

@@ -40,6 +40,8 @@ def quantity(value: float | str | None, unit: str, kind: str = "", digits: int =
         return value or "–"
     if kind == "year":
         return f"{value:.0f}"
+    if kind == "rating":
+        return f"{round(value, 1):g} {unit}".strip()
     if unit == "%":
         return f"{format_number(round(100 * value, 1 if kind == 'category' else 8), digits - 1)}%"
     if unit in ("$", "£", "¥"):
@@ -58,6 +60,8 @@ def trait(found: dict[str, Any], brief: bool = False) -> str:
     name, kind, side = shorten(found["name"]), found["kind"], found["side"]
     own, overall = (quantity(found[key], found["unit"], kind) for key in ("value", "mean"))
     if kind == "category":
+        if found["value"] < found["mean"]:  # or it would read as what the cluster is
+            name = f"{'less often' if found['value'] else 'never'} {name}"
         return f"{name} ({own})" if brief else f"{name} ({own}; overall {overall})"
     word = _SIDES.get(kind, ("low", "mid-range", "high"))[side + 1]
     return (
@@ -111,10 +115,18 @@ def member(row: dict[str, Any]) -> str:
 
 def used_as(column: dict[str, Any]) -> str:
     """Say what a column was clustered as."""
+    if column["grades"]:
+        return f"rating, {grades(column)}"
     kinds = {"age": "age, from the year of birth"}
     kinds |= {kind: f"{kind} of a place on the globe" for kind in ("latitude", "longitude")}
     how = ", on a log scale" * column["log_scale"] + ", by cosine" * column["by_cosine"]
     return kinds.get(column["kind"], column["kind"]) + how
+
+
+def grades(column: dict[str, Any]) -> str:
+    """Say how the answers of a rating are numbered."""
+    worded = ((n, answer) for answer, n in column["grades"].items() if answer != str(n))
+    return ", ".join(f"{n} = {shorten(answer, 40)}" for n, answer in worded)
 
 
 def copies(summary: dict[str, Any]) -> list[str]:

@@ -201,6 +201,7 @@ _COLUMN_KEYS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(["scale", "weight"], lambda factor: _is_number(factor) and factor > 0),
     "knee": lambda knee: _is_number(knee) and knee >= 0,
     "affixes": lambda factors: isinstance(factors, dict) and all(map(_is_number, factors.values())),
+    "grades": lambda grades: isinstance(grades, dict) and all(map(_is_number, grades.values())),
     **dict.fromkeys(["by_cosine", "on_globe"], lambda flag: isinstance(flag, bool)),
 }
 
@@ -235,10 +236,11 @@ def _column(entry: Any) -> Column:
     for key, value in entry.items():
         _require(_COLUMN_KEYS[key](value), key)
     column = Column(**entry)
-    if column.levels:
-        keys = level_keys(pl.Series(column.levels, dtype=pl.String)).drop_nulls()
-        _require(keys.n_unique() == len(column.levels), "levels")
-    _require(bool(column.levels) == (column.kind == "category"), "levels")
+    for key, kind in (("levels", "category"), ("grades", "rating")):
+        if names := list(getattr(column, key)):
+            keys = level_keys(pl.Series(names, dtype=pl.String)).drop_nulls()
+            _require(keys.n_unique() == len(names), key)
+        _require(bool(names) == (column.kind == kind), key)
     _require(column.kind == LONGITUDE or not column.on_globe, "on_globe")
     _require(column.kind != "date" or column.date_format, "date_format")
     _require(

@@ -101,6 +101,7 @@ class Segmentation(LabelledRows):
                     {"name": column.input_name, "kind": column.kind, "unit": column.unit}
                     | {"log_scale": bool(column.knee), "by_cosine": column.by_cosine}
                     | {"weight": round(column.weight, 3), "copy_of": column.copy_of or None}
+                    | {"grades": column.grades or None}
                     for column in self.preparation.columns
                     if column.position == 0
                 ],

@@ -27,6 +27,8 @@ from metaseed.tables.read.cells import is_missing
 from metaseed.tables.read.table import Table, suggestion
 
 _MOST_LEVELS_UNASKED = 30  # more are names of things, such as towns, and no answers
+# Fewer are no questionnaire, and the few steps of a lone "Low, Medium, High" would cut every group.
+_LEAST_RATINGS = 3
 _LEAST_WEIGHT = 0.1  # of a category that was asked for
 # What an analyst wants to see by segment. As an input, it would explain itself.
 _OUTCOME = re.compile(
@@ -76,8 +78,12 @@ def choose_columns(table: Table, wishes: Wishes) -> Choice:
         raise ValueError(f"Column {both[0]!r} is named in both --add and --ignore.")
     named = (added | set(resolve(table, wishes.columns or ()))) - unwanted
     findings = survey(table, set(table.columns), wishes.seek_placeholders)
+    rated = [f for f in findings if f.grades and not f.is_set_aside]
+    measured = {*wishes.measured} | {
+        f.name for f in rated if len(rated) >= _LEAST_RATINGS or f.name in named or len(f.numbers)
+    }
     for f in findings:
-        if f.name in wishes.measured and _has_variety(f):
+        if f.name in measured and _has_variety(f):
             f.holds, f.reason, f.is_guess, f.resembles_id = "", "", False, False
     reasons = {f.name: f.reason or wishes.describing.get(f.name, "") for f in findings}
     free = [f for f in findings if f.name not in unwanted and f.name not in wishes.describing]
@@ -203,12 +209,12 @@ def _warn_of_doubts(findings: Sequence[Finding], chosen: set[str]) -> None:
 
 
 def resolve(table: Table, names: Sequence[str]) -> list[str]:
-    """Find each name; one that is no column may be several, separated by commas."""
+    """Find each name; one that is no column may be several, separated by commas, or a pattern."""
     found = []
     for text in [names] if isinstance(names, str) else map(str, names):
         for name in [text] if table.find(text) else filter(str.strip, text.split(",")):
-            if (column := table.find(name)) is None:
+            if not (columns := table.matching(name)):
                 hint = suggestion(name, table.columns)
                 raise ValueError(f"{table.origin.name} has no column {name.strip()!r}{hint}")
-            found.append(column)
+            found += columns
     return found

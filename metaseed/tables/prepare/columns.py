@@ -16,7 +16,7 @@ from metaseed.tables.read.table import Table
 from metaseed.tables.read.vectors import as_text, parse_vectors
 
 _NUMERIC = ("number", "age", "year", LATITUDE, LONGITUDE)
-KINDS = (*_NUMERIC, "date", "category", "vector")
+KINDS = (*_NUMERIC, "date", "category", "rating", "vector")
 BLANK = "(blank)"  # the other value of a column that holds either one word or nothing
 # An embedding has many numbers of both signs; coordinates have few, and monthly sales one sign.
 LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
@@ -29,6 +29,8 @@ class Column:
     A column's squared distances count `weight` times. Near-copies name the first of them in
     `copy_of`. An age is `as_of` less the year in the cell. A latitude is followed by its longitude;
     their centres are the middle of the places, which have three features if `on_globe`, else two.
+
+    A rating is a number in words: `grades` has each answer's number, from the lowest.
 
     With a `knee`, asinh(value / knee) stands in for the value. `placeholders` count as missing.
     `shares` describes the fitted values, to notice drift: the share at or below each of
@@ -60,6 +62,7 @@ class Column:
     copy_of: str = ""
     as_of: int = 0
     on_globe: bool = False
+    grades: dict[str, int] = field(default_factory=dict)
 
     @property
     def input_name(self) -> str:
@@ -122,7 +125,10 @@ def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) ->
         if column.kind == "date":
             values[:, j] = parse_dates(own, column.date_format).to_numpy()
         elif column.kind == "category":
-            values[:, j] = _read_levels(own, column)
+            values[:, j] = _read_levels(own, column.levels)
+        elif column.kind == "rating":
+            at_level = np.nan_to_num(_read_levels(own, [*column.grades]), nan=-1).astype(int)
+            values[:, j] = np.array([*column.grades.values(), np.nan])[at_level]
         elif column.kind == "vector":
             if column.source not in vectors:
                 vectors[column.source] = _read_vectors(own, column)
@@ -137,11 +143,11 @@ def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) ->
     return values
 
 
-def _read_levels(cells: pl.Series, column: Column) -> np.ndarray:
+def _read_levels(cells: pl.Series, names: list[str]) -> np.ndarray:
     """Each spelling is looked up once."""
     cells = as_text(cells).cast(pl.String).fill_null("")
     spellings = cells.unique()
-    levels = pl.Enum(level_keys(pl.Series(column.levels, dtype=pl.String)))
+    levels = pl.Enum(level_keys(pl.Series(names, dtype=pl.String)))
     codes = level_keys(spellings).fill_null(BLANK).cast(levels, strict=False).to_physical()
     return codes.cast(pl.Float64).to_numpy()[cells.cast(pl.Enum(spellings)).to_physical()]
 

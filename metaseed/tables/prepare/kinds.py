@@ -110,6 +110,9 @@ def as_inputs(table: Table, finding: Finding, date_format: str | None) -> list[C
     """Return the columns that a table's column is clustered as, or say why it cannot be."""
     if finding.vector_length:
         return vector_columns(finding.cells, finding.vector_length)
+    if finding.grades and not finding.holds:
+        unit = f"of {max(finding.grades.values())}"
+        return [Column(finding.name, "rating", unit, grades=finding.grades)]
     if is_birth_year(finding):
         year = datetime.date.today().year
         return [Column(finding.name, "age", placeholders=finding.placeholders, as_of=year)]
@@ -166,6 +169,8 @@ def _date_or_category(finding: Finding, date_format: str | None) -> Column | Non
             f"Column {cells.name!r} has {len(levels):,} different values, and a category may have "
             f"{MAX_LEVELS}; group them, or drop it from --columns."
         )
+    order = {answer.lower(): grade for answer, grade in finding.grades.items()}
+    levels.sort(key=lambda level: order.get(level.lower(), np.inf))
     if len(levels) == 1 and levels != [BLANK]:  # a box that is ticked or left empty
         levels.append(BLANK)
     return Column(cells.name, "category", levels=levels)

@@ -21,6 +21,7 @@ from metaseed.tables.prepare.columns import (
 from metaseed.tables.prepare.filling import fill, fit_profiles
 from metaseed.tables.prepare.kinds import single_unit, warn_of_notations
 from metaseed.tables.prepare.placeholders import are_among, are_codes, find_placeholders
+from metaseed.tables.prepare.ratings import is_no_answer
 from metaseed.tables.prepare.scaling import fit_scales
 from metaseed.tables.read.cells import is_missing, stacked
 from metaseed.tables.read.dates import check_format, choose_format
@@ -271,6 +272,8 @@ class Unreadable:
         ]
         cells = stacked(texts).gather(columns * block.height + rows)
         is_filled = ~is_missing(cells).to_numpy()
+        is_rated = np.array([self._columns[j].kind == "rating" for j in at], bool)[columns]
+        is_filled[is_rated] = ~is_no_answer(cells.filter(is_rated)).to_numpy()
         for i in np.unique(columns[is_filled]).tolist():
             own = np.flatnonzero(is_filled & (columns == i))
             self._count_column(at[i], block[names[i]].gather(rows[own]), start + rows[own])
@@ -290,7 +293,7 @@ class Unreadable:
         for (j, are_placeholders), (count, row, cell) in self._found.items():
             column = self._columns[j]
             kinds = {"category": "known category", "vector": f"vector of {column.length} numbers"}
-            kinds["age"] = "year"
+            kinds |= {"age": "year", "rating": "known rating"}
             verdict = f"is not a {kinds.get(column.kind, column.kind)}"
             advice = ""
             if are_placeholders:

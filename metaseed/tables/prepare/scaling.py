@@ -65,7 +65,7 @@ def fit_scales(
     for column, center, spread in zip(columns, centers, spreads, strict=True):
         if not np.isfinite(spread):
             raise ValueError(f"Column {column.name!r} holds numbers too large to compute with.")
-        if column.kind in ("number", "date", "age"):
+        if column.kind in ("number", "date", "age", "rating"):
             column.center, column.scale = float(center), float(spread or 1)
         elif column.kind == "category":
             column.scale = _CATEGORY_SCALES[scale]

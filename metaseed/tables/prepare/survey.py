@@ -15,6 +15,7 @@ from metaseed.tables.prepare.placeholders import (
     far_repeat,
     find_placeholders,
 )
+from metaseed.tables.prepare.ratings import MOST_ANSWERS, find_ratings
 from metaseed.tables.read.cells import is_missing, stacked, unstacked
 from metaseed.tables.read.dates import fitting_formats
 from metaseed.tables.read.numbers import Notation
@@ -53,6 +54,7 @@ class Finding:
     cautions: list[str] = field(default_factory=list)
     placeholders: list[float] = field(default_factory=list)
     vector_length: int = 0
+    grades: dict[str, int] = field(default_factory=dict)  # of a rating: each answer's number
 
 
 def survey(table: Table, names: Collection[str], seek_placeholders: bool) -> list[Finding]:
@@ -63,7 +65,7 @@ def survey(table: Table, names: Collection[str], seek_placeholders: bool) -> lis
     n_words, n_codes = is_word.sum(axis=0), are_codes(values).sum(axis=0)
     n_fractional = (is_number & (values != np.rint(values))).any(axis=0).sum()
     ends = (0, len(columns) - 1) if n_fractional == len(columns) - 1 >= 3 else ()
-    categories, findings = set(table.origin.categories), []
+    categories, findings, worded = set(table.origin.categories), [], {}
     for j, (name, cells) in enumerate(zip(table.columns, columns, strict=True)):
         if name not in names:
             continue
@@ -90,6 +92,11 @@ def survey(table: Table, names: Collection[str], seek_placeholders: bool) -> lis
                 _caution_of_far_repeat(found)
         _give_reason(found, table.origin.unusable.get(j), table.n_rows)
         findings.append(found)
+        if 1 < n_levels[j] <= MOST_ANSWERS:
+            worded[name] = cells
+    ratings = find_ratings(worded)
+    for found in findings:
+        found.grades = ratings.get(found.name, {})
     return findings
 
 

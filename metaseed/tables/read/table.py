@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ _KEPT_CELLS = 2_000_000  # a table up to this size is read once and kept
 _BLOCKS_AHEAD = 2
 END_ROWS = 20  # kept from each end of a table, where totals and remarks stand
 LINE = "line"  # the last column of a file's blocks: the line on which each row starts
+_WORD = re.compile(r"[^\W\d_]{4,}")  # shorter ones, such as "per", are shared by chance
 
 T = TypeVar("T")
 
@@ -183,6 +185,21 @@ class Table:
                 return matches[0]
         return None
 
+    def matching(self, typed: str) -> list[str]:
+        """Return the columns that a user means by a name, a pattern with *, or a name's start.
+
+        A start is whole words that begin one name only, such as the Q3 of a long question.
+        """
+        if column := self.find(typed):
+            return [column]
+        text = _folded(typed)
+        if "*" in text:
+            pattern = re.sub(r"[?\[]", r"[\g<0>]", text)  # questions end in a question mark
+            return [name for name in self.columns if fnmatchcase(_folded(name), pattern)]
+        begins = re.compile(rf"{re.escape(text)}(?![^\W_])").match
+        found = [name for name in self.columns if begins(_folded(name))]
+        return found if len(found) == 1 else []
+
     @cached_property
     def _spellings(self) -> list[tuple[Callable[[str], str], dict[str | None, list[str]]]]:
         found: list[Any] = []
@@ -276,6 +293,8 @@ def suggestion(name: str, columns: Iterable[str]) -> str:
     known = {_folded(column): column for column in columns}
     close = difflib.get_close_matches(_folded(name), known, n=1)
     close = close or [key for key in known if _folded(name) in key]
+    words = set(_WORD.findall(_folded(name)))
+    close = close or [key for key in known if words & set(_WORD.findall(key))]
     return f"; did you mean {known[close[0]]!r}?" if close else "."
 
 

@@ -1,0 +1,110 @@
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from metaseed.report.segments import write_report
+from metaseed.tables import TableModel, cluster_table, prepare_table
+
+AGREE = "Strongly disagree|Disagree|Neither agree nor disagree|Agree|Strongly agree"
+RNG = np.random.default_rng(0)
+GROUPS = RNG.choice(3, 300)
+VIEWS = np.array([[1, 1, 3, 3, 1, 2], [3, 1, 1, 3, 3, 1], [2, 3, 3, 1, 3, 3]])
+CODES = RNG.normal(VIEWS[GROUPS], 0.6).round().clip(0, 4).astype(int)
+QUESTIONS = [f"Q{i}. Is it so?" for i in (1, 2, 3, 4, 10, 11)]
+SURVEY = pl.DataFrame(np.array(AGREE.split("|"))[CODES], QUESTIONS)
+
+
+def read(**columns):
+    return prepare_table(pl.DataFrame(columns), columns=list(columns), scale="none")[0]
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        AGREE,
+        "Disagree strongly|Disagree|Somewhat disagree|Neutral|Somewhat agree|Agree|Agree strongly",
+        "Very dissatisfied|Dissatisfied|Satisfied|Very satisfied",
+        "Not at all important|Slightly important|Moderately important|Very important",
+        "Very unimportant|Unimportant|Important|Very important|Extremely important",
+        "Not at all likely|Not so likely|Somewhat likely|Very likely",
+        "Definitely not|Probably not|Probably|Definitely",
+        "Never|Very rarely|Rarely|Sometimes|Often|Very often|Always",
+        "Very poor|Poor|Fair|Good|Very good|Excellent",
+        "Very difficult|Difficult|Neither easy nor difficult|Easy|Very easy",
+        "Much worse|Worse|About the same|Better|Much better",
+        "None|Low|Medium|High",
+        "Not at all|A little|Moderately|Quite a bit|Extremely",
+        "Stimme überhaupt nicht zu|Stimme eher nicht zu|Teils/teils|Stimme eher zu|Stimme voll zu",
+        "Sehr unzufrieden|Unzufrieden|Zufrieden|Sehr zufrieden",
+        "Pas du tout d’accord|Plutôt pas d’accord|Plutôt d’accord|Tout à fait d’accord",
+        "Totalmente en desacuerdo|En desacuerdo|Ni de acuerdo ni en desacuerdo|De acuerdo",
+        "Strongly disagree|2|3|Neutral|5|6|Strongly agree",
+    ],
+)
+def test_answers_are_numbered_in_their_order(scale):
+    answers = scale.split("|")
+    assert read(q=answers * 8).T.tolist() == [list(range(1, len(answers) + 1)) * 8]
+
+
+def test_worded_ends_are_the_ends_of_the_numbers_and_no_missing_cells():
+    cells = ["Not at all likely", *map(str, range(1, 10)), "Extremely likely"] * 8
+    matrix, _ = prepare_table(pl.DataFrame({"Recommend": cells}), scale="none")
+    assert matrix[:, 0].tolist() == list(range(11)) * 8
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "North|South|East",
+        "Yes|No|None",
+        "Yes|No|No internet service",
+        "Employed|Unemployed|Not employed",
+        "Poor|Good|Very good|Stellar",
+    ],
+)
+def test_other_words_stay_a_category(values):
+    assert read(q=values.split("|") * 8).shape[1] == len(values.split("|"))
+
+
+def test_a_question_without_the_worst_grades_keeps_the_scale():
+    matrix = read(a=AGREE.split("|") * 8, b=["agree", "Strongly Agree"] * 20)
+    assert matrix[:, 1].tolist() == [4, 5] * 20
+
+
+def test_words_give_the_segments_of_their_numbers_and_the_model_keeps_them(tmp_path, recwarn):
+    skipped = np.random.default_rng(1).random(CODES.shape) < 0.06
+    words = np.where(skipped, [["Don't know", "None", ""] * 2], SURVEY.to_numpy()).astype(str)
+    frame = pl.DataFrame(words, QUESTIONS)
+    result = cluster_table(frame, 3)
+    coded = cluster_table(pl.DataFrame(np.where(skipped, np.nan, CODES + 1), QUESTIONS), 3)
+    assert (result.labels == coded.labels).all() and not recwarn
+    assert adjusted_rand_score(GROUPS, result.labels) > 0.85
+
+    result.model.save(tmp_path / "model.json")
+    model = TableModel.load(tmp_path)
+    assert (model.predict(frame[:2]).labels == result.labels[:2]).all()
+    with pytest.warns(UserWarning, match="'Meh' .* is not a known rating"):
+        model.predict(frame.with_columns(pl.col(QUESTIONS[0]).replace("Strongly agree", "Meh")))
+    write_report(result, tmp_path / "report.html")
+    assert "1 = Strongly disagree, 2 = Disagree" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_lone_rating_describes_in_its_order():
+    spend = np.random.default_rng(0).normal(10 * GROUPS)
+    frame = pl.DataFrame({"spend": spend, "Risk": ["High", "Low", "Medium"] * 100})
+    risk = cluster_table(frame, 3).summary()["profiles"][1]
+    assert not risk["used"]
+    assert [line["level"] for line in risk["lines"]] == ["Low", "Medium", "High"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("q1,Q3", [0, 2]), ("Q1*", [0, 4, 5]), ("*1. is it so?", [0, 5])]
+)
+def test_questions_are_named_by_their_start_or_a_pattern(typed, meant):
+    assert list(prepare_table(SURVEY, ignore=[typed])[1]) == [QUESTIONS[i] for i in meant]
+
+
+def test_a_start_that_several_columns_share_names_none():
+    with pytest.raises(ValueError, match="no column 'Spend'; did you mean"):
+        prepare_table(pl.DataFrame(CODES[:, :2], ["Spend May", "Spend June"]), ignore=["Spend"])
