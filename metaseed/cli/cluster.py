@@ -1,5 +1,6 @@
 """`metaseed cluster`: from a table to labelled rows, a model and a report."""
 
+import inspect
 import os
 import re
 import shlex
@@ -81,6 +82,8 @@ def command(given: Namespace) -> None:
     outputs = [*OUTPUTS, *["clusters.xlsx"] * _is_workbook(given.file), "moves.csv"]
     targets = [out / name for name in outputs]
     inputs = [given.file, *([model_path(given.model)] if given.model else [])]
+    if not (names or given.model):
+        _spare_names(out)
     # These are refused only after work that may warn, and a refusal is one sentence.
     may_be_refused = bool(names or given.per or given.model or sizing)
     with whole_files(targets, inputs) as drafts, told_warnings(may_be_refused) as warnings:
@@ -122,7 +125,7 @@ def _cluster_count(text: str) -> int | str | range:
 
 def _names(texts: list[str]) -> dict[int, str]:
     names: dict[int, str] = {}
-    for text in texts:
+    for text in (one for several in texts for one in re.split(r",(?=\s*\d+\s*=)", several)):
         if not (found := re.fullmatch(r"\s*(-?\d{1,18})\s*=(.*\S.*)", text, re.DOTALL)):
             raise ValueError(
                 f'--name takes a number and a name, like 2="Cash users", not {text!r}.'
@@ -130,6 +133,17 @@ def _names(texts: list[str]) -> dict[int, str]:
         if names.setdefault(int(found[1]), found[2]) != found[2]:
             raise ValueError(f"--name gives cluster {found[1]} two names.")
     return names
+
+
+def _spare_names(out: Path) -> None:
+    """An export often has one name every month, and so one folder for its results."""
+    from metaseed.tables.model import has_names
+
+    if has_names(out / "model.json"):
+        raise ValueError(
+            f"{out} holds named clusters, which this run would lose; choose another --out, and "
+            f"pass --from {shlex.quote(str(out))} if they are to be kept."
+        )
 
 
 def _sizing(given: Namespace) -> dict[str, Any]:
@@ -166,33 +180,35 @@ def _settings(
 ) -> dict[str, Any]:
     """The estimator's part of the arguments, checked before any file is read."""
     given: dict[str, Any] = {name: value for name, value in search.items() if value is not None}
+    if "optimizer" in given:
+        given["optimizer"] = _optimizer(given["optimizer"])
     if method is None:
-        from metaseed.optimize import list_optimizers
-
         if given.get("effort", "fast") not in ("fast", "balanced", "thorough"):
             raise ValueError(f"--effort takes fast, balanced or thorough, not {given['effort']!r}.")
-        if given.get("optimizer") == "none":
-            given["optimizer"] = None
-        elif "optimizer" in given and given["optimizer"].lower() not in (
-            known := list_optimizers()
-        ):
-            raise ValueError(
-                f"Unknown optimizer {given['optimizer']!r}; choose from {', '.join(known)}, none."
-            )
         return given | {"verbose": "bar"}
 
     from metaseed.methods import METHODS
 
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}; choose from {', '.join(METHODS)}.")
-    if given or keep_outliers:
-        option = next(iter(given), "keep-outliers")
+    takes = inspect.signature(METHODS[method]).parameters
+    refused = [name for name, value in given.items() if name not in takes or value is None]
+    if refused or keep_outliers:
+        option = next(iter(refused), "keep-outliers")
         raise ValueError(f"--method runs a method as published, so --{option} does not apply.")
     if isinstance(n_clusters, range):
         raise ValueError(f"The method {method} cannot choose from a range; pass -k N.")
     if n_clusters == "auto" and not METHODS[method].finds_k:
         raise ValueError(f"The method {method} cannot choose the number of clusters; pass -k N.")
-    return {"method": METHODS[method]}
+    return given | {"method": METHODS[method]}
+
+
+def _optimizer(name: str) -> str | None:
+    from metaseed.optimize import list_optimizers
+
+    if name != "none" and name.lower() not in (known := list_optimizers()):
+        raise ValueError(f"Unknown optimizer {name!r}; choose from {', '.join(known)}, none.")
+    return None if name == "none" else name
 
 
 def _repeat_command(file: Path, k: str, given: dict[str, Any]) -> str:

@@ -13,7 +13,12 @@ from metaseed.cli.table_output import show_assigned, show_json, told_warnings
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", type=Path, help="A model.json of `cluster`, or its folder.")
-    add("--out", metavar="FILE.csv", type=Path, help="The labelled rows. [FILE-clusters.csv]")
+    add(
+        "--out",
+        metavar="FILE",
+        type=Path,
+        help="The labelled rows, as CSV or xlsx. [FILE-clusters.csv]",
+    )
     add_table_options(parser)
 
 
@@ -29,6 +34,7 @@ def command(given: Namespace) -> None:
     from metaseed.methods import METHODS
     from metaseed.tables import TableModel, read_table
     from metaseed.tables.model import model_path
+    from metaseed.tables.xlsx import write_workbook
 
     out = given.out or Path(f"{stem(given.file)}-clusters.csv")
     path, targets = model_path(given.model), [out, out.with_name(f"{out.stem}-moves.csv")]
@@ -42,8 +48,11 @@ def command(given: Namespace) -> None:
                 "them; to meet them, use cluster with --from.",
                 stacklevel=1,
             )
-        with ProgressBar(enabled=True) as progress:
-            rows.write_csv(draft, progress=lambda share: progress("Writing", share))
+        if out.suffix.lower() == ".xlsx":
+            write_workbook(draft, rows)
+        else:
+            with ProgressBar(enabled=True) as progress:
+                rows.write_csv(draft, progress=lambda share: progress("Writing", share))
         if rows.moves is not None and len(rows.moves):
             rows.write_moves(moves)
         summary = rows.summary()

@@ -31,7 +31,7 @@ _OWN_METHOD = "kmeans"
 _SETTINGS = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
 _KEYS = {"format", "version", "columns", *_SETTINGS, "method", "state"}
 _KEYS |= {"profiles", "scale", "names", "per", "sizes", "n_outliers", "id_column"}  # optional
-_KEYS |= {"limits"}
+_KEYS |= {"limits", "per_days"}
 _DEFAULTS = vars(Column(""))
 
 
@@ -98,6 +98,7 @@ class TableModel:
         if step := self.aggregation:
             pairs = zip(step.columns, step.roles, strict=True)
             parts["per"] = [{"role": role, **_entry(column)} for column, role in pairs]
+            parts["per_days"] = step.n_days
         if self.sizing:
             parts["limits"] = self.sizing.plain()
         if self.census:
@@ -136,6 +137,14 @@ class TableModel:
 def model_path(path: str | os.PathLike[str]) -> Path:
     """Return the model file that a path names, which may be its folder."""
     return Path(path) / "model.json" if Path(path).is_dir() else Path(path)
+
+
+def has_names(path: Path) -> bool:
+    """Whether there is a model file at this path, and it names any cluster."""
+    try:
+        return path.is_file() and "names" in _read_document(path)
+    except (OSError, ValueError):
+        return False
 
 
 def _entry(column: Column) -> dict[str, Any]:
@@ -264,7 +273,8 @@ def _aggregation(document: dict[str, Any]) -> Aggregation | None:
     columns = [_column(entry) for entry in entries]
     _require(roles[:1] == [KEY] and roles.count(KEY) == 1, "per")
     _require([c.kind for c in columns] == ["date" if r == DATE else "number" for r in roles], "per")
-    return Aggregation(columns, roles)
+    _require(_is_count(n_days := document.get("per_days", 0)), "per_days")
+    return Aggregation(columns, roles, n_days)
 
 
 def _census(document: dict[str, Any], k: int, path: Path) -> Census | None:

@@ -17,6 +17,7 @@ from metaseed.tables.fitting import Fitter
 from metaseed.tables.labelled import check_names
 from metaseed.tables.model import TableModel
 from metaseed.tables.prepare.choice import Choice, Wishes, choose_columns, keep_columns
+from metaseed.tables.prepare.drift import check_units
 from metaseed.tables.prepare.preparation import Preparation
 from metaseed.tables.prepare.scaling import check_scale
 from metaseed.tables.read.dates import check_format
@@ -110,6 +111,7 @@ def cluster_table(
         table = earlier.rows_of(data, date_format)
         sizing = sizing.after(earlier.sizing).matched_to(table)
         preparation = earlier.preparation.matched_to(table, date_format).described_by(table)
+        check_units(earlier.preparation.columns, preparation.columns)
         choice = keep_columns(table, preparation.columns, wishes)
 
     if _can_ignore_missing(method, settings):
@@ -139,6 +141,7 @@ def cluster_table(
         )
     unused = [finding for finding in choice.findings if finding.name in choice.left_out]
     ids = table.columns[0] if aggregation else id_column(unused)
+    aggregation = aggregation and replace(aggregation, n_days=table.origin.n_days)
     model = TableModel(
         preparation, segments.estimator, names, aggregation, scale=scale, sizing=sizing
     )

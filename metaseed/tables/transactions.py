@@ -41,6 +41,7 @@ _NAMES = {
 _NAMING = (roles.IDENTIFIER, roles.CODE, roles.LABEL, TEXT, CATEGORY)
 _LEAST_CUSTOMERS = 20
 _PARTS_AT_ONCE = 16
+_LIKE_PERIODS = 1.25  # the ratio of five weeks to four, either of which may be a month
 _DIGITS = 12  # of a sum; past them it shows only the order of its rows
 
 
@@ -53,6 +54,7 @@ class Aggregation:
 
     columns: list[Column]
     roles: list[str]
+    n_days: int = 0  # that the fitted transactions spanned, if they had dates
 
     @classmethod
     def fit(
@@ -85,7 +87,7 @@ class Aggregation:
             if role != ATTRIBUTE or table.find(column.name)
         ]
         columns = match_columns(table, [column for column, _ in kept], date_format)
-        return Aggregation(columns, [role for _, role in kept])
+        return Aggregation(columns, [role for _, role in kept], self.n_days)
 
     @property
     def key(self) -> str:
@@ -162,7 +164,7 @@ class Aggregation:
             elif role == ATTRIBUTE:
                 rows[f"max {j}"] = block[column.name]
             elif role == DATE:
-                rows["max date"] = numbers[column.name]
+                rows["min date"] = rows["max date"] = numbers[column.name]
             elif role != KEY:
                 summed[str(j)] = by_role[role] = numbers[column.name]
         if self._makes_amount:
@@ -209,10 +211,23 @@ class Aggregation:
         note = f"{n_counted:,} transactions became {frame.height:,} rows, one for each {self.key}."
         notes = [*source.notes, note, *self._amount_notes()]
         origin = replace(source, notes=notes, unusable={}, text_cells=None)
+        if latest is not None:
+            first, last = totals.select(pl.min("min date"), pl.lit(latest)).row(0)
+            origin.n_days = int(last // 1 - (last if first is None else first) // 1) + 1
+            self._check_period(origin.n_days)
         origin.frame, origin.decimal = frame, table.decimal_mark
         if source.frame is not None and not isinstance(source.frame, pl.DataFrame):
             origin.frame = frame.to_pandas()
         return from_frame(frame, origin)
+
+    def _check_period(self, n_days: int) -> None:
+        if self.n_days and not 1 / _LIKE_PERIODS <= n_days / self.n_days <= _LIKE_PERIODS:
+            warnings.warn(
+                f"These transactions span {n_days:,} day{'s' * (n_days != 1)}, and the model's "
+                f"spanned {self.n_days:,}. Counts and sums grow with the period, so customers "
+                "change cluster for that alone; export a period of the same length.",
+                stacklevel=5,
+            )
 
 
 def _owners(cells: pl.Series) -> pl.Series:

@@ -44,22 +44,22 @@ _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"} | {
 }
 
 
-def write_workbook(path: Path, rows: LabelledRows, summary: dict[str, Any]) -> None:
-    """Write the sheets "clusters" and "profiles"."""
+def write_workbook(path: Path, rows: LabelledRows, summary: dict[str, Any] | None = None) -> None:
+    """Write the sheet "clusters", and "profiles" if there is the summary of a fit."""
     header = header_with_results(rows.table.header, rows.names)
     if rows.table.n_rows >= MAX_ROWS or max(len(header), rows.n_clusters + 4) > MAX_COLUMNS:
         raise ValueError(
             f"A sheet holds {MAX_ROWS - 1:,} rows of {MAX_COLUMNS:,} columns, which is too few for "
-            f"{rows.table.origin.name} with its results; cluster it as CSV."
+            f"{rows.table.origin.name} with its results; use CSV."
         )
     titles = [
         f"Cluster {c}" + (f": {rows.names[c]}" if c in rows.names else "")
         for c in range(rows.n_clusters)
     ]
-    sheets = {
-        "clusters": _sheet(header, _labelled_rows(rows), 14),
-        "profiles": _sheet(["Column", "Value", "Used", *titles, "All"], _profile_rows(summary), 20),
-    }
+    sheets = {"clusters": _sheet(header, _labelled_rows(rows), 14)}
+    if summary:
+        titles = ["Column", "Value", "Used", *titles, "All"]
+        sheets["profiles"] = _sheet(titles, _profile_rows(summary), 20)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         parts: dict[str, Iterable[str]] = {name: [xml] for name, xml in _frame([*sheets]).items()}
         parts |= {f"xl/worksheets/sheet{i}.xml": xml for i, xml in enumerate(sheets.values(), 1)}

@@ -124,8 +124,8 @@ def test_predict_repeats_the_fit_and_warns_on_stderr(run):
 
 def test_csv_is_not_passed_off_as_a_workbook(run):
     run("cluster in.csv")
-    assert "cannot end in .xlsx" in run(f"predict {OUT}/model.json in.csv --out new.xlsx", 1).err
-    assert not Path("new.xlsx").exists()
+    assert "cannot end in .xls" in run(f"predict {OUT}/model.json in.csv --out new.xls", 1).err
+    assert not Path("new.xls").exists()
 
 
 def test_its_own_output_can_be_clustered_again_but_not_replaced(run):
@@ -273,3 +273,13 @@ def test_placeholders_are_told_and_can_be_kept(run):
     assert "--keep-placeholders" in run("cluster in.csv").err
     assert adjusted_rand_score(GROUPS, labels()) == 1
     assert "Missing" not in run("cluster in.csv --keep-placeholders").out
+
+
+def test_gfpa_searches_with_the_optimizer_that_is_named(run, table, monkeypatch):
+    from metaseed.methods import gfpa
+
+    asked, resolve = [], gfpa.resolve_optimizer
+    monkeypatch.setattr(gfpa, "resolve_optimizer", lambda name: asked.append(name) or resolve(name))
+    run("cluster in.csv -k 3 --method gfpa --optimizer de")
+    assert set(asked) == {"de"}
+    assert "does not apply" in run("cluster in.csv -k 3 --method wk --optimizer de", 2).err

@@ -154,7 +154,7 @@ def test_a_workbook_gets_a_workbook_in_which_text_stays_text(run):
             sheet.write_row(i, 0, row)
     run("cluster in.xlsx -k 3 --columns spend,visits,returns --name 0==A1 --out o")
     book = CalamineWorkbook.from_path("o/clusters.xlsx")
-    header, *written = book.get_sheet_by_name("clusters").to_python()
+    header, *written = book.get_sheet_by_name("clusters", load_merged_cells=False).to_python()
     assert header == [
         "=note",
         "mixed",
@@ -166,7 +166,7 @@ def test_a_workbook_gets_a_workbook_in_which_text_stays_text(run):
     ]
     assert [row[:6] for row in written] == rows and written[2][1] is True
     assert [(row[6], row[7], row[9]) for row in written[:2]] == [(0, False, "=A1"), (1, False, "")]
-    titles, *lines = book.get_sheet_by_name("profiles").to_python()
+    titles, *lines = book.get_sheet_by_name("profiles", load_merged_cells=False).to_python()
     spend = next(line for line in lines if line[:2] == ["spend", "mean"])
     assert titles[3] == "Cluster 0: =A1"
     assert spend[3] == pytest.approx(np.mean([row[3] for row in rows[::3]]))
@@ -261,3 +261,43 @@ def test_a_short_embedding_that_is_left_out_names_its_option(run):
     vectors = np.random.default_rng(0).normal(size=(60, 16)).round(3).tolist()
     pd.DataFrame(ROWS, columns=HEADER).assign(embedding=vectors).to_csv("v.csv", index=False)
     assert "--columns embedding" in run("cluster v.csv -k 2").err
+
+
+def test_named_clusters_are_not_lost_to_a_plain_run(run):
+    run("cluster may.csv -k 3 --name '0=Small, new, 2=Large'")
+    kept = Path("may-clusters/model.json").read_bytes()
+    assert json.loads(kept)["names"] == ["Small, new", None, "Large"]
+    assert "--from may-clusters" in run("cluster may.csv -k 2", 1).err
+    assert Path("may-clusters/model.json").read_bytes() == kept
+    run("cluster may.csv -k 2 --name 0=Others")
+
+
+@pytest.mark.parametrize("factor", [100, 0.01])
+def test_a_refit_refuses_a_column_in_another_unit(factor):
+    may = pd.DataFrame(np.random.default_rng(0).gamma(4, size=(200, 2)), columns=["a", "b"])
+    model = cluster_table(may, 3).model
+    with (
+        pytest.warns(UserWarning, match="unit"),
+        pytest.raises(ValueError, match=f"'b' are {factor} times"),
+    ):
+        cluster_table(may.assign(b=may.b * factor), from_model=model)
+    assert cluster_table(may.assign(b=may.b * 1.1), from_model=model).n_clusters == 3
+
+
+def test_transactions_of_a_shorter_period_are_pointed_out(run):
+    sales = transactions()
+    sales.to_csv("quarter.csv", index=False)
+    sales[sales.Date < "2026-04-01"].to_csv("march.csv", index=False)
+    run("cluster quarter.csv --per CustomerID -k 3 --out o")
+    assert "span" not in run("predict o quarter.csv").err
+    assert "span 31 days, and the model's spanned 90" in run("predict o march.csv").err
+
+
+def test_predict_writes_a_workbook(run):
+    run("cluster may.csv -k 3 --out o")
+    run("predict o may.csv --out labelled.xlsx")
+    book = CalamineWorkbook.from_path("labelled.xlsx")
+    header, *rows = book.get_sheet_by_name("clusters", load_merged_cells=False).to_python()
+    titles, *fitted = load(Path("o/clusters.csv"))
+    at = header.index("cluster")
+    assert header == titles and [row[at] for row in rows] == [int(row[at]) for row in fitted]

@@ -9,6 +9,7 @@ from metaseed.tables.prepare.scaling import column_quantiles
 
 _PROBABILITIES = np.array([0.01, *np.linspace(0.05, 0.95, 19), 0.99])
 _LEAST_CHANGE = 0.2  # in any share of the rows; less is rarely worth a new model
+_OTHER_UNIT = 5  # times; no growth between two exports, but less than months to years
 _KOLMOGOROV = 1.95  # two samples of one distribution exceed it once in a thousand times
 
 
@@ -57,6 +58,28 @@ def change(column: Column, values: np.ndarray, unit: str, n_fitted: int) -> str 
     if factor > 0 and not 1 / 2 < factor < 2:
         return f"may have changed its unit: its values are {factor:.3g} times as large"
     return f"has drifted or changed its unit: its median is {now:.6g}, and was {before:.6g}"
+
+
+def check_units(fitted: Sequence[Column], later: Sequence[Column]) -> None:
+    """Refuse to refit on a column that is in another unit: the kept scales would not suit it.
+
+    It would decide the clusters alone, or not at all, under their earlier names. Every quantile
+    must bear out the factor, which another mix of the same segments does not bring about.
+    """
+    for before, now in zip(fitted, later, strict=True):
+        old, new = np.array(before.quantiles), np.array(now.quantiles)
+        if before.kind != "number" or len(old) != len(new) or not old.any():
+            continue
+        factors = new[old != 0] / old[old != 0]
+        factors = factors[factors > 0]
+        if 2 * len(factors) > np.count_nonzero(old) and (
+            factors.min() > _OTHER_UNIT or factors.max() < 1 / _OTHER_UNIT
+        ):
+            raise ValueError(
+                f"The values of column {now.name!r} are {np.median(factors):.3g} times those in "
+                "the model, so its clusters cannot be kept; convert the column to its earlier "
+                "unit, or cluster without --from."
+            )
 
 
 def _shares(column: Column, known: np.ndarray) -> np.ndarray:

@@ -48,6 +48,7 @@ class Origin:
     hidden_lines: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     text_cells: dict[int, list[np.ndarray]] | None = None  # of a sheet: their lines, by column
     header_rows: list[list[str]] = field(default_factory=list)  # if several were joined
+    n_days: int = 0  # that the transactions span, of which the rows are totals
     notes: list[str] = field(default_factory=list)
     skipped: dict[str, list[int]] = field(default_factory=dict)  # lines, by what they hold
 
