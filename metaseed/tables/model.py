@@ -272,7 +272,8 @@ def _aggregation(document: dict[str, Any]) -> Aggregation | None:
     roles = [entry.pop("role") for entry in entries]
     columns = [_column(entry) for entry in entries]
     _require(roles[:1] == [KEY] and roles.count(KEY) == 1, "per")
-    _require([c.kind for c in columns] == ["date" if r == DATE else "number" for r in roles], "per")
+    for column, role in zip(columns, roles, strict=True):
+        _require(column.kind in (("date",) if role == DATE else ("number", "rating")), "per")
     _require(_is_count(n_days := document.get("per_days", 0)), "per_days")
     return Aggregation(columns, roles, n_days)
 

@@ -108,3 +108,30 @@ def test_questions_are_named_by_their_start_or_a_pattern(typed, meant):
 def test_a_start_that_several_columns_share_names_none():
     with pytest.raises(ValueError, match="no column 'Spend'; did you mean"):
         prepare_table(pl.DataFrame(CODES[:, :2], ["Spend May", "Spend June"]), ignore=["Spend"])
+
+
+def test_what_a_survey_tool_adds_forms_no_segments(tmp_path):
+    rng = np.random.default_rng(2)
+    city = rng.choice(2, 300)
+    frame = SURVEY.with_columns(
+        Duration=rng.lognormal(5, 0.5, 300),
+        Latitude=rng.normal(34 + 7 * city, 0.1),
+        Longitude=rng.normal(-118 + 44 * city, 0.1),
+        Spend=rng.normal(100 + 30 * GROUPS, 10),
+    )
+    names, rows = frame.write_csv().split("\n", 1)
+    notes = ",".join(f'"{{""ImportId"":""QID{j}""}}"' for j in range(frame.width))
+    (tmp_path / "t.csv").write_text(f"{names}\n{notes}\n{rows}")
+    result = cluster_table(tmp_path / "t.csv", 3)
+    assert list(result.left_out) == ["Duration", "Latitude", "Longitude"]
+    assert adjusted_rand_score(GROUPS, result.labels) > 0.9
+    assert not prepare_table(frame, add=["Duration", "Latitude"])[1]
+
+
+def test_transactions_are_averaged_over_a_rating_with_worded_ends(tmp_path):
+    grades = np.random.default_rng(0).integers(7, size=300)
+    cells = np.array(["Very poor", *"23456", "Very good"])[grades]
+    frame = pl.DataFrame({"Customer": np.repeat(np.arange(60), 5), "Score": cells})
+    cluster_table(frame, 2, per="Customer").model.save(tmp_path / "model.json")
+    means = TableModel.load(tmp_path).predict(frame).to_frame()["Score_mean"]
+    assert np.allclose(means, 1 + grades.reshape(60, 5).mean(axis=1))

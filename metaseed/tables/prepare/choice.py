@@ -8,6 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from metaseed.tables.prepare import roles
 from metaseed.tables.prepare.columns import LEAST_EMBEDDING, Column, level_keys, read_values
 from metaseed.tables.prepare.kinds import (
@@ -37,6 +39,7 @@ _OUTCOME = re.compile(
     r"( (flag|label|status|value|ind|yn))?"
 )
 IDLE, OUTCOME = "category, unrelated to the other columns", "outcome"
+ASIDE = "unrelated to the ratings"
 
 
 @dataclass
@@ -95,8 +98,8 @@ def choose_columns(table: Table, wishes: Wishes) -> Choice:
     reasons |= dict.fromkeys(unwanted, "named in --ignore")
 
     used = _columns(table, [f for f in findings if f.name in chosen], wishes)
+    reasons |= dict.fromkeys(chosen, ASIDE if _is_questionnaire(used) else IDLE)
     used = _weighted(table, used, named, wishes.scale != "none")
-    reasons |= dict.fromkeys(chosen, IDLE)
     chosen = {column.input_name for column in used}
     left_out = {name: reason for name, reason in reasons.items() if name not in chosen}
     if wishes.columns is None:
@@ -162,18 +165,34 @@ def _columns(table: Table, findings: Sequence[Finding], wishes: Wishes) -> list[
     return [column for own in columns.values() for column in own]
 
 
+def _is_questionnaire(columns: Sequence[Column]) -> bool:
+    n_ratings = sum(column.kind == "rating" for column in columns)
+    return n_ratings >= _LEAST_RATINGS and 2 * n_ratings > len(columns)
+
+
 def _weighted(
     table: Table, columns: list[Column], named: set[str], is_scaled: bool
 ) -> list[Column]:
-    """Weigh categories by what they tell, drop the idle ones, and let copies share one weight."""
+    """Weigh categories by what they tell, drop the idle ones, and let copies share one weight.
+
+    In a questionnaire, the ratings judge all other columns so: its export also holds such things as
+    the time taken and the place of the computer.
+    """
     single = [column for column in columns if column.kind != "vector"]
     if len(single) < 2 or sum(column.width for column in single) > MOST_FEATURES:
         return columns
-    firsts, telling = relate(single, read_values(table, table.sample, single))
+    is_questionnaire = _is_questionnaire(columns)
+    judges = np.array([column.kind == "rating" or not is_questionnaire for column in single])
+    firsts, telling = relate(single, read_values(table, table.sample, single), judges)
+    for j in (j for j, column in enumerate(single) if column.kind == LATITUDE):
+        is_named = {single[j].name, single[j + 1].name} & named
+        telling[j : j + 2] = 1 if is_named else telling[j : j + 2].max()
     if telling.any() or not all(column.levels for column in columns):
-        for column, weight in zip(single, telling.tolist(), strict=True):
+        for column, weight, is_judge in zip(single, telling.tolist(), judges, strict=True):
             if column.levels:
                 column.weight = max(weight, _LEAST_WEIGHT * (column.name in named))
+            elif not is_judge and column.name not in named:
+                column.weight = weight
     plain = [j for j, c in enumerate(single) if c.weight and c.kind not in (LATITUDE, LONGITUDE)]
     copies = Counter(firsts[plain].tolist())
     for j in plain:

@@ -5,14 +5,16 @@ sign times degree and numbered from 1, as the survey's own coded export would nu
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from metaseed.tables.prepare.columns import level_keys
-from metaseed.tables.read.cells import is_missing, tidy
+from metaseed.tables.read.cells import is_missing, stacked, tidy
 
 MOST_ANSWERS = 20  # an eleven-point scale, with ways of not answering and a few slips
 _LEAST_GRADES = 3  # two are a yes and a no
@@ -92,26 +94,35 @@ def find_ratings(columns: Mapping[str, pl.Series]) -> dict[str, dict[str, int]]:
     A column takes the fullest scale that has all its answers, since one question may never get
     the worst grade.
     """
-    answers = {name: _answers(cells) for name, cells in columns.items()}
-    own_scales = {name: _scale(counts) for name, (counts, _) in answers.items()}
-    spellings = {key: typed for _, own in answers.values() for key, typed in own.items()}
-    scales = sorted(filter(None, own_scales.values()), key=lambda s: (-len(s), [*s]))
+    if not columns:
+        return {}
+    answers, spellings = _count_answers(columns)
+    own_scales = {name: _scale(counts) for name, counts in answers.items()}
+    distinct = {tuple(scale.items()): scale for scale in own_scales.values() if scale}
+    scales = sorted(distinct.values(), key=lambda scale: (-len(scale), [*scale]))
     ratings = {}
-    for name, (counts, _) in answers.items():
+    for name, counts in answers.items():
         own = own_scales[name] or counts
         if len(own) > 1 and (scale := next((s for s in scales if own.keys() <= s.keys()), None)):
             ratings[name] = {spellings[key]: grade for key, grade in scale.items()}
     return ratings
 
 
-def _answers(cells: pl.Series) -> tuple[dict[str, int], dict[str, str]]:
-    """The count and a spelling of each answer."""
-    typed, counts = cells.rename("cell").value_counts().sort("cell").get_columns()
-    keys = level_keys(typed)
-    is_answer = ~is_no_answer(typed) | (keys == "none").fill_null(False)
-    rows = pl.DataFrame({"key": keys, "n": counts, "typed": tidy(typed)}).filter(is_answer)
-    rows = rows.group_by("key").agg(pl.col("n").sum(), pl.col("typed").first()).sort("key")
-    return dict(rows.select("key", "n").rows()), dict(rows.select("key", "typed").rows())
+def _count_answers(
+    columns: Mapping[str, pl.Series],
+) -> tuple[dict[str, Counter[str]], dict[str, str]]:
+    """The count of each answer by column, and a spelling of each."""
+    names, cells = list(columns), stacked(list(columns.values()))
+    owners = np.repeat(np.arange(len(names)), len(cells) // len(names))
+    seen = pl.DataFrame({"j": owners, "cell": cells}).group_by("j", "cell").len().sort("cell")
+    keys = level_keys(seen["cell"])
+    is_answer = ~is_no_answer(seen["cell"]) | (keys == "none").fill_null(False)
+    seen = seen.with_columns(cell=tidy(seen["cell"]), key=keys).filter(is_answer)
+    counts, spellings = {name: Counter[str]() for name in names}, dict[str, str]()
+    for j, typed, n, key in seen.iter_rows():
+        counts[names[j]][key] += n
+        spellings.setdefault(key, typed)
+    return counts, spellings
 
 
 def _scale(counts: Mapping[str, int]) -> dict[str, int] | None:

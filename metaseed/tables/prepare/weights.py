@@ -21,11 +21,13 @@ _LEAST_ROWS = 20  # on fewer, columns agree by chance
 _BLOCK_CELLS = 1_000_000
 
 
-def relate(columns: Sequence[Column], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def relate(
+    columns: Sequence[Column], values: np.ndarray, judges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's first near-copy (or itself), and how telling it is, from 0 to 1.
 
-    A column is telling as far as it goes with one that is not its copy, and not at all if chance
-    explains that. `values` are those of `read_values`.
+    A column is telling as far as it goes with one of the `judges` that is not its copy, and not
+    at all if chance explains that. `values` are those of `read_values`.
     """
     if len(values) < _LEAST_ROWS:
         return np.arange(len(columns)), np.ones(len(columns))
@@ -35,7 +37,7 @@ def relate(columns: Sequence[Column], values: np.ndarray) -> tuple[np.ndarray, n
     groups = connected_components(is_copy, directed=False)[1]
     firsts = np.unique(groups, return_index=True)[1][groups]
 
-    are_others = groups[:, None] != groups
+    are_others = (groups[:, None] != groups) & judges
     cells = np.outer(freedom, freedom)
     excess = np.maximum(shared - cells / counts, 0) * are_others
     cramers_v = np.sqrt(excess / np.minimum.outer(freedom, freedom)).max(axis=1)

@@ -16,6 +16,7 @@ HEAD_ROWS = 200  # the rows in which the header is sought
 _MOST_HEADER_ROWS, _COLUMNS_JUDGED = 3, 500
 _is_unit = re.compile(rf"\s*(?:[(\[].*[)\]]|{UNIT}|-?|n|count|units?)\s*").fullmatch
 _is_remark = re.compile(r"\s*(?:#\s*\S.*:|.*:\s*$)").match
+_is_json = re.compile(r'\{".*\}').fullmatch  # a survey tool's notes to itself, under the names
 
 Row = Sequence[str]
 
@@ -58,7 +59,7 @@ def find_layout(
 
 def _joined(rows: Sequence[Row]) -> list[str]:
     """Join the rows of a header. A blank cell continues the group on its left, as if merged."""
-    names = list(rows[-1])
+    names = ["" if len(rows) > 1 and _is_json(name) else name for name in rows[-1]]
     for above in reversed(rows[:-1]):
         group, joined = "", []
         for upper, lower in zip_longest(above, names, fillvalue=""):
