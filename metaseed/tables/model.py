@@ -31,7 +31,7 @@ _OWN_METHOD = "kmeans"
 _SETTINGS = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
 _KEYS = {"format", "version", "columns", *_SETTINGS, "method", "state"}
 _KEYS |= {"profiles", "scale", "names", "per", "sizes", "n_outliers", "id_column"}  # optional
-_KEYS |= {"limits"}
+_KEYS |= {"limits", "per_days"}
 _DEFAULTS = vars(Column(""))
 
 
@@ -98,6 +98,7 @@ class TableModel:
         if step := self.aggregation:
             pairs = zip(step.columns, step.roles, strict=True)
             parts["per"] = [{"role": role, **_entry(column)} for column, role in pairs]
+            parts["per_days"] = step.n_days
         if self.sizing:
             parts["limits"] = self.sizing.plain()
         if self.census:
@@ -136,6 +137,14 @@ class TableModel:
 def model_path(path: str | os.PathLike[str]) -> Path:
     """Return the model file that a path names, which may be its folder."""
     return Path(path) / "model.json" if Path(path).is_dir() else Path(path)
+
+
+def has_names(path: Path) -> bool:
+    """Whether there is a model file at this path, and it names any cluster."""
+    try:
+        return path.is_file() and "names" in _read_document(path)
+    except (OSError, ValueError):
+        return False
 
 
 def _entry(column: Column) -> dict[str, Any]:
@@ -201,6 +210,7 @@ _COLUMN_KEYS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(["scale", "weight"], lambda factor: _is_number(factor) and factor > 0),
     "knee": lambda knee: _is_number(knee) and knee >= 0,
     "affixes": lambda factors: isinstance(factors, dict) and all(map(_is_number, factors.values())),
+    "grades": lambda grades: isinstance(grades, dict) and all(map(_is_number, grades.values())),
     **dict.fromkeys(["by_cosine", "on_globe"], lambda flag: isinstance(flag, bool)),
 }
 
@@ -235,10 +245,11 @@ def _column(entry: Any) -> Column:
     for key, value in entry.items():
         _require(_COLUMN_KEYS[key](value), key)
     column = Column(**entry)
-    if column.levels:
-        keys = level_keys(pl.Series(column.levels, dtype=pl.String)).drop_nulls()
-        _require(keys.n_unique() == len(column.levels), "levels")
-    _require(bool(column.levels) == (column.kind == "category"), "levels")
+    for key, kind in (("levels", "category"), ("grades", "rating")):
+        if names := list(getattr(column, key)):
+            keys = level_keys(pl.Series(names, dtype=pl.String)).drop_nulls()
+            _require(keys.n_unique() == len(names), key)
+        _require(bool(names) == (column.kind == kind), key)
     _require(column.kind == LONGITUDE or not column.on_globe, "on_globe")
     _require(column.kind != "date" or column.date_format, "date_format")
     _require(
@@ -261,8 +272,10 @@ def _aggregation(document: dict[str, Any]) -> Aggregation | None:
     roles = [entry.pop("role") for entry in entries]
     columns = [_column(entry) for entry in entries]
     _require(roles[:1] == [KEY] and roles.count(KEY) == 1, "per")
-    _require([c.kind for c in columns] == ["date" if r == DATE else "number" for r in roles], "per")
-    return Aggregation(columns, roles)
+    for column, role in zip(columns, roles, strict=True):
+        _require(column.kind in (("date",) if role == DATE else ("number", "rating")), "per")
+    _require(_is_count(n_days := document.get("per_days", 0)), "per_days")
+    return Aggregation(columns, roles, n_days)
 
 
 def _census(document: dict[str, Any], k: int, path: Path) -> Census | None:

@@ -8,6 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from metaseed.tables.prepare import roles
 from metaseed.tables.prepare.columns import LEAST_EMBEDDING, Column, level_keys, read_values
 from metaseed.tables.prepare.kinds import (
@@ -27,6 +29,8 @@ from metaseed.tables.read.cells import is_missing
 from metaseed.tables.read.table import Table, suggestion
 
 _MOST_LEVELS_UNASKED = 30  # more are names of things, such as towns, and no answers
+# Fewer are no questionnaire, and the few steps of a lone "Low, Medium, High" would cut every group.
+_LEAST_RATINGS = 3
 _LEAST_WEIGHT = 0.1  # of a category that was asked for
 # What an analyst wants to see by segment. As an input, it would explain itself.
 _OUTCOME = re.compile(
@@ -35,6 +39,7 @@ _OUTCOME = re.compile(
     r"( (flag|label|status|value|ind|yn))?"
 )
 IDLE, OUTCOME = "category, unrelated to the other columns", "outcome"
+ASIDE = "unrelated to the ratings"
 
 
 @dataclass
@@ -76,8 +81,12 @@ def choose_columns(table: Table, wishes: Wishes) -> Choice:
         raise ValueError(f"Column {both[0]!r} is named in both --add and --ignore.")
     named = (added | set(resolve(table, wishes.columns or ()))) - unwanted
     findings = survey(table, set(table.columns), wishes.seek_placeholders)
+    rated = [f for f in findings if f.grades and not f.is_set_aside]
+    measured = {*wishes.measured} | {
+        f.name for f in rated if len(rated) >= _LEAST_RATINGS or f.name in named or len(f.numbers)
+    }
     for f in findings:
-        if f.name in wishes.measured and _has_variety(f):
+        if f.name in measured and _has_variety(f):
             f.holds, f.reason, f.is_guess, f.resembles_id = "", "", False, False
     reasons = {f.name: f.reason or wishes.describing.get(f.name, "") for f in findings}
     free = [f for f in findings if f.name not in unwanted and f.name not in wishes.describing]
@@ -89,8 +98,8 @@ def choose_columns(table: Table, wishes: Wishes) -> Choice:
     reasons |= dict.fromkeys(unwanted, "named in --ignore")
 
     used = _columns(table, [f for f in findings if f.name in chosen], wishes)
+    reasons |= dict.fromkeys(chosen, ASIDE if _is_questionnaire(used) else IDLE)
     used = _weighted(table, used, named, wishes.scale != "none")
-    reasons |= dict.fromkeys(chosen, IDLE)
     chosen = {column.input_name for column in used}
     left_out = {name: reason for name, reason in reasons.items() if name not in chosen}
     if wishes.columns is None:
@@ -156,18 +165,34 @@ def _columns(table: Table, findings: Sequence[Finding], wishes: Wishes) -> list[
     return [column for own in columns.values() for column in own]
 
 
+def _is_questionnaire(columns: Sequence[Column]) -> bool:
+    n_ratings = sum(column.kind == "rating" for column in columns)
+    return n_ratings >= _LEAST_RATINGS and 2 * n_ratings > len(columns)
+
+
 def _weighted(
     table: Table, columns: list[Column], named: set[str], is_scaled: bool
 ) -> list[Column]:
-    """Weigh categories by what they tell, drop the idle ones, and let copies share one weight."""
+    """Weigh categories by what they tell, drop the idle ones, and let copies share one weight.
+
+    In a questionnaire, the ratings judge all other columns so: its export also holds such things as
+    the time taken and the place of the computer.
+    """
     single = [column for column in columns if column.kind != "vector"]
     if len(single) < 2 or sum(column.width for column in single) > MOST_FEATURES:
         return columns
-    firsts, telling = relate(single, read_values(table, table.sample, single))
+    is_questionnaire = _is_questionnaire(columns)
+    judges = np.array([column.kind == "rating" or not is_questionnaire for column in single])
+    firsts, telling = relate(single, read_values(table, table.sample, single), judges)
+    for j in (j for j, column in enumerate(single) if column.kind == LATITUDE):
+        is_named = {single[j].name, single[j + 1].name} & named
+        telling[j : j + 2] = 1 if is_named else telling[j : j + 2].max()
     if telling.any() or not all(column.levels for column in columns):
-        for column, weight in zip(single, telling.tolist(), strict=True):
+        for column, weight, is_judge in zip(single, telling.tolist(), judges, strict=True):
             if column.levels:
                 column.weight = max(weight, _LEAST_WEIGHT * (column.name in named))
+            elif not is_judge and column.name not in named:
+                column.weight = weight
     plain = [j for j, c in enumerate(single) if c.weight and c.kind not in (LATITUDE, LONGITUDE)]
     copies = Counter(firsts[plain].tolist())
     for j in plain:
@@ -203,12 +228,12 @@ def _warn_of_doubts(findings: Sequence[Finding], chosen: set[str]) -> None:
 
 
 def resolve(table: Table, names: Sequence[str]) -> list[str]:
-    """Find each name; one that is no column may be several, separated by commas."""
+    """Find each name; one that is no column may be several, separated by commas, or a pattern."""
     found = []
     for text in [names] if isinstance(names, str) else map(str, names):
         for name in [text] if table.find(text) else filter(str.strip, text.split(",")):
-            if (column := table.find(name)) is None:
+            if not (columns := table.matching(name)):
                 hint = suggestion(name, table.columns)
                 raise ValueError(f"{table.origin.name} has no column {name.strip()!r}{hint}")
-            found.append(column)
+            found += columns
     return found
