@@ -2,12 +2,10 @@
 
 python benchmarks/sweep.py [fits] [features] [processes]
 
-Target: no ratio above 1 at an equal result. Start-up: the first run at most 15 times
-scikit-learn's, later runs 1.6 times, and `--help` 0.4 times.
+Target: no ratio above 1 at an equal result.
 """
 
-import os
-import subprocess
+import pickle
 import sys
 import tempfile
 import warnings
@@ -17,15 +15,22 @@ from pathlib import Path
 import dask.array as da
 import dask_ml.cluster
 import numpy as np
+import onnxruntime
 import pandas as pd
 import scipy.sparse
+import skl2onnx
 from _common import print_table, sse, timed
+from k_means_constrained import KMeansConstrained
 from scipy.optimize import differential_evolution
-from sklearn import cluster, datasets, ensemble, metrics, mixture, preprocessing
+from sklearn import cluster, datasets, ensemble, impute, metrics, mixture, preprocessing
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from startup import run
 
 import metaseed
+from metaseed.cluster.metrics import stability
+from metaseed.optimize import from_loop
+from metaseed.tables import cluster_table
 from metaseed_test_functions import hump
 
 RNG = np.random.default_rng(10)
@@ -46,6 +51,8 @@ def fit_cases():
     yield "k=900 of 1,000 rows", RNG.random((1000, 4)), 900, None
     yield "k=2,000", RNG.random((40_000, 3)), 2000, None
     yield "integers", RNG.poisson(4, (100_000, 6)), 12, None
+    yield "bytes", (blobs(50_000, 64, 20, 9) * 2 + 128).clip(0, 255).astype(np.uint8), 16, None
+    yield "float16", blobs(50_000, 64, 20, 9).astype(np.float16), 16, None
     yield "Fortran order", np.asfortranarray(mid), 12, None
     yield "data frame", pd.DataFrame(mid), 12, None
     yield "weights", mid, 12, RNG.lognormal(size=len(mid))
@@ -151,6 +158,70 @@ def feature_cases(X):
         forest_then_kmeans,
     )
     yield "choice of k", partial(metaseed.KMeans(range(2, 16)).fit, X), "a fit per k", best_k
+    yield from later_feature_cases(X, ours, theirs, fast, plain)
+
+
+def later_feature_cases(X, ours, theirs, fast, plain):
+    """Missing cells, limits, warm starts, tables and serving."""
+    gappy, single = np.where(RNG.random(X.shape) < 0.2, np.nan, X), X.astype(np.float32)
+    filled, scaled = (
+        make_pipeline(step, plain())
+        for step in (impute.SimpleImputer(), preprocessing.StandardScaler())
+    )
+    ignoring = fast(missing="ignore")
+    yield "missing cells", partial(ignoring.fit, gappy), "mean filling", partial(filled.fit, gappy)
+    yield (
+        "predict with missing cells",
+        partial(ignoring.predict, gappy),
+        "mean filling",
+        partial(filled.predict, gappy),
+    )
+    some = X[:5000].copy()  # the peer takes minutes on more
+    equal = KMeansConstrained(8, len(some) // 8, -(-len(some) // 8), n_init=1, random_state=0)
+    yield (
+        "equal sizes, up to 5,000 of",
+        partial(fast(equal_sizes=True).fit, some),
+        "k-means-constrained, one start",
+        partial(equal.fit, some),
+    )
+    yield (
+        "fixed centres",
+        partial(fast(fixed_centers=X[:2]).fit, X),
+        "KMeans",
+        lambda: plain().fit(X),
+    )
+    warm = {"init": theirs.cluster_centers_ + 0.1, "n_init": 1}
+    yield (
+        "warm start",
+        partial(fast(optimizer=None, **warm).fit, X),
+        "KMeans",
+        partial(plain(**warm).fit, X),
+    )
+    batches = (module.MiniBatchKMeans(8, random_state=0) for module in (metaseed, cluster))
+    yield "MiniBatchKMeans", partial(next(batches).fit, X), "its own", partial(next(batches).fit, X)
+    yield (
+        "stability",
+        partial(stability, ours, X),
+        "20 resampled fits, of up to 3,000 rows",
+        lambda: [plain().fit(X[RNG.integers(len(X), size=min(len(X), 3000))]) for _ in range(20)],
+    )
+    frame = pd.DataFrame(X).add_prefix("x")
+    starts = make_pipeline(scaled[0], plain(n_init=10))
+    yield (
+        "cluster_table",
+        partial(cluster_table, frame, 8),
+        "ten starts",
+        partial(starts.fit, frame),
+    )
+    robust = metaseed.RobustKMeans(8).fit(X)
+    forest = ensemble.IsolationForest(random_state=0).fit(X)
+    yield "detect", partial(robust.detect, X), "IsolationForest", partial(forest.predict, X)
+    trips = (partial(lambda m: pickle.loads(pickle.dumps(m)), model) for model in (ours, theirs))
+    yield "pickle and load", next(trips), "KMeans", next(trips)
+    graphs = ours.to_onnx(), skl2onnx.to_onnx(theirs, single[:1])
+    sessions = (onnxruntime.InferenceSession(graph.SerializeToString()) for graph in graphs)
+    served = (partial(session.run, None, {"X": single}) for session in sessions)
+    yield "ONNX", next(served), "skl2onnx's KMeans", next(served)
 
 
 def feature_rows():
@@ -175,40 +246,40 @@ def feature_rows():
     scipy_de = partial(differential_evolution, lambda x: hump(x.T), box, vectorized=True, **options)
     yield row("minimize", partial(metaseed.minimize, hump, max_evals=4000), "scipy's DE", scipy_de)
 
+    def loop(f, lower, upper, seed):
+        differential_evolution(f, list(zip(lower, upper, strict=True)), rng=seed, **options)
+
+    alone = partial(loop, lambda x: hump(x[None])[0], hump.lower, hump.upper, 0)
+    wrapped = partial(metaseed.minimize, hump, from_loop(loop), max_evals=4000)
+    yield row("from_loop", wrapped, "the same loop, alone", alone)
+
 
 def process_rows(folder):
-    def seconds(*arguments, repeats=5):
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
-        call = partial(
-            subprocess.run, [sys.executable, *arguments], check=True, capture_output=True
-        )
-        return timed(partial(call, cwd=folder, env=environment), repeats)[0]
+    def seconds(*arguments):
+        run(folder, *arguments)
+        return np.median([run(folder, *arguments)[0] for _ in range(3)])
 
-    iris = "import KMeans; from sklearn.datasets import load_iris; KMeans(3).fit(load_iris().data)"
-    peer = seconds("-c", f"from sklearn.cluster {iris}")
-    for name, ours in (
-        ("first run ever", seconds("-c", f"from metaseed {iris}", repeats=1)),
-        ("later runs", seconds("-c", f"from metaseed {iris}")),
-        ("metaseed --help", seconds("-m", "metaseed", "--help")),
-    ):
-        yield name, "import KMeans, fit iris", f"{1000 * peer:.0f}", f"{ours / peer:.2f}"
-    script = (
-        "import pandas, sklearn.cluster as c, sklearn.preprocessing as p;"
-        "t = pandas.read_csv('in.csv');"
-        "t.assign(cluster=c.KMeans(5, n_init=10).fit_predict(p.scale(t))).to_csv('out.csv')"
+    read = "import pandas, pickle, sklearn.cluster as c; t = pandas.read_csv('in.csv');"
+    fit = (
+        "import sklearn.pipeline as p, sklearn.preprocessing as s;"
+        "m = p.make_pipeline(s.StandardScaler(), c.KMeans(5, n_init=10));"
+        "t.assign(cluster=m.fit_predict(t)).to_csv('out.csv'); pickle.dump(m, open('m', 'wb'))"
     )
+    predict = "t.assign(cluster=pickle.load(open('m', 'rb')).predict(t)).to_csv('out.csv')"
     for n_rows in 150, 200_000:
-        pd.DataFrame(blobs(n_rows, 6, 5).round(3), columns=list("abcdef")).to_csv(
-            folder / "in.csv", index=False
-        )
-        command = "-m", "metaseed", "cluster", "in.csv", "-k", "5", "--out", str(n_rows)
-        ours, peer = seconds(*command), seconds("-c", script)
-        yield (
-            f"metaseed cluster, {n_rows:,} rows",
-            "pandas script",
-            f"{1000 * peer:.0f}",
-            f"{ours / peer:.2f}",
-        )
+        table = pd.DataFrame(blobs(n_rows, 6, 5).round(3), columns=list("abcdef"))
+        table.to_csv(folder / "in.csv", index=False)
+        fitting, predicting = seconds("-c", read + fit), seconds("-c", read + predict)
+        for command, rest, peer in (
+            ("cluster", "--out auto", fitting),
+            ("cluster -k 5", "--out five", fitting),
+            ("cluster -k 5 --equal-sizes", "--out equal", fitting),
+            ("cluster --from five", "--out again", fitting),
+            ("predict five", "--out new.csv", predicting),
+        ):
+            ours = seconds("-m", "metaseed", *f"{command} in.csv {rest}".split())
+            name = f"`metaseed {command.replace('five', 'MODEL')}`, {n_rows:,} rows"
+            yield name, "pandas script", f"{1000 * peer:.0f}", f"{ours / peer:.2f}"
 
 
 if __name__ == "__main__":

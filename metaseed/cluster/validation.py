@@ -92,6 +92,7 @@ def _local_rows(
             validate_data(estimator, X, reset=reset, skip_check_array=True)
     elif not _is_ready(X, estimator, reset):
         refuse_mask(X)
+        _refuse_dates(X)
         types = _KEPT_TYPES + ([X.dtype] if fits_float32(getattr(X, "dtype", None)) else [])
         options = {"accept_sparse": "csr", "dtype": types, "ensure_all_finite": False}
         if estimator is None:
@@ -107,6 +108,13 @@ def _local_rows(
             X, weights, n_jobs
         )
     return Rows(X, weights, n_jobs)
+
+
+def _refuse_dates(X: Any) -> None:
+    """numpy's own error names no column."""
+    for name, dtype in zip(getattr(X, "columns", ()), getattr(X, "dtypes", ()), strict=False):
+        if getattr(dtype, "kind", "") in ("M", "m"):
+            raise TypeError(f"Column {name!r} holds dates or times; drop it, or make it numbers.")
 
 
 def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:

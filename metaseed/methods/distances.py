@@ -1,14 +1,12 @@
 """Distances between all pairs of two sets of rows, under the feature weights of the papers."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy import ndarray
-from threadpoolctl import ThreadpoolController
 
-from metaseed.engine import threads
+from metaseed.engine import blas, threads
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
@@ -69,10 +67,7 @@ def spans(n_rows: int, width: int) -> list[slice]:
 def blas_limit(n_rows: int, n_threads: int) -> Any:
     """A context for algebra on all pairs. On small matrices, threads only wait for each other."""
     wanted = n_threads if n_rows >= _WORTH_BLAS_THREADS else 1
-    return _thread_pools().limit(limits=wanted, user_api="blas")
-
-
-_thread_pools = cache(ThreadpoolController)
+    return blas.libraries().limit(limits=wanted, user_api="blas")
 
 
 def mean_distance(X: ndarray, n_threads: int) -> float:

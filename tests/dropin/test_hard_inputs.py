@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
@@ -217,3 +218,9 @@ def test_earlier_centres_do_not_label_the_wider_rows_of_a_failed_fit(Estimator):
         model.fit(np.full((5, 7), np.nan))
     with pytest.raises(ValueError, match="expecting 2 features"):
         model.predict(np.ones((4, 7)))
+
+
+def test_a_column_of_dates_is_named():
+    frame = pd.DataFrame({"spend": np.arange(9.0), "joined": pd.date_range("2020", periods=9)})
+    with pytest.raises(TypeError, match="'joined' holds dates"):
+        KMeans(2).fit(frame)

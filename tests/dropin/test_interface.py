@@ -94,6 +94,8 @@ def test_every_form_of_random_state_repeats(Estimator, seed):
 @pytest.mark.parametrize("library", [pd, pl])
 def test_frames_keep_their_names(Estimator, library):
     frame = library.DataFrame(dict(zip("abc", X.T, strict=True)))
+    if not hasattr(sklearn.cluster.KMeans(1).fit(frame), "feature_names_in_"):
+        pytest.skip("this scikit-learn does not read the names of such a frame")
     model = Estimator(4, random_state=0).set_output(transform=library.__name__)
     distances = model.fit_transform(frame)
     assert isinstance(distances, library.DataFrame)

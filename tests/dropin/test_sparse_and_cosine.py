@@ -1,4 +1,5 @@
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import normalize
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from metaseed import KMeans, RobustKMeans
 from metaseed.engine.rows import unit
@@ -69,13 +70,18 @@ def test_faint_topics_reach_a_lower_sse_than_scikit_learns():
     assert KMeans(10, effort="fast", random_state=0).fit(X).inertia_ < theirs.inertia_
 
 
-def test_threads_do_not_change_a_sparse_fit():
+@pytest.mark.parametrize("sparse", [True, False])
+def test_threads_do_not_change_a_fit_that_multiplies_matrices(sparse):
     X, outcomes = documents(6000, 5000, 10, 30, 0.05)[0], set()
+    X, before = X if sparse else X[:300].toarray(), threadpool_info()
     for threads in 1, 2, 4:
         with threadpool_limits(threads):
             model = KMeans(10, effort="fast", random_state=0, n_jobs=threads).fit(X)
         outcomes.add((model.cluster_centers_.tobytes(), model.inertia_))
     assert len(outcomes) == 1
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda k: KMeans(k, effort="fast").fit(X), range(2, 8)))
+    assert all(library in threadpool_info() for library in before)
 
 
 @pytest.mark.parametrize(

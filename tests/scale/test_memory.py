@@ -2,26 +2,16 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
+from peaks import peak_bytes
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 from metaseed import KMeans, RobustKMeans
 from metaseed.engine import memory
-from metaseed.engine.rows import dense
-
-
-def peak_bytes(function):
-    function()  # the first call may compile
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+from metaseed.engine.rows import blocks, dense
 
 
 @pytest.fixture
@@ -29,6 +19,7 @@ def mapped(tmp_path, monkeypatch):
     """Maps an array, with the limits lowered so that it counts as a long file."""
     monkeypatch.setattr(memory, "SPARE", 1 << 21)
     monkeypatch.setattr(dense, "_LONG_BLOCK", 1 << 18)
+    monkeypatch.setattr(blocks, "_LARGEST_COPY", 1 << 15)  # each thread holds one
 
     def save_and_map(X):
         np.save(tmp_path / "X.npy", X)
@@ -40,7 +31,7 @@ def mapped(tmp_path, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_a_long_file_is_never_copied(mapped, dtype):
     X = mapped(make_blobs(600_000, 16, centers=9, cluster_std=3, random_state=0)[0].astype(dtype))
-    model = KMeans(9, effort="fast", random_state=0)
+    model = KMeans(9, effort="fast", random_state=0, n_jobs=2)
     assert peak_bytes(lambda: model.fit(X)) < X.nbytes / 4
     assert np.array_equal(
         model.labels_, pairwise_distances_argmin(X.astype(float), model.cluster_centers_)

@@ -1,10 +1,9 @@
 """Small types and chunked stores give what the same numbers give in a plain array."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import sklearn.cluster
+from peaks import peak_bytes
 
 from metaseed import KMeans, RobustKMeans
 from metaseed.engine import stores
@@ -20,16 +19,6 @@ def groups(n, d, name):
     X = rng.uniform(40, 80, (8, d))[rng.integers(8, size=n)] + rng.uniform(-40, 40, (n, d))
     X = (X - 60 * (name != "uint8")).astype(dtype)
     return X, X.astype(float)
-
-
-def peak_of(function):
-    function()  # loads the kernels
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", SMALL_TYPES)
@@ -59,7 +48,7 @@ def test_a_search_of_small_types_ends_as_that_of_floats(name, metric):
 def test_small_types_are_not_copied(name):
     X, plain = groups(60_000, 128, name)
     model = KMeans(8, optimizer=None, init=plain[:8], n_init=1, max_iter=2, n_jobs=2)
-    assert peak_of(lambda: model.fit(X).predict(X)) < X.size
+    assert peak_bytes(lambda: model.fit(X).predict(X)) < X.size
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
@@ -109,7 +98,7 @@ def test_a_store_gives_the_bytes_of_its_array(store, model):
 def test_a_store_is_never_read_whole(store):
     X = groups(100_000, 64, "float32")[0]
     stored, model = store(X), KMeans(8, optimizer=None, init=X[:8], n_init=1, max_iter=1, n_jobs=2)
-    assert peak_of(lambda: model.fit(stored)) < X.nbytes / 2
+    assert peak_bytes(lambda: model.fit(stored)) < X.nbytes / 2
     with pytest.raises(ValueError, match="X has 64 features"):
         KMeans(2).fit(X[:9, :5]).predict(stored)
 

@@ -48,7 +48,7 @@ models, X, expected = pickle.loads((folder / "given").read_bytes())
 for model, labels in zip(models, expected):
     model.predict(X[:1] / 1.0)
     print(len(list(folder.rglob("*.nbc"))))
-    for rows in X[:64], X, X.astype("f4"), X.astype(int), X.T.copy().T / 1.0:
+    for rows in X[:64], X, X.astype("f4"), X.astype("f2"), X.astype(int), X.T.copy().T / 1.0:
         assert (model.predict(rows) == labels[: len(rows)]).all()
     print(len(list(folder.rglob("*.nbc"))))
 """

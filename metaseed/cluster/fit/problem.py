@@ -91,8 +91,9 @@ class CentroidProblem(Problem):
             raise ValueError(
                 "CentroidProblem cannot take wide sparse rows; pass the optimizer to KMeans."
             )
-        if refine not in _PROTOCOLS:
-            raise ValueError(f'refine must be True, False, "step" or "final", not {refine!r}.')
+        if np.ndim(refine) or refine not in _PROTOCOLS:
+            given = "an array; known classes go in labels=" if np.ndim(refine) else repr(refine)
+            raise ValueError(f'refine must be True, False, "step" or "final", not {given}.')
         title = objective_title(objective, n_clusters)
         size = max(_LARGEST_EXACT // 2, 100 * n_clusters)
         refiner = TileRefiner(summarise(rows, size, np.random.default_rng(0)), rows.threads)

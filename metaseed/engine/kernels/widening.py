@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import kernel
 
-_WORTH_A_TABLE = 1 << 14  # values
+UNCOMPILED = 1 << 14  # up to this many values, or one row, are converted without a kernel
 
 
 def fits_float32(dtype: Any) -> bool:
@@ -23,7 +23,7 @@ def holds_numbers(dtype: Any) -> bool:
 def widened(values: ndarray, dtype: np.dtype) -> ndarray:
     """The values as a C-ordered array of floats; a copy only if need be."""
     is_half = values.itemsize == 2 and values.dtype.kind not in "iu"
-    if not is_half or values.size < _WORTH_A_TABLE:
+    if not is_half or values.size <= max(UNCOMPILED, values.shape[-1]):
         return np.ascontiguousarray(values, dtype)
     # numpy converts floats of 16 bits one by one, several times slower than this.
     patterns, out = values.ravel().view(np.uint16), np.empty(values.shape, np.float32)

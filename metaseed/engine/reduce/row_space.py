@@ -5,16 +5,19 @@ n rows need only n dimensions, and every partition keeps its SSE there.
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import solve_triangular
 
+from metaseed.engine import blas, threads
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.dense import Rows
 
-_STRIP_VALUES = 1 << 21  # multiplied at a time, so that the rows are never copied whole
+_STRIP_VALUES = 1 << 20  # multiplied at a time, so that the rows are never copied whole
+_ALL = slice(None)
 _RESOLVED = 1e-3  # of the rows' whole spread; float32 blurs an SSE below this
 
 
@@ -34,9 +37,7 @@ class RowSpace:
         self._scale = 2.0 ** min(-math.frexp(high - low or high)[1], np.finfo(X.dtype).maxexp - 2)
         origin = np.zeros(X.shape[1]) if spherical else X.mean(axis=0, dtype=float)
         self._origin = (origin * self._scale).astype(X.dtype)
-        products = np.zeros((len(X), len(X)), np.float32)
-        for strip in self._strips(X):
-            products += strip @ strip.T
+        products = self._products(X)
         coordinates, left = np.zeros(products.shape), products.diagonal().astype(float)
         self._pivots = np.empty(len(X), np.int64)
         rank = _factorise(products, left, coordinates, self._pivots)
@@ -45,6 +46,7 @@ class RowSpace:
         self._least_sse = float(blur.sum() if weights is None else (blur * weights).sum())
         self.rows = Rows(coordinates[:, : max(rank, 1)] / self._scale, weights, given.threads)
 
+    @blas.one_thread()
     def project(self, centers: ndarray) -> ndarray:
         """The nearest points of the space."""
         pairs = zip(
@@ -64,10 +66,24 @@ class RowSpace:
             raise Unresolved
         return self._given.means(labels, len(centers))
 
-    def _strips(self, points: ndarray, height: int = 0) -> Iterator[ndarray]:
+    @blas.one_thread()
+    def _products(self, X: ndarray) -> ndarray:
+        """Of each row with each. Threads take some columns each."""
+
+        def of_span(span: slice) -> ndarray:
+            products = np.zeros((len(X), len(X)), np.float32)
+            for strip in self._strips(X, span=span):
+                products += strip @ strip.T
+            return products
+
+        spans = threads.split(X.shape[1], X.size * len(X) / 80, most=4)
+        return np.asarray(reduce(np.add, threads.run(of_span, spans, self._given.threads)))
+
+    def _strips(self, points: ndarray, height: int = 0, span: slice = _ALL) -> Iterator[ndarray]:
         width = max(256, _STRIP_VALUES // (height or len(points)))
-        for start in range(0, points.shape[1], width):
-            columns = slice(start, start + width)
+        first, stop, _ = span.indices(points.shape[1])
+        for start in range(first, stop, width):
+            columns = slice(start, min(start + width, stop))
             with np.errstate(over="ignore"):
                 strip = points[:, columns] * self._scale
                 strip -= self._origin[columns]

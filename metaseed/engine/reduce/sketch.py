@@ -14,7 +14,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import csr_array
 
-from metaseed.engine import threads
+from metaseed.engine import blas, threads
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.jit.simd import aligned_zeros
 from metaseed.engine.kernels import csr
@@ -99,6 +99,7 @@ class Sketch:
         threads.run(lambda s: csr.multiply(matrix.part(s), table, out[s]), spans, self.threads)
         return out
 
+    @blas.one_thread()
     def _find_axes(self, rng: np.random.Generator) -> ndarray:
         """Set the axes, which are `span @ rotation`; return the rows' coordinates on them."""
         shares = self.shares.astype(np.float32)
@@ -118,6 +119,7 @@ class Sketch:
         self.rotation = _whitening(basis.T @ (points - shares @ points), 1e-5)  # span.T @ span
         return points @ self.rotation
 
+    @blas.one_thread()
     def project(self, centers: ndarray) -> ndarray:
         return self._with_rest((centers[:, self.used] - self.origin) @ self.span @ self.rotation)
 

@@ -10,6 +10,7 @@ from numpy import ndarray
 from metaseed.engine import threads
 from metaseed.engine.jit.waiting import NotCompiled, without_compiling
 from metaseed.engine.kernels import distances
+from metaseed.engine.kernels.widening import UNCOMPILED
 from metaseed.engine.rows import screen
 from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
 from metaseed.engine.rows.tracking import Recount, Tracker
@@ -118,7 +119,7 @@ class Rows(Blocks):
     def _assign_plainly(self, centers: ndarray, labels: ndarray, span: slice) -> None:
         """By one small kernel, which serves rows of every type."""
         exact = frozen(np.ascontiguousarray(centers))
-        for part in pieces(span, 1 + _SHORT_BLOCK // self.n_features):
+        for part in pieces(span, max(1, UNCOMPILED // self.n_features)):
             rows = frozen(np.asarray(self.block(part), float))
             if not distances.nearest(rows, exact, labels[part]):
                 self.refuse_values()

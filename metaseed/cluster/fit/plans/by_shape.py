@@ -72,7 +72,7 @@ class RowSpacePlan(SummaryPlan):
         return Projected(space, Summarised(space.rows, self.size, self.geometry, rng))
 
     def search_bytes(self) -> float:
-        return 24 * self.rows.n_rows**2 + super().search_bytes()
+        return 32 * self.rows.n_rows**2 + super().search_bytes()
 
     def cost(self) -> float:
         n, d = self.rows.n_rows, self.rows.n_features
