@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment, linprog
 from scipy.sparse import eye_array, kron, vstack
+from sklearn.datasets import make_blobs
 
-from metaseed.engine.limits import borders
+from metaseed.engine.limits import balancing, borders
 from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.costs import Points
 from metaseed.engine.limits.sizes import Limits
+from metaseed.engine.limits.transport import WORK
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 
 KINDS = {
@@ -76,23 +78,42 @@ def test_it_is_the_optimal_one_as_the_centres_move(kind, short_queues, monkeypat
             centers = centers + rng.integers(-1, 2, centers.shape)
 
 
+@pytest.mark.parametrize("straight_to_samples", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_prices_prove_it_optimal_on_many_rows(kind):
+def test_prices_prove_it_optimal_on_many_rows(kind, straight_to_samples, monkeypatch):
+    if straight_to_samples:
+        monkeypatch.setattr(balancing, "_LEVEL_WORK", 1)
     rng = np.random.default_rng(0)
     X, k = KINDS[kind](rng, 12_000, 3), 12
     centers = np.nan_to_num(X[:k])
     solver = assignment(X, Limits(np.full(k, 800.0), np.full(k, 1100.0)))
-    solver.follow(centers)
-    priced, counts = squared(X, centers) + solver.prices, np.bincount(solver.labels)
-    assert (priced[np.arange(len(X)), solver.labels] - priced.min(axis=1)).max() < 1e-7
-    assert 800 <= counts.min() <= counts.max() <= 1100
-    assert (counts[solver.prices > 0] == 1100).all()
-    assert (counts[solver.prices < 0] == 800).all()
+    for step in 1, 0.1, 0:
+        solver.follow(centers)
+        priced, counts = squared(X, centers) + solver.prices, np.bincount(solver.labels)
+        assert (priced[np.arange(len(X)), solver.labels] - priced.min(axis=1)).max() < 1e-7
+        assert 800 <= counts.min() <= counts.max() <= 1100
+        assert (counts[solver.prices > 0] == 1100).all()
+        assert (counts[solver.prices < 0] == 800).all()
+        centers = centers + step * rng.normal(size=centers.shape)
+
+
+def test_far_groups_cost_little_more_than_labelling():
+    """Equal sizes cut through these groups, so every pass moves the prices a long way."""
+    rng, n, k = np.random.default_rng(0), 100_000, 80
+    X = make_blobs(rng.multinomial(n, rng.dirichlet(np.full(k, 3.0))), 16, random_state=0)[0]
+    solver, centers, passes = assignment(X, Limits(*np.full((2, k), n / k))), X[:k], []
+    balancer = solver._balancer
+    for _ in range(5):
+        balancer.flow.account[WORK] = 0
+        solver.follow(centers)
+        passes.append(balancer.flow.account[WORK] / balancer.pass_work)
+        centers = np.array([X[solver.labels == c].mean(axis=0) for c in range(k)])
+    assert np.mean(passes) < 4
 
 
 @pytest.mark.parametrize("kind", ["cloud", "far groups"])
 def test_the_prices_alone_repeat_the_labels(kind):
-    for seed in range(40):
+    for seed in range(70):
         rng, X, centers, limits = case(kind, seed, most_rows=400)
         centers = centers + rng.normal(size=centers.shape)
         solver = assignment(X, limits)

@@ -8,13 +8,15 @@ from numpy import ndarray
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.cluster.fit.reduction import Found, Reduction, Start
-from metaseed.engine.geometry.limited import Limited
+from metaseed.engine.geometry.limited import Limited, LimitedStep
 from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.balancing import sampled
 from metaseed.engine.limits.costs import Points
 from metaseed.engine.limits.sizes import Limits
+from metaseed.engine.lloyd.loop import lloyd
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine.limited import LimitedRefiner
+from metaseed.engine.refine.limited_descent import STRIDE
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 from metaseed.engine.rows.dense import Rows
@@ -54,15 +56,19 @@ class Sampled(Reduction):
 
     def recover(self, found: Found, budget: Budget, rng: np.random.Generator) -> Start:
         """Settle on a larger sample, whose passes cost far less than those on all rows."""
-        rows, centers, refiner = self._rows, found.centers, self.refiner
+        rows, centers, geometry = self._rows, found.centers, self._geometry
         size = rows.n_rows // _MIDDLE_SHARE
-        if size > 2 * len(refiner.points) and budget.left and not self._unlimited:
-            points, limits = sampled(*self._geometry.problem(rows), size, rng)
+        if size > 2 * len(self.refiner.points) and budget.left and not self._unlimited:
+            points, limits = sampled(*geometry.problem(rows), size, rng)
             if points.gaps or np.isfinite(points.values).all():  # or the last stage names the row
-                larger = LimitedRefiner(points, limits, refiner.fixed, refiner.spherical, 1)
-                centers = larger.descended(
-                    centers, _MIDDLE_GAIN * budget.effort.min_gain, budget.deadline
-                )
+                step = LimitedStep(points, limits, geometry, rows)
+                centers = lloyd(
+                    step,
+                    geometry.as_centers(centers),
+                    min_gain=_MIDDLE_GAIN * budget.effort.min_gain,
+                    stride=1.0 if geometry.spherical else STRIDE,
+                    deadline=budget.deadline,
+                ).centers
         return self.lift(centers, budget)
 
     def lift(self, centers: ndarray, budget: Budget) -> Start:

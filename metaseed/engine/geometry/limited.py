@@ -120,7 +120,7 @@ class Limited(Geometry):
         centers[: len(self.fixed)] = self.fixed
         if self.spherical:
             options["stride"] = 1.0  # a longer step would leave the sphere
-        step = _Step(rows, self)
+        step = LimitedStep(*self.problem(rows), self, rows)
         solution = lloyd(
             step, centers, tol=tol and tol * self.complete(rows).mean_variance(), **options
         )
@@ -144,13 +144,14 @@ class Limited(Geometry):
         return replace(self, prices=self.prices[order])
 
 
-class _Step:
-    def __init__(self, rows: Rows, geometry: Limited) -> None:
-        self._points, limits = geometry.problem(rows)
-        self._geometry, self._threads = geometry, rows.threads
+class LimitedStep:
+    """A `Step` on `points`, which are the `rows` or a sample of them."""
+
+    def __init__(self, points: Points, limits: Limits, geometry: Limited, rows: Rows) -> None:
+        self._points, self._geometry, self._threads = points, geometry, rows.threads
         given = limits, geometry.prices, rows.threads, rows.refuse_values
-        self.solver, self._each = Assignment(self._points, *given), np.empty(rows.n_rows)
-        self._column_means = gappy.column_means(rows) if self._points.gaps else None
+        self.solver, self._each = Assignment(points, *given), np.empty(len(points.values))
+        self._column_means = gappy.column_means(rows) if points.gaps else None
 
     def assignment(self) -> tuple[ndarray, ndarray]:
         return self.solver.labels.copy(), np.empty(0, int)  # ties are settled by the limits

@@ -18,7 +18,7 @@ from metaseed.engine.limits.transport import Flow
 from metaseed.engine.rows.dense import Rows
 
 _POOL = 40, 1 << 22  # rows a cluster that may be repacked, and the most distances of theirs kept
-_TIE = 1e-9  # of the prices: a smaller difference may be rounding
+_TIE = 1e-9, 1e-13  # rounding may be this share of two prices, but not this of the highest
 _PATIENCE = 40  # calls of `repack`, beside one for every few clusters
 
 
@@ -32,7 +32,7 @@ def needed_bytes(rows: Rows, n_searched: int, k: int) -> float:
     dense = n * d * rows.dtype.itemsize * (1 / 3 + (not rows.in_kernel_layout))  # with samples
     search = 32 * m * d + min(rows.threads, 16) * (2 * Flow.needed_bytes(m, k) + 30 * m + 3 * m * d)
     return float(
-        dense + max(search, Flow.needed_bytes(n, k) + (24 if rows.sizes is None else 70) * n)
+        dense + max(search, Flow.needed_bytes(n, k) + (36 if rows.sizes is None else 70) * n)
     )
 
 
@@ -70,20 +70,20 @@ class Assignment:
         self._balancer = Balancer(points, limits)
         self._flow = self._balancer.flow
         self.labels = self._flow.shares.labels
-        self._packed: ndarray | None = None  # the last labels of rows with sizes
+        self._last: ndarray | None = None  # the labels of the last call
+        self._doubtful = prices is None  # whether the prices are likely to be far off
 
     def follow(self, centers: ndarray) -> None:
         """Set `labels` and `prices` for these centres."""
-        guessed = self.prices is None
         self._tariff = tariff = Tariff.of(centers, 0.0 if self.prices is None else self.prices)
-        self._balancer.solve(tariff, self._n_threads, self._refuse, guessed)
+        given = self._n_threads, self._refuse, self._doubtful, self._last
+        self._doubtful = self._balancer.solve(tariff, *given) > self._balancer.far_off
         posted = tariff._replace(prices=tariff.prices.copy())
         transport.post_prices(posted, self._flow)
         self.prices = posted.prices[: len(centers)]
         if self._flow.shares.n_parts[0] or not self._is_valid(self.labels):
-            self.labels[:] = self._packed = self._whole_rows(centers)
-        elif len(self._points.sizes):
-            self._packed = self.labels.copy()
+            self.labels[:] = self._whole_rows(centers)
+        self._last = self.labels.copy()
 
     def untied_prices(self) -> ndarray:
         """Prices at which a row ties only if it could trade places with others at no cost.
@@ -101,7 +101,7 @@ class Assignment:
         keys = self._flow.borders.cheapest[:k, :k]
         slack = keys + (prices - prices[:, None])
         raised = np.abs(self._flow.nodes[transport.PRICE, :k]) + np.abs(prices)
-        tight = slack <= _TIE * (raised + raised[:, None])
+        tight = slack <= np.minimum(_TIE[0] * (raised + raised[:, None]), _TIE[1] * raised.max())
         groups = connected_components(csr_array(tight), connection="strong")[1]
         old, new = (groups[ends] for ends in np.nonzero(tight))
         old, new, depths = old[old != new], new[old != new], np.zeros(k)
@@ -126,8 +126,8 @@ class Assignment:
         labels[rows[largest_last]] = clusters[largest_last]
         pool = self._pool(centers)
         tries = [self._repacked(labels, *pool)]
-        if self._packed is not None:
-            tries += [self._packed, self._repacked(self._packed, *pool)]
+        if self._last is not None:
+            tries += [self._last, self._repacked(self._last, *pool)]
         elif tries[0] is None:
             blind = packing.heaviest_first(points.sizes, limits.targets(points.sizes.sum()))
             tries = [self._repacked(blind, *pool), blind]
@@ -178,7 +178,7 @@ class Assignment:
             np.ones(k, bool),
             np.empty(len(chosen), np.int32),
         )
-        if not packing.repacked(pool, (_PATIENCE if self._packed is None else 1) + k // 4):
+        if not packing.repacked(pool, (_PATIENCE if self._last is None else 1) + k // 4):
             return None
         labels = labels.copy()
         labels[chosen] = pool.labels

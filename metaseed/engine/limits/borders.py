@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, part
 from metaseed.engine.jit.simd import aligned_zeros, bits, lanes, load, lowest_bit
-from metaseed.engine.limits.costs import Points, Tariff, amount, four_costs, padded
+from metaseed.engine.limits.costs import Points, amount, padded
 
 SPLIT = -1  # the label of a row whose weight is shared among clusters
 NO_ROW = -1
@@ -34,6 +34,7 @@ class Borders(NamedTuple):
     lengths: ndarray  # (k, k)
     fronts: ndarray  # (k, k): the cheapest row that is still there
     bounds: ndarray  # (k, padded)
+    floors: ndarray  # (k, padded): the least key of any row that began in the cluster
     cheapest: ndarray  # (k + 1, padded): the front's key, or without one the bound
 
     @classmethod
@@ -41,12 +42,12 @@ class Borders(NamedTuple):
         heaps, cheapest = (k * k, _depth(n_rows, k)), aligned_zeros((k + 1, padded(k)), np.float64)
         cheapest[:] = np.inf
         tables = np.empty((k, k), np.int32), np.empty((k, k), np.int32)
-        bounds = np.full((k, padded(k)), -np.inf)
-        return cls(np.empty(heaps), np.empty(heaps, np.int32), *tables, bounds, cheapest)
+        bounds, floors = np.full((k, padded(k)), -np.inf), np.empty((k, padded(k)))
+        return cls(np.empty(heaps), np.empty(heaps, np.int32), *tables, bounds, floors, cheapest)
 
     @staticmethod
     def needed_bytes(n_rows: int, k: int) -> int:
-        return k * k * (24 + 12 * _depth(n_rows, k))
+        return k * k * (32 + 12 * _depth(n_rows, k))
 
 
 def _depth(n_rows: int, k: int) -> int:
@@ -154,6 +155,24 @@ def _halve(b: Borders, s: Shares, home: int, other: int) -> None:
 
 
 @inline
+def push(b: Borders, s: Shares, home: int, other: int, row: int, key: float) -> None:
+    """Queue a row whose key is below the bound."""
+    border = home * b.lengths.shape[0] + other
+    if b.lengths[home, other] == b.keys.shape[1]:
+        _halve(b, s, home, other)
+        if key >= b.bounds[home, other]:
+            return
+    keys, rows, hole = b.keys[border], b.rows[border], np.int64(b.lengths[home, other])
+    b.lengths[home, other] += 1
+    while hole and key < keys[(hole - 1) >> 1]:
+        parent = (hole - 1) >> 1
+        keys[hole], rows[hole], hole = keys[parent], rows[parent], parent
+    keys[hole], rows[hole] = key, row
+    if not hole:
+        b.fronts[home, other], b.cheapest[home, other] = row, key
+
+
+@inline
 def offer(b: Borders, s: Shares, home: int, row: int, costs: ndarray) -> int:
     """Queue a row with these squared distances wherever it is below the bound, and count those."""
     own, count = costs[home], 0
@@ -162,34 +181,5 @@ def offer(b: Borders, s: Shares, home: int, row: int, costs: ndarray) -> int:
         while wanted:
             other = first + lowest_bit(wanted)
             wanted, count = wanted & (wanted - 1), count + 1
-            key, border = costs[other] - own, home * b.lengths.shape[0] + other
-            if b.lengths[home, other] == b.keys.shape[1]:
-                _halve(b, s, home, other)
-                if key >= b.bounds[home, other]:
-                    continue
-            keys, rows, hole = b.keys[border], b.rows[border], np.int64(b.lengths[home, other])
-            b.lengths[home, other] += 1
-            while hole and key < keys[(hole - 1) >> 1]:
-                parent = (hole - 1) >> 1
-                keys[hole], rows[hole], hole = keys[parent], rows[parent], parent
-            keys[hole], rows[hole] = key, row
-            if not hole:
-                b.fronts[home, other], b.cheapest[home, other] = row, key
+            push(b, s, home, other, row, costs[other] - own)
     return count
-
-
-@part
-def bound_by_sample(
-    p: Points, t: Tariff, b: Borders, home: int, members: ndarray, costs: ndarray
-) -> None:
-    """Lower each bound to just above a sample's least key, which about fills half of its queue.
-
-    Otherwise most rows would enter every queue, only to be pushed out again.
-    """
-    for place in range(0, members.shape[0], b.keys.shape[1] // 2):
-        row = np.int64(members[place])
-        four_costs(p, t, (row, row, row, row), costs)
-        for other in range(b.lengths.shape[0]):
-            key = costs[0, other] * (1 + 1e-9) - costs[0, home] * (1 - 1e-9) + 1e-300
-            if other != home and key < b.bounds[home, other]:
-                b.bounds[home, other] = b.cheapest[home, other] = key

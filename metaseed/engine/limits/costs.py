@@ -17,6 +17,7 @@ from metaseed.engine.jit.simd import (
     lane_count,
     lanes,
     largest,
+    lesser,
     load,
     maximum,
     minimum,
@@ -26,6 +27,7 @@ from metaseed.engine.jit.simd import (
 from metaseed.engine.jit.tile import Lanes
 
 AT_ONCE = 4  # rows that meet a panel of centres together
+Four = tuple[int, int, int, int]
 
 
 def padded(k: int) -> int:
@@ -97,26 +99,28 @@ def lay_out(centers: ndarray, panels: ndarray) -> None:
 
 
 @inline
-def four_costs(p: Points, t: Tariff, rows: tuple[int, int, int, int], out: ndarray) -> None:
-    """The squared distances of four rows to every centre."""
+def _panel_costs(p: Points, t: Tariff, rows: Four, panel: int, out: ndarray) -> None:
     x0, x1 = p.values[np.uint64(rows[0])], p.values[np.uint64(rows[1])]
     x2, x3 = p.values[np.uint64(rows[2])], p.values[np.uint64(rows[3])]
-    for panel in range(t.panels.shape[0]):
-        s0 = s1 = s2 = s3 = full(out, 0.0)
-        for j in range(p.values.shape[1]):
-            c = load(t.panels, (panel, j, 0))
-            e0, e1, e2, e3 = c - x0[j], c - x1[j], c - x2[j], c - x3[j]
-            if p.gaps:
-                s0, s1 = s0 + maximum(e0 * e0, 0.0), s1 + maximum(e1 * e1, 0.0)
-                s2, s3 = s2 + maximum(e2 * e2, 0.0), s3 + maximum(e3 * e3, 0.0)
-            else:
-                s0, s1 = fma(e0, e0, s0), fma(e1, e1, s1)
-                s2, s3 = fma(e2, e2, s2), fma(e3, e3, s3)
-        first = panel * lanes(out)
-        store(out, (0, first), s0)
-        store(out, (1, first), s1)
-        store(out, (2, first), s2)
-        store(out, (3, first), s3)
+    s0 = s1 = s2 = s3 = full(out, 0.0)
+    for j in range(p.values.shape[1]):
+        c = load(t.panels, (panel, j, 0))
+        e0, e1, e2, e3 = c - x0[j], c - x1[j], c - x2[j], c - x3[j]
+        if p.gaps:
+            s0, s1 = s0 + maximum(e0 * e0, 0.0), s1 + maximum(e1 * e1, 0.0)
+            s2, s3 = s2 + maximum(e2 * e2, 0.0), s3 + maximum(e3 * e3, 0.0)
+        else:
+            s0, s1 = fma(e0, e0, s0), fma(e1, e1, s1)
+            s2, s3 = fma(e2, e2, s2), fma(e3, e3, s3)
+    first = panel * lanes(out)
+    store(out, (0, first), s0)
+    store(out, (1, first), s1)
+    store(out, (2, first), s2)
+    store(out, (3, first), s3)
+
+
+@inline
+def _add_unrest(p: Points, t: Tariff, rows: Four, out: ndarray) -> None:
     if t.restlessness.shape[0]:
         for place in range(AT_ONCE):
             home = t.homes[rows[place]]
@@ -124,15 +128,42 @@ def four_costs(p: Points, t: Tariff, rows: tuple[int, int, int, int], out: ndarr
                 out[place, home] *= 1 + t.restlessness[home] * amount(p.weights, rows[place])
 
 
+@inline
+def four_costs(p: Points, t: Tariff, rows: Four, out: ndarray) -> None:
+    """The squared distances of four rows to every centre."""
+    for panel in range(t.panels.shape[0]):
+        _panel_costs(p, t, rows, panel, out)
+    _add_unrest(p, t, rows, out)
+
+
+@inline
+def pair_costs(p: Points, t: Tariff, rows: Four, a: int, b: int, out: ndarray) -> None:
+    """As `four_costs`, to the last bit, but only the columns a and b are sure to be right."""
+    for c in a, b:
+        _panel_costs(p, t, rows, c // lanes(out), out)
+    _add_unrest(p, t, rows, out)
+
+
 @kernel
 def label(
-    p: Points, t: Tariff, start: int, stop: int, labels: ndarray, margins: ndarray, costs: ndarray
+    p: Points,
+    t: Tariff,
+    start: int,
+    stop: int,
+    labels: ndarray,
+    margins: ndarray,
+    floors: ndarray,
+    costs: ndarray,
 ) -> bool:
     """Give rows their cheapest cluster, and the margin by which the second is dearer.
 
-    A tie goes to the lower number. Returns False at a row that is not finite.
+    A tie goes to the lower number. Returns False at a row that is not finite. Unless it is
+    empty, `floors[a, b]` receives the least that a row of cluster a is farther from b, in squares.
     """
     last, finite = stop - 1, True
+    for home in range(floors.shape[0]):
+        for first in range(0, floors.shape[1], lanes(floors)):
+            store(floors, (home, first), full(floors, np.inf))
     for i in range(start, stop, AT_ONCE):
         four_costs(p, t, (i, min(i + 1, last), min(i + 2, last), min(i + 3, last)), costs)
         for place in range(min(AT_ONCE, stop - i)):
@@ -149,6 +180,13 @@ def label(
             labels[row] = int(chosen)
             margins[row] = lowest(where(which == chosen, second, best)) - least
             finite &= least < np.inf
+            if floors.shape[0] and least < np.inf:
+                home = int(chosen)
+                own = costs[place, home]
+                for panel in range(t.panels.shape[0]):
+                    first = panel * lanes(costs)
+                    key = load(costs, (place, first)) - own
+                    store(floors, (home, first), lesser(key, load(floors, (home, first))))
     return finite
 
 

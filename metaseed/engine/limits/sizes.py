@@ -27,6 +27,11 @@ class Limits(NamedTuple):
         upper = np.diff(np.ceil(self.upper.cumsum() * factor), prepend=0)
         return Limits(lower, np.maximum(lower, upper))
 
+    def about(self, loads: ndarray, counts: ndarray, factor: float) -> "Limits":
+        """For a sample with these `counts`: the room that the `loads` have, times `factor`."""
+        below, above = np.ceil(np.maximum([loads - self.lower, self.upper - loads], 0) * factor)
+        return Limits(np.maximum(counts - below, 0), counts + above)
+
     def targets(self, total: float) -> ndarray:
         """Loads that add up to `total`, each as far through its range as the others."""
         room = self.upper - self.lower

@@ -22,6 +22,7 @@ from metaseed.engine.jit.simd import (
     load,
     lowest_bit,
     maximum,
+    prefetch,
     store,
     where,
 )
@@ -29,28 +30,31 @@ from metaseed.engine.limits.borders import (
     NO_ROW,
     Borders,
     Shares,
-    bound_by_sample,
     held,
     offer,
+    push,
     refresh,
     shift,
 )
 from metaseed.engine.limits.costs import (
     AT_ONCE,
+    Four,
     Points,
     Tariff,
     amount,
     four_costs,
     lowest,
     padded,
+    pair_costs,
 )
 
 # The rows of `Flow.nodes`.
 PRICE, LOWER, UPPER, QUOTA, EXCESS, REACH, LISTED, COUNT = range(8)
 DISTANCE, PARENT, OPEN_DISTANCE, OPEN_PRICE = range(8, 12)  # infinite once a node is closed
 WORK, CRUMB, TURN, MOVED = range(4)  # the entries of `Flow.account`
-_WIDER = 3.0  # how a cluster's reach grows when one of its queues has run dry
-_LONG_LIST = 8  # times the length of a queue
+_WIDER = 3.0  # times the margin at which a queue has run dry: how far the next look goes
+_AHEAD = 8  # rows by which fetches from memory lead
+_LINE = 8  # float64 values in a cache line
 _CRUMB = 1e-10  # of the mean load: less than this is rounding
 
 
@@ -147,18 +151,30 @@ def begin(p: Points, t: Tariff, f: Flow) -> float:
     return imbalance * k / 2
 
 
+@inline
+def _four(members: ndarray, first: int, count: int) -> Four:
+    last = count - 1
+    return (
+        np.int64(members[first]),
+        np.int64(members[min(first + 1, last)]),
+        np.int64(members[min(first + 2, last)]),
+        np.int64(members[min(first + 3, last)]),
+    )
+
+
+@inline
+def _fetch(p: Points, members: ndarray, first: int, count: int) -> None:
+    """A cluster's rows lie all over memory, so ask for four of them ahead of their use."""
+    for place in range(first, min(first + AT_ONCE, count)):
+        for j in range(0, p.values.shape[1] + _LINE - 1, _LINE):
+            prefetch(p.values, (np.int64(members[place]), j))
+
+
 @part
 def _queue(p: Points, t: Tariff, f: Flow, home: int, count: int) -> None:
     """Offer the first `count` of `f.members` to their cluster's borders."""
-    members = f.members
     for i in range(0, count, AT_ONCE):
-        last = count - 1
-        rows = (
-            np.int64(members[i]),
-            np.int64(members[min(i + 1, last)]),
-            np.int64(members[min(i + 2, last)]),
-            np.int64(members[min(i + 3, last)]),
-        )
+        rows = _four(f.members, i, count)
         four_costs(p, t, rows, f.costs)
         for place in range(min(AT_ONCE, count - i)):
             f.account[WORK] += 25 * offer(f.borders, f.shares, home, rows[place], f.costs[place])
@@ -166,15 +182,9 @@ def _queue(p: Points, t: Tariff, f: Flow, home: int, count: int) -> None:
 
 
 @part
-def list_cluster(p: Points, t: Tariff, f: Flow, home: int) -> None:
-    """Fill a cluster's queues anew, from its rows whose margins are within its reach."""
-    b, s, reach = f.borders, f.shares, f.nodes[REACH, home]
-    for other in range(b.lengths.shape[0]):
-        bound = reach + (t.prices[home] - t.prices[other])
-        b.bounds[home, other] = b.cheapest[home, other] = bound
-        b.lengths[home, other], b.fronts[home, other] = 0, NO_ROW
-    b.bounds[home, home], b.cheapest[home, home] = -np.inf, np.inf
-    count, beyond, moved = np.int64(0), 0, int(f.account[MOVED])
+def _gather(f: Flow, home: int, reach: float) -> tuple[int, int]:
+    """Put a cluster's rows in `f.members`, and count them and those left out as beyond reach."""
+    s, count, beyond, moved = f.shares, np.int64(0), 0, int(f.account[MOVED])
     for place in range(f.starts[home], f.starts[home + 1]):
         if f.first_margins[np.uint64(place)] < reach:
             f.members[count] = row = f.first_rows[np.uint64(place)]
@@ -190,11 +200,58 @@ def list_cluster(p: Points, t: Tariff, f: Flow, home: int) -> None:
     for place in range(s.n_parts[0]):
         f.members[count] = s.parts[0, place]
         count += s.parts[1, place] == home
-    if reach == np.inf and count > _LONG_LIST * b.keys.shape[1]:
-        bound_by_sample(p, t, b, home, f.members[:count], f.costs)
+    f.account[WORK] += moved / 10 + beyond + count
+    return count, beyond
+
+
+@part
+def list_cluster(p: Points, t: Tariff, f: Flow, home: int) -> None:
+    """Fill a cluster's queues, from its rows whose margins are within its reach."""
+    b, reach = f.borders, f.nodes[REACH, home]
+    count, _ = _gather(f, home, reach)
+    for other in range(b.lengths.shape[0]):
+        bound = max(reach + (t.prices[home] - t.prices[other]), b.floors[home, other])
+        b.bounds[home, other] = b.cheapest[home, other] = bound
+        b.lengths[home, other], b.fronts[home, other] = 0, NO_ROW
+    b.bounds[home, home], b.cheapest[home, home] = -np.inf, np.inf
     _queue(p, t, f, home, count)
-    f.nodes[REACH, home], f.nodes[LISTED, home] = reach * _WIDER if beyond > count else np.inf, 1
-    f.account[WORK] += moved / 10 + beyond + 2 * b.lengths.shape[0]
+    f.nodes[LISTED, home] = 1
+    f.account[WORK] += 2 * b.lengths.shape[0]
+
+
+@part
+def _refill(p: Points, t: Tariff, f: Flow, home: int, other: int) -> None:
+    """Fill one queue that has run dry. That takes two distances a row, and not k."""
+    b, gap = f.borders, t.prices[home] - t.prices[other]
+    reach = _WIDER * max(b.bounds[home, other] - gap, f.nodes[REACH, home])
+    if reach + gap <= b.bounds[home, other]:  # the step is lost in rounding
+        reach = np.inf
+    count, beyond = _gather(f, home, reach)
+    b.bounds[home, other] = b.cheapest[home, other] = reach + gap if beyond else np.inf
+    for i in range(0, count, AT_ONCE):
+        rows = _four(f.members, i, count)
+        _fetch(p, f.members, i + _AHEAD, count)
+        pair_costs(p, t, rows, home, other, f.costs)
+        for place in range(min(AT_ONCE, count - i)):
+            key = f.costs[place, other] - f.costs[place, home]
+            if key < b.bounds[home, other]:
+                push(b, f.shares, home, other, rows[place], key)
+                f.account[WORK] += 25
+    f.account[WORK] += (count + 2) * (8 + p.values.shape[1] / 2)
+
+
+@inline
+def _renew(p: Points, t: Tariff, f: Flow, home: int, other: int) -> None:
+    """Look behind the bound of a dry queue.
+
+    If that is about the cluster's reach, its other queues end there too, and all are listed anew.
+    Otherwise this border is alone: its queue has overflowed, or its first row lies far from it.
+    """
+    margin = f.borders.bounds[home, other] - (t.prices[home] - t.prices[other])
+    if 1 - 1e-6 < margin / f.nodes[REACH, home] < _WIDER:
+        f.nodes[REACH, home], f.nodes[LISTED, home] = _WIDER * f.nodes[REACH, home], 0
+    else:
+        _refill(p, t, f, home, other)
 
 
 @inline
@@ -267,7 +324,7 @@ def _shortest_path(p: Points, t: Tariff, f: Flow, source: int) -> int:
 
 
 @inline
-def _capacity(p: Points, f: Flow, source: int, target: int) -> float:
+def _capacity(p: Points, t: Tariff, f: Flow, source: int, target: int) -> float:
     """The load that the path can carry: none if it rests on a bound, which is then renewed."""
     nodes, k, node, dry = f.nodes, f.borders.lengths.shape[0], target, False
     most = min(nodes[EXCESS, source], -nodes[EXCESS, target])
@@ -278,7 +335,8 @@ def _capacity(p: Points, f: Flow, source: int, target: int) -> float:
         elif before == k:
             most = min(most, nodes[QUOTA, node] - nodes[LOWER, node])
         elif f.borders.fronts[before, node] == NO_ROW:
-            nodes[LISTED, before], dry = 0, True
+            _renew(p, t, f, before, node)
+            dry = True
         else:
             row = np.int64(f.borders.fronts[before, node])
             before = _origin(f, before, row, source)
@@ -304,7 +362,7 @@ def settle(p: Points, t: Tariff, f: Flow, most_work: float) -> bool:
         node = target = _shortest_path(p, t, f, source)
         if target < 0:
             continue
-        moved, idle = _capacity(p, f, source, target), 0
+        moved, idle = _capacity(p, t, f, source, target), 0
         nodes[EXCESS, source] -= moved
         nodes[EXCESS, target] += moved
         while moved and node != source:
@@ -335,11 +393,12 @@ def post_prices(t: Tariff, f: Flow) -> None:
 @kernel
 def list_the_rest(p: Points, t: Tariff, f: Flow) -> None:
     """So that every border's `cheapest` is known, or has a bound that the prices are clear of."""
-    k, prices = f.borders.lengths.shape[0], f.nodes[PRICE]
+    b, k, prices = f.borders, f.borders.lengths.shape[0], f.nodes[PRICE]
     for home in range(k):
-        stale = not f.nodes[LISTED, home]
+        if not f.nodes[LISTED, home]:
+            list_cluster(p, t, f, np.int64(home))
         for other in range(k):
-            key, gap = f.borders.cheapest[home, other], prices[home] - prices[other]
-            stale |= f.borders.fronts[home, other] == NO_ROW and key <= gap + 1e-9 * abs(gap)
-        if stale:
-            list_cluster(p, t, f, home)
+            rounding = 1e-9 * (abs(prices[home]) + abs(prices[other]) + abs(prices[k]))
+            clear = prices[home] - prices[other] + rounding
+            while b.fronts[home, other] == NO_ROW and b.cheapest[home, other] <= clear:
+                _refill(p, t, f, np.int64(home), np.int64(other))

@@ -163,13 +163,6 @@ class LimitedRefiner:
         centers, sse = [each.centers for each in optima], [each.sse for each in optima]
         return Refined(np.array(centers), np.array(sse), sum(work))
 
-    def descended(self, start: ndarray, tol: float, deadline: float) -> ndarray:
-        """Lloyd's loop alone, until a pass gains less than the share `tol`."""
-        search = _Search(self)
-        search.begin(start, deadline, [False])
-        search.descend(tol=tol)
-        return search.saved().centers
-
     def prices_at(self, centers: ndarray) -> ndarray | None:
         """Those of the best optimum so far, if these are its centres in any order."""
         for best in self._lowest:

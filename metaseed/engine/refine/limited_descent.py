@@ -28,7 +28,7 @@ from metaseed.engine.limits.transport import (
 
 SSE, PASSES, FAR_OFF = range(3)  # the entries of `Descent.account`
 DONE, PAUSED, NEEDS_PRICES = range(3)
-_STRIDE = 1.6  # as in `lloyd`
+STRIDE = 1.6  # as in `lloyd`
 _HOPE = 6.0  # a descent is given up once this many more passes like the last would not do
 _LONGEST, _SHORT = 200, 4  # passes; the second while a cluster is empty, which it may stay
 _LARGE = 30  # rows a cluster, from which centres creep, and a longer stride pays
@@ -98,7 +98,7 @@ def descend(
         for i in range(t.homes.shape[0]):
             t.homes[i] = f.shares.labels[i]
         lay_out(s.assigned, t.panels)
-        label(p, t, np.int64(0), n, f.shares.labels, f.margins, f.costs)
+        label(p, t, np.int64(0), n, f.shares.labels, f.margins, f.borders.floors, f.costs)
         f.account[WORK] += s.pass_work
         if begin(p, t, f) > s.account[FAR_OFF] and not (unrest or estimated):
             return NEEDS_PRICES
@@ -116,7 +116,7 @@ def descend(
             return DONE
         if s.account[PASSES] >= (_LONGEST if filled else _SHORT) or unrest:
             return DONE
-        stride = _STRIDE if filled and not s.spherical and n > _LARGE * k else 1.0
+        stride = STRIDE if filled and not s.spherical and n > _LARGE * k else 1.0
         for c in range(k):
             for j in range(d):
                 s.assigned[c, j] += stride * (s.centers[c, j] - s.assigned[c, j])
