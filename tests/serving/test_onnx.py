@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -75,9 +76,9 @@ def test_missing_cells():
     squares = np.nansum((X[:, None] - model.cluster_centers_) ** 2, axis=2)
     blank = np.isnan(X).all(axis=1)
     assert blank.any()
-    np.testing.assert_array_equal(
-        served(model.to_onnx(), X)[0], np.where(blank, -1, squares.argmin(axis=1))
-    )
+    labels, distances = served(model.to_onnx(), X)
+    np.testing.assert_array_equal(labels, np.where(blank, -1, squares.argmin(axis=1)))
+    np.testing.assert_allclose(distances, squares**0.5, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,21 @@ def test_a_pipeline_converts_with_nothing_to_register(estimator):
     X[::50, 0] += 1e4
     proto = skl2onnx.to_onnx(pipeline, X[:1].astype(np.float32))
     np.testing.assert_array_equal(served(proto, X)[0], pipeline.predict(X))
+
+
+def test_a_frame_converts_with_an_input_for_each_column():
+    skl2onnx = pytest.importorskip("skl2onnx")
+    frame = pd.DataFrame(groups(), columns=["a", "b b", "c", "d", "e"]).astype(np.float32)
+    frame["c"] = frame["c"].astype(np.int64)
+    model = KMeans(4, random_state=0).fit(frame)
+    for given in frame, frame.iloc[:, ::-1]:
+        proto = skl2onnx.to_onnx(model, given[:1])
+        session = onnxruntime.InferenceSession(proto.SerializeToString())
+        inputs = zip(session.get_inputs(), given, strict=True)
+        labels = session.run(None, {each.name: given[[c]].to_numpy() for each, c in inputs})[0]
+        np.testing.assert_array_equal(labels, model.predict(frame))
+    with pytest.raises(ValueError, match="has 1 features, but the model expects 5"):
+        skl2onnx.to_onnx(model, np.zeros((1, 1), np.float32))
 
 
 def test_what_cannot_be_exported_is_named():

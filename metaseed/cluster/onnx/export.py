@@ -1,12 +1,14 @@
 """`to_onnx`, and the methods by which skl2onnx converts an estimator inside a Pipeline."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 import metaseed
-from metaseed.cluster.onnx.graph import Graph, Tensor
+from metaseed.cluster.onnx.graph import FLOAT64, Graph, Tensor
 from metaseed.cluster.onnx.labelling import answers
 
 _OPSET, _IR_VERSION = 15, 8  # of 2021, so that old runtimes read the model too
@@ -35,7 +37,7 @@ class OnnxExport:
             )
 
         outputs, name = _outputs(self), type(self).__name__
-        graph = _graph_of(self, "", "X", [each[0] for each in outputs])
+        graph = _graph_of(self, "", ["X"], [each[0] for each in outputs])
         body = helper.make_graph(
             [helper.make_node(*node[:3], **node.attributes) for node in graph.nodes],
             name,
@@ -75,9 +77,8 @@ class OnnxExport:
             if container.target_opset < 13:
                 raise ValueError(f"{type(self).__name__} needs a target_opset of 13 or more.")
             prefix = scope.get_unique_variable_name("metaseed") + "_"
-            graph = _graph_of(
-                self, prefix, operator.inputs[0].full_name, operator.output_full_names
-            )
+            inputs = _in_fitted_order(self, operator.inputs)
+            graph = _graph_of(self, prefix, inputs, operator.output_full_names)
             for name, array in graph.constants.items():
                 kind = helper.np_dtype_to_tensor_dtype(array.dtype)
                 container.add_initializer(name, kind, array.shape, array.ravel())
@@ -95,7 +96,19 @@ def _outputs(model: Any) -> list[tuple[Any, ...]]:
     return outputs + robust * hasattr(model, "_outlier_model")
 
 
-def _graph_of(model: Any, prefix: str, rows: str, outputs: list[str]) -> Graph:
+def _in_fitted_order(model: Any, inputs: list[Any]) -> list[str]:
+    """The names of skl2onnx's inputs, of which it makes one for each column of a frame."""
+    widths = [each.type.shape[-1] for each in inputs]
+    needed = np.shape(model.cluster_centers_)[1]
+    if all(isinstance(width, Integral) for width in widths) and sum(widths) != needed:
+        raise ValueError(f"The input has {sum(widths)} features, but the model expects {needed}.")
+    by_name = {each.raw_name: each for each in inputs}
+    if set(names := getattr(model, "feature_names_in_", [])) == set(by_name):
+        inputs = [by_name[name] for name in names]
+    return [each.full_name for each in inputs]
+
+
+def _graph_of(model: Any, prefix: str, inputs: list[str], outputs: list[str]) -> Graph:
     graph, geometry = Graph(prefix), model._fitted_geometry()
     outliers = getattr(model, "_outlier_model", None)
     if outliers is not None and geometry.blank_label < 0:
@@ -103,7 +116,9 @@ def _graph_of(model: Any, prefix: str, rows: str, outputs: list[str]) -> Graph:
             f'{type(model).__name__} with missing="ignore" cannot be exported to ONNX; '
             "fill the cells first, or use KMeans."
         )
-    found = answers(Tensor(graph, rows), model.cluster_centers_, geometry, outliers)
+    columns = [Tensor(graph, name).cast(FLOAT64) for name in inputs]
+    rows = graph.add("Concat", *columns, axis=1) if columns[1:] else columns[0]
+    found = answers(rows, model.cluster_centers_, geometry, outliers)
     for tensor, name in zip(found, outputs, strict=True):
         graph.output(tensor, name)
     return graph

@@ -18,17 +18,18 @@ _EXACT_BELOW = 2.0**24  # error bounds; above that, a square is right to float32
 
 
 def answers(
-    X: Tensor, centers: ndarray, geometry: Geometry, outliers: OutlierModel | None
+    rows: Tensor, centers: ndarray, geometry: Geometry, outliers: OutlierModel | None
 ) -> list[Tensor]:
-    """Labels and distances; with an outlier model also flags and scores."""
-    rows, centers = X.cast(FLOAT64), np.asarray(centers, float)
+    """Labels and distances of float64 rows; with an outlier model also flags and scores."""
+    centers = np.asarray(centers, float)
     finite, seen = rows.apply("Abs") < np.inf, None
     if geometry.blank_label < 0:
         seen = finite.cast(FLOAT64)
         infinite = (rows.apply("Abs") > np.finfo(float).max).cast(FLOAT64)
-        labelled = (seen.sum() > 0.0) & (infinite.sum() < 1.0)
+        accepted = infinite.sum() < 1.0
+        labelled = (seen.sum() > 0.0) & accepted
     else:
-        labelled = finite.cast(FLOAT64).sum() > centers.shape[1] - 0.5
+        labelled = accepted = finite.cast(FLOAT64).sum() > centers.shape[1] - 0.5
     rows = finite.where(rows, 0.0)
     if geometry.spherical:
         lengths = rows.squares(keepdims=True).apply("Sqrt")
@@ -56,7 +57,7 @@ def answers(
         distances = directed.where(distances, 1.0)
         if not geometry.constrained:
             labels = directed.apply("Squeeze", [1]).where(labels, 0)
-    distances = labelled.expanded().where(distances, np.nan)
+    distances = accepted.expanded().where(distances, np.nan)
     return [labelled.where(labels, _NO_LABEL), distances.cast(FLOAT32), *more]
 
 
