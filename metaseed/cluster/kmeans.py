@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
 
@@ -26,7 +25,7 @@ from metaseed.cluster.fit.pipeline import Fit, Pipeline, Settings
 from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.limits import PARAMETER_CONSTRAINTS, Constraints
 from metaseed.cluster.onnx.export import OnnxExport
-from metaseed.cluster.streaming import Stream
+from metaseed.cluster.streaming import Stream, first_budget
 from metaseed.cluster.streaming_observed import add_observed
 from metaseed.cluster.validation import (
     as_rows,
@@ -209,40 +208,40 @@ class KMeans(
 
         `labels_` and `inertia_` concern this batch. After `fit`, it goes on from that result.
         """
-        if not self.__sklearn_is_fitted__():
+        if self.__sklearn_is_fitted__():
+            self._add_batch(X, sample_weight)
+        else:
             budget, rows, rng = self._begin(X, sample_weight)
-            if self.effort == "balanced":  # later batches undo what more rounds would gain here
-                brief = budget.effort._replace(rounds=EFFORTS["fast"].rounds)
-                budget = budget._replace(effort=brief)
+            budget = first_budget(budget)
             self._keep(self._pipeline(rows, budget.share(0.9), rng).fit())
             if self._relocates() and not isinstance(self._geometry, Observed):
                 self._stream = self._stream.remembering(rows, self._fitted_geometry(), budget, rng)
-        else:
-            self._validate_params()
-            fitted = self._fitted_geometry()
-            alike = fitted.spherical == (self.metric == "cosine") and not (
-                fitted.adaptive or fitted.constrained
-            )
-            if self.n_clusters != self.n_clusters_ or not (alike and hasattr(self, "_stream")):
-                raise ValueError(
-                    "partial_fit can only go on from a fit with the same n_clusters and metric, "
-                    "and without size limits."
-                )
-            budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
-            geometry: Any = self._fitted_geometry()
-            given = rows, self.cluster_centers_, geometry
-            if isinstance(self._geometry, Observed) or has_gaps(rows):
-                self._stream, batch, self._geometry = add_observed(
-                    self._stream, *given, self._relocates(), budget, self.random_state
-                )
-            else:
-                optimizer = self.optimizer if self._relocates() else None
-                self._stream, batch = self._stream.add(*given, optimizer, budget, self.random_state)
-            self.cluster_centers_, self.labels_ = batch.centers, batch.labels
-            self.inertia_ = batch.sse
         if is_lazy_frame(X):
             self.labels_ = self.predict(X)
         return self
+
+    def _add_batch(self, X: Any, sample_weight: Any) -> None:
+        self._validate_params()
+        fitted = self._fitted_geometry()
+        alike = fitted.spherical == (self.metric == "cosine") and not (
+            fitted.adaptive or fitted.constrained
+        )
+        if not (alike and hasattr(self, "_stream")) or self.n_clusters != self.n_clusters_:
+            raise ValueError(
+                "partial_fit can only go on from a fit with the same n_clusters and metric, "
+                "and without size limits."
+            )
+        budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
+        centers = np.asarray(self.cluster_centers_)
+        centers = centers if centers.dtype == np.float32 else centers.astype(float, copy=False)
+        stream, geometry = self._stream.at(centers, fitted)
+        optimizer = self.optimizer if self._relocates() else None
+        given: Any = rows, centers, geometry, optimizer, budget, self.random_state
+        if isinstance(self._geometry, Observed) or has_gaps(rows):
+            self._stream, batch, self._geometry = add_observed(stream, *given)
+        else:
+            self._stream, batch = stream.add(*given)
+        self.cluster_centers_, self.labels_, self.inertia_ = batch.centers, batch.labels, batch.sse
 
     def _relocates(self) -> bool:
         """Whether a stream's centres are searched for, and are not just running means."""
@@ -394,11 +393,9 @@ class KMeans(
 
     def _renumber(self, order: ndarray) -> None:
         """After `fit`, give cluster `order[i]` the number i, in all but `labels_`."""
-        self.cluster_centers_, stream = self.cluster_centers_[order], self._stream
+        self.cluster_centers_ = self.cluster_centers_[order]
         self._geometry = self._fitted_geometry().reordered(order)
-        means, mass, errors = stream.means[order], stream.mass[order], stream.pieces.errors[order]
-        pieces = stream.pieces.whole(means, mass, errors)
-        self._stream = replace(stream, means=means, mass=mass, pieces=pieces)
+        self._stream = self._stream.reordered(order, self._stream.means[order])
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         if not self.__sklearn_is_fitted__():

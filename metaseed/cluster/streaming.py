@@ -8,14 +8,14 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed._random import as_generator
-from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.budget import EFFORTS, Budget
 from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Solution
 from metaseed.engine.reduce.micro_clusters import MicroClusters
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine.quantized import QuantizedRefiner
-from metaseed.engine.refine.refiner import Unresolved
+from metaseed.engine.refine.refiner import Refiner, Unresolved
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import squared_shifts
@@ -35,21 +35,33 @@ def _partition(rows: Rows, centers: ndarray) -> tuple[ndarray, Totals]:
     return labels, rows.measure(centers, labels) if rows.local else rows.partition(centers)
 
 
-def _improved(
-    refiner: QuantizedRefiner,
-    start: ndarray,
+def first_budget(budget: Budget) -> Budget:
+    """For the fit to the first batch. Later ones undo what the default's rounds would gain."""
+    if budget.effort != EFFORTS["balanced"]:
+        return budget
+    return budget._replace(effort=budget.effort._replace(rounds=EFFORTS["fast"].rounds))
+
+
+def improved(
+    refiner: Refiner,
+    starts: ndarray,
+    passes: float,
     optimizer: Any,
     budget: Budget,
     rng: np.random.Generator,
 ) -> ndarray:
-    """The optimizer's best centres from `start`, under the numbers that they had there."""
-    problem, search = CentroidProblem.on(refiner, len(start)), resolve_optimizer(optimizer)
-    problem.first_candidates, problem.deadline = start.reshape(1, -1), budget.deadline
-    problem.candidate_work = budget.effort.stream_rounds * refiner.pass_work(len(start))
-    count = budget.effort.evaluations if search.generational else 1
+    """The optimizer's best centres from `starts`, numbered as the first of these are.
+
+    A round of one candidate may take so many `passes`.
+    """
+    m, k, _ = starts.shape
+    problem, search = CentroidProblem.on(refiner, k), resolve_optimizer(optimizer)
+    problem.first_candidates, problem.deadline = starts.reshape(m, -1), budget.deadline
+    problem.candidate_work = budget.effort.stream_rounds * passes * refiner.pass_work(k)
+    count = budget.effort.evaluations if search.generational else m
     seconds = max(budget.left, 1e-6) if budget.timed else None
     best = minimize(problem, search, max_evals=count, time_limit=seconds, random_state=rng).x
-    return problem.centers(best if count == 1 else problem.align(best, start.ravel()))
+    return problem.centers(best if count == 1 else problem.align(best, starts[0].ravel()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +85,30 @@ class Stream:
         means, mass = solution.centers.astype(float), solution.mass
         pieces = MicroClusters.whole(means, mass, solution.errors)
         return cls(means, mass, pieces, mass.sum(), solution.sse / mass.sum())
+
+    @property
+    def errors(self) -> ndarray:
+        """The SSE within the micro-clusters of each cluster."""
+        return np.add.reduceat(self.pieces.errors, self.pieces.edges[:-1])
+
+    def reordered(self, order: ndarray, means: ndarray) -> "Stream":
+        """With cluster `order[i]` as number i, in one piece at `means[i]`."""
+        pieces = MicroClusters.whole(means, self.mass[order], self.errors[order])
+        return replace(self, means=means, mass=self.mass[order], pieces=pieces)
+
+    def at(self, centers: ndarray, geometry: Geometry) -> tuple["Stream", Geometry]:
+        """Both, after any sorting or moving of the centres by hand. Each keeps its weight."""
+        if centers.shape != self.means.shape:
+            raise ValueError(
+                f"partial_fit goes on from centres of shape {self.means.shape}, but "
+                f"cluster_centers_ has shape {centers.shape}; pass them as init to a new model."
+            )
+        if np.array_equal(centers, self.means.astype(centers.dtype)) or np.array_equal(
+            centers, geometry.as_centers(self.means).astype(centers.dtype)
+        ):
+            return self, geometry
+        order = geometry.matched(centers, geometry.as_centers(self.means))
+        return self.reordered(order, centers.astype(float)), geometry.reordered(order)
 
     def remembering(
         self, rows: Rows, geometry: Geometry, budget: Budget, rng: np.random.Generator
@@ -108,8 +144,7 @@ class Stream:
             if searches and rows.local:
                 pieces = self.pieces.joined_by(rows, labels)
             else:
-                errors = np.add.reduceat(self.pieces.errors, self.pieces.edges[:-1])
-                pieces = MicroClusters.whole(means, mass, errors + totals.errors)
+                pieces = MicroClusters.whole(means, mass, self.errors + totals.errors)
             stream = replace(self, means=means, mass=mass, pieces=pieces)
         stream = replace(stream, seed=int(rng.integers(2**63)))
         centers = geometry.as_centers(stream.means).astype(centers.dtype)
@@ -143,7 +178,7 @@ class Stream:
             refiner = QuantizedRefiner(quick, spherical=geometry.spherical)
             start = self.means
             if optimizer is not None:
-                start = _improved(refiner, start, optimizer, budget, rng)
+                start = improved(refiner, start[None], 1, optimizer, budget, rng)
             labels, owners = refiner.cut(start, count, rng, budget.deadline)
             pieces = MicroClusters.of(points, inner, labels, owners, self.means)
             means, mass, sse = pieces.clusters()

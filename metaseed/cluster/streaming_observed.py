@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from metaseed._random import as_generator
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.plans.by_geometry import ObservedPlan
-from metaseed.cluster.streaming import Stream
+from metaseed.cluster.streaming import Stream, improved
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.kernels.observed import COUNT, MASS, OFFSETS
 from metaseed.engine.lloyd.loop import Solution
@@ -29,7 +29,7 @@ def add_observed(
     rows: Rows,
     centers: ndarray,
     geometry: Observed,
-    searches: bool,
+    optimizer: Any,
     budget: Budget,
     random_state: Any,
 ) -> tuple[Stream, Solution, Observed]:
@@ -38,15 +38,19 @@ def add_observed(
     means, (k, d) = stream.means, centers.shape
     known = stream.mass[:, None].repeat(d, 1) if geometry.cell_mass is None else geometry.cell_mass
     targets, owners, batch = centers.astype(float), np.arange(k), gappy.partition(rows, centers)
-    if searched := searches and batch.totals.mass.any() and stream.is_due(batch.totals):
+    if (
+        searched := optimizer is not None
+        and batch.totals.mass.any()
+        and stream.is_due(batch.totals)
+    ):
         earlier = np.where(known >= _KNOWN * known.max(axis=1, keepdims=True), means, np.nan)
-        targets = _searched(Rows(earlier, stream.mass, 1), means, rows, budget.share(0.8), rng)
+        clusters = Rows(earlier, stream.mass, 1)
+        targets = _searched(clusters, means, rows, optimizer, budget.share(0.8), rng)
         owners, batch = gappy.nearest(Rows(earlier), targets), gappy.partition(rows, targets)
 
     table, offsets = np.zeros((k, 3, d + 1)), means - targets[owners]
-    errors = np.add.reduceat(stream.pieces.errors, stream.pieces.edges[:-1])
     table[:, OFFSETS] = np.column_stack(
-        [known * offsets, errors + (known * offsets**2).sum(axis=1)]
+        [known * offsets, stream.errors + (known * offsets**2).sum(axis=1)]
     )
     table[:, MASS] = table[:, COUNT] = np.column_stack([known, stream.mass])
     np.add.at(batch.table, owners, table)
@@ -64,7 +68,12 @@ def add_observed(
 
 
 def _searched(
-    clusters: Rows, centers: ndarray, rows: Rows, budget: Budget, rng: np.random.Generator
+    clusters: Rows,
+    centers: ndarray,
+    rows: Rows,
+    optimizer: Any,
+    budget: Budget,
+    rng: np.random.Generator,
 ) -> ndarray:
     """Better centres for the clusters and the batch together, numbered as `centers` are."""
     k = len(centers)
@@ -77,8 +86,6 @@ def _searched(
     refiner = ObservedRefiner(both)
     # The old centres cannot show groups that differ only in columns which come now.
     starts = np.array([centers, refiner.seed(k, 1, rng, deadline=budget.deadline).centers[0]])
-    work = budget.effort.stream_rounds * _PASSES_A_ROUND * refiner.pass_work(k)
-    found = refiner.refine(starts, rng, budget=work, deadline=budget.deadline)
-    best = found.centers[found.sse.argmin()]
+    best = improved(refiner, starts, _PASSES_A_ROUND, optimizer, budget, rng)
     # Centres are matched over the cells that the old ones have.
     return best[linear_sum_assignment(gappy.distances(clusters, best) ** 2)[1]]

@@ -152,3 +152,41 @@ def test_mini_batch_kmeans_without_labels_or_reassignment(blobs):
     assert 0 < np.abs(model.cluster_centers_ - before).max() < 30
     with pytest.raises(ValueError, match="'batch_size' parameter"):
         MiniBatchKMeans(batch_size=0).fit(X)
+
+
+@pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"missing": "ignore"}])
+def test_it_goes_on_from_centres_that_were_sorted_by_hand(options):
+    X = make_blobs([400, 200, 100, 50], 5, random_state=0)[0]
+    if "missing" in options:
+        X[::3, 0] = np.nan
+    kept, edited = (KMeans(4, random_state=0, **options).partial_fit(X[:500]) for _ in range(2))
+    order = [2, 0, 3, 1]
+    edited.cluster_centers_ = edited.cluster_centers_[order]
+    expected = kept.partial_fit(X[500:]).cluster_centers_[order]
+    np.testing.assert_allclose(edited.partial_fit(X[500:]).cluster_centers_, expected, atol=1e-3)
+
+
+def test_a_centre_that_was_moved_by_hand_keeps_its_weight():
+    model = KMeans(2, optimizer=None).partial_fit([[0.0], [0.0], [0.0], [10.0]])
+    model.cluster_centers_ = [[2], [10]]
+    assert model.partial_fit([[6.0]]).cluster_centers_.tolist() == [[3.0], [10.0]]
+    model.cluster_centers_ = model.cluster_centers_[:1]
+    with pytest.raises(ValueError, match="pass them as init"):
+        model.partial_fit([[6.0]])
+
+
+def test_the_optimizer_also_searches_later_batches_with_missing_cells(monkeypatch):
+    X = make_blobs(400, 4, centers=3, random_state=0)[0]
+    X[::3, 0] = np.nan
+    model = KMeans(3, optimizer="pso", effort="fast", missing="ignore", random_state=0)
+    model.partial_fit(X[:50])
+    searches, minimize = [], streaming.minimize
+
+    def noting(problem, search, **options):
+        searches.append(type(search).__name__)
+        return minimize(problem, search, **options)
+
+    monkeypatch.setattr(streaming, "minimize", noting)
+    best = KMeans(3, missing="ignore", random_state=0).fit(X).score(X)
+    assert model.partial_fit(X[50:]).score(X) == pytest.approx(best, rel=1e-2)
+    assert searches == ["PSO"]
