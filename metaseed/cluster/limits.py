@@ -1,7 +1,7 @@
 """Size limits and fixed centres as users give them: the checks, and the arithmetic."""
 
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +84,13 @@ class Constraints(NamedTuple):
 
     def _limits(self, rows: Rows, k: int) -> Limits:
         loads = _Loads.of(rows)
-        limits = loads.reachable(self._asked(k))
+        asked = self._asked(k)
+        if rows.sizes is None and any(((limit > 0) & (limit < 1)).any() for limit in asked):
+            raise ValueError(
+                "size_min and size_max count rows, and are no shares; "
+                f"multiply a share by the {rows.n_rows:,} rows."
+            )
+        limits = loads.reachable(asked)
         loads.check(limits)
         return limits
 
@@ -116,7 +122,13 @@ def _each(given: Any, name: str, default: float, k: int) -> ndarray:
             f"{name} must be a number, or one for each of the {k:,} clusters, "
             f"not of shape {np.shape(given)}."
         )
-    values = given if np.ndim(given) else [given] * k
+    values = np.broadcast_to(np.asarray(given, object), k)
+    for value in values:
+        if not (value is None or isinstance(value, Number)):
+            raise ValueError(
+                f"{name} must be a number, or a list with a number or None for each cluster, "
+                f"not {value!r}."
+            )
     limits = np.array([default if value is None else value for value in values], float)
     if not (limits >= 0).all():
         raise ValueError(f"{name} must hold numbers from 0 up, not {limits[~(limits >= 0)][0]}.")

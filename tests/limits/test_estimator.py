@@ -278,3 +278,17 @@ def test_what_cannot_be_met_is_refused_with_the_reason(options, message):
 
 def test_batches_are_not_offered():
     assert not hasattr(KMeans(equal_sizes=True), "partial_fit")
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"size_max": {0: 1}}, "a number or None for each cluster"),
+        ({"size_min": ["a", 1]}, "a number or None for each cluster"),
+        ({"size_min": 0.1}, "count rows"),
+        ({"size_max": [0.6, None]}, "count rows"),
+    ],
+)
+def test_limits_that_are_no_counts_are_refused(limits, message):
+    with pytest.raises(ValueError, match=message):
+        KMeans(2, **limits).fit(np.arange(20.0).reshape(10, 2))

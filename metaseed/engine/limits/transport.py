@@ -6,7 +6,7 @@ those moves free. What a cluster's limits allow flows on to a sink, node
 k. From the last pass's prices, only rows near the borders are ever looked at.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -38,7 +38,6 @@ from metaseed.engine.limits.borders import (
 )
 from metaseed.engine.limits.costs import (
     AT_ONCE,
-    Four,
     Points,
     Tariff,
     amount,
@@ -152,7 +151,7 @@ def begin(p: Points, t: Tariff, f: Flow) -> float:
 
 
 @inline
-def _four(members: ndarray, first: int, count: int) -> Four:
+def _four(members: ndarray, first: int, count: int) -> Any:
     last = count - 1
     return (
         np.int64(members[first]),
@@ -201,7 +200,7 @@ def _gather(f: Flow, home: int, reach: float) -> tuple[int, int]:
         f.members[count] = s.parts[0, place]
         count += s.parts[1, place] == home
     f.account[WORK] += moved / 10 + beyond + count
-    return count, beyond
+    return int(count), beyond
 
 
 @part
