@@ -62,13 +62,15 @@ class Sampled(Reduction):
             points, limits = sampled(*geometry.problem(rows), size, rng)
             if points.gaps or np.isfinite(points.values).all():  # or the last stage names the row
                 step = LimitedStep(points, limits, geometry, rows)
-                centers = lloyd(
+                settled = lloyd(
                     step,
                     geometry.as_centers(centers),
                     min_gain=_MIDDLE_GAIN * budget.effort.min_gain,
+                    lazy=True,
                     stride=1.0 if geometry.spherical else STRIDE,
                     deadline=budget.deadline,
-                ).centers
+                )
+                centers = step.means(settled.centers)
         return self.lift(centers, budget)
 
     def lift(self, centers: ndarray, budget: Budget) -> Start:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
+from metaseed.engine.jit.simd import aligned_zeros
 from metaseed.engine.limits import costs, transport
 from metaseed.engine.limits.costs import Points, Tariff
 from metaseed.engine.limits.sizes import Limits
@@ -41,7 +42,7 @@ def label_all(
     """`costs.label` on several threads."""
 
     def label_span(span: slice) -> bool:
-        own = np.empty_like(floors)
+        own = aligned_zeros(floors.shape, np.float64)
         finite = costs.label(
             p, tariff, span.start, span.stop, labels, margins, own, tariff.scratch()
         )

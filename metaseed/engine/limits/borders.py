@@ -42,7 +42,7 @@ class Borders(NamedTuple):
         heaps, cheapest = (k * k, _depth(n_rows, k)), aligned_zeros((k + 1, padded(k)), np.float64)
         cheapest[:] = np.inf
         tables = np.empty((k, k), np.int32), np.empty((k, k), np.int32)
-        bounds, floors = np.full((k, padded(k)), -np.inf), np.empty((k, padded(k)))
+        bounds, floors = np.full((k, padded(k)), -np.inf), aligned_zeros((k, padded(k)), np.float64)
         return cls(np.empty(heaps), np.empty(heaps, np.int32), *tables, bounds, floors, cheapest)
 
     @staticmethod
