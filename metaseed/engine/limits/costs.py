@@ -99,28 +99,26 @@ def lay_out(centers: ndarray, panels: ndarray) -> None:
 
 
 @inline
-def _panel_costs(p: Points, t: Tariff, rows: Four, panel: int, out: ndarray) -> None:
+def _costs(p: Points, t: Tariff, rows: Four, low: int, high: int, step: int, out: ndarray) -> None:
+    """To the centres in the panels from `low` to `high`."""
     x0, x1 = p.values[np.uint64(rows[0])], p.values[np.uint64(rows[1])]
     x2, x3 = p.values[np.uint64(rows[2])], p.values[np.uint64(rows[3])]
-    s0 = s1 = s2 = s3 = full(out, 0.0)
-    for j in range(p.values.shape[1]):
-        c = load(t.panels, (panel, j, 0))
-        e0, e1, e2, e3 = c - x0[j], c - x1[j], c - x2[j], c - x3[j]
-        if p.gaps:
-            s0, s1 = s0 + maximum(e0 * e0, 0.0), s1 + maximum(e1 * e1, 0.0)
-            s2, s3 = s2 + maximum(e2 * e2, 0.0), s3 + maximum(e3 * e3, 0.0)
-        else:
-            s0, s1 = fma(e0, e0, s0), fma(e1, e1, s1)
-            s2, s3 = fma(e2, e2, s2), fma(e3, e3, s3)
-    first = panel * lanes(out)
-    store(out, (0, first), s0)
-    store(out, (1, first), s1)
-    store(out, (2, first), s2)
-    store(out, (3, first), s3)
-
-
-@inline
-def _add_unrest(p: Points, t: Tariff, rows: Four, out: ndarray) -> None:
+    for panel in range(low, high + 1, step):
+        s0 = s1 = s2 = s3 = full(out, 0.0)
+        for j in range(p.values.shape[1]):
+            c = load(t.panels, (panel, j, 0))
+            e0, e1, e2, e3 = c - x0[j], c - x1[j], c - x2[j], c - x3[j]
+            if p.gaps:
+                s0, s1 = s0 + maximum(e0 * e0, 0.0), s1 + maximum(e1 * e1, 0.0)
+                s2, s3 = s2 + maximum(e2 * e2, 0.0), s3 + maximum(e3 * e3, 0.0)
+            else:
+                s0, s1 = fma(e0, e0, s0), fma(e1, e1, s1)
+                s2, s3 = fma(e2, e2, s2), fma(e3, e3, s3)
+        first = panel * lanes(out)
+        store(out, (0, first), s0)
+        store(out, (1, first), s1)
+        store(out, (2, first), s2)
+        store(out, (3, first), s3)
     if t.restlessness.shape[0]:
         for place in range(AT_ONCE):
             home = t.homes[rows[place]]
@@ -131,17 +129,14 @@ def _add_unrest(p: Points, t: Tariff, rows: Four, out: ndarray) -> None:
 @inline
 def four_costs(p: Points, t: Tariff, rows: Four, out: ndarray) -> None:
     """The squared distances of four rows to every centre."""
-    for panel in range(t.panels.shape[0]):
-        _panel_costs(p, t, rows, panel, out)
-    _add_unrest(p, t, rows, out)
+    _costs(p, t, rows, 0, t.panels.shape[0] - 1, 1, out)
 
 
 @inline
 def pair_costs(p: Points, t: Tariff, rows: Four, a: int, b: int, out: ndarray) -> None:
     """As `four_costs`, to the last bit, but only the columns a and b are sure to be right."""
-    for c in a, b:
-        _panel_costs(p, t, rows, c // lanes(out), out)
-    _add_unrest(p, t, rows, out)
+    low, high = min(a, b) // lanes(out), max(a, b) // lanes(out)
+    _costs(p, t, rows, low, high, max(high - low, 1), out)
 
 
 @kernel
