@@ -17,6 +17,7 @@ from metaseed.engine.jit.simd import (
     lane_count,
     lanes,
     largest,
+    lesser,
     load,
     maximum,
     minimum,
@@ -26,6 +27,7 @@ from metaseed.engine.jit.simd import (
 from metaseed.engine.jit.tile import Lanes
 
 AT_ONCE = 4  # rows that meet a panel of centres together
+Four = tuple[int, int, int, int]
 
 
 def padded(k: int) -> int:
@@ -97,11 +99,11 @@ def lay_out(centers: ndarray, panels: ndarray) -> None:
 
 
 @inline
-def four_costs(p: Points, t: Tariff, rows: tuple[int, int, int, int], out: ndarray) -> None:
-    """The squared distances of four rows to every centre."""
+def _costs(p: Points, t: Tariff, rows: Four, low: int, high: int, step: int, out: ndarray) -> None:
+    """To the centres in the panels from `low` to `high`."""
     x0, x1 = p.values[np.uint64(rows[0])], p.values[np.uint64(rows[1])]
     x2, x3 = p.values[np.uint64(rows[2])], p.values[np.uint64(rows[3])]
-    for panel in range(t.panels.shape[0]):
+    for panel in range(low, high + 1, step):
         s0 = s1 = s2 = s3 = full(out, 0.0)
         for j in range(p.values.shape[1]):
             c = load(t.panels, (panel, j, 0))
@@ -124,15 +126,39 @@ def four_costs(p: Points, t: Tariff, rows: tuple[int, int, int, int], out: ndarr
                 out[place, home] *= 1 + t.restlessness[home] * amount(p.weights, rows[place])
 
 
+@inline
+def four_costs(p: Points, t: Tariff, rows: Four, out: ndarray) -> None:
+    """The squared distances of four rows to every centre."""
+    _costs(p, t, rows, 0, t.panels.shape[0] - 1, 1, out)
+
+
+@inline
+def pair_costs(p: Points, t: Tariff, rows: Four, a: int, b: int, out: ndarray) -> None:
+    """As `four_costs`, to the last bit, but only the columns a and b are sure to be right."""
+    low, high = min(a, b) // lanes(out), max(a, b) // lanes(out)
+    _costs(p, t, rows, low, high, max(high - low, 1), out)
+
+
 @kernel
 def label(
-    p: Points, t: Tariff, start: int, stop: int, labels: ndarray, margins: ndarray, costs: ndarray
+    p: Points,
+    t: Tariff,
+    start: int,
+    stop: int,
+    labels: ndarray,
+    margins: ndarray,
+    floors: ndarray,
+    costs: ndarray,
 ) -> bool:
     """Give rows their cheapest cluster, and the margin by which the second is dearer.
 
-    A tie goes to the lower number. Returns False at a row that is not finite.
+    A tie goes to the lower number. Returns False at a row that is not finite. Unless it is
+    empty, `floors[a, b]` receives the least that a row of cluster a is farther from b, in squares.
     """
     last, finite = stop - 1, True
+    for home in range(floors.shape[0]):
+        for first in range(0, floors.shape[1], lanes(floors)):
+            store(floors, (home, first), full(floors, np.inf))
     for i in range(start, stop, AT_ONCE):
         four_costs(p, t, (i, min(i + 1, last), min(i + 2, last), min(i + 3, last)), costs)
         for place in range(min(AT_ONCE, stop - i)):
@@ -149,6 +175,13 @@ def label(
             labels[row] = int(chosen)
             margins[row] = lowest(where(which == chosen, second, best)) - least
             finite &= least < np.inf
+            if floors.shape[0] and least < np.inf:
+                home = int(chosen)
+                own = costs[place, home]
+                for panel in range(t.panels.shape[0]):
+                    first = panel * lanes(costs)
+                    key = load(costs, (place, first)) - own
+                    store(floors, (home, first), lesser(key, load(floors, (home, first))))
     return finite
 
 
