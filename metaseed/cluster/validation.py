@@ -91,14 +91,7 @@ def _local_rows(
         if estimator is not None:
             validate_data(estimator, X, reset=reset, skip_check_array=True)
     elif not _is_ready(X, estimator, reset):
-        refuse_mask(X)
-        _refuse_dates(X)
-        types = _KEPT_TYPES + ([X.dtype] if fits_float32(getattr(X, "dtype", None)) else [])
-        options = {"accept_sparse": "csr", "dtype": types, "ensure_all_finite": False}
-        if estimator is None:
-            X = check_array(X, **options)
-        else:
-            X = validate_data(estimator, X, reset=reset, **options)
+        X = _checked(X, estimator, reset)
     elif estimator is not None and reset:
         estimator.n_features_in_ = X.shape[1]
     weights = _checked_weights(sample_weight, X)
@@ -110,11 +103,30 @@ def _local_rows(
     return Rows(X, weights, n_jobs)
 
 
-def _refuse_dates(X: Any) -> None:
-    """numpy's own error names no column."""
-    for name, dtype in zip(getattr(X, "columns", ()), getattr(X, "dtypes", ()), strict=False):
-        if getattr(dtype, "kind", "") in ("M", "m"):
-            raise TypeError(f"Column {name!r} holds dates or times; drop it, or make it numbers.")
+def _checked(X: Any, estimator: Any, reset: bool) -> Any:
+    """By scikit-learn's checks, whose errors do not say which column of a frame is at fault."""
+    refuse_mask(X)
+    types = _KEPT_TYPES + ([X.dtype] if fits_float32(getattr(X, "dtype", None)) else [])
+    options = {"accept_sparse": "csr", "dtype": types, "ensure_all_finite": False}
+    try:
+        if estimator is None:
+            return check_array(X, **options)
+        return validate_data(estimator, X, reset=reset, **options)
+    except (TypeError, ValueError) as error:
+        if hasattr(X, "collect"):
+            raise TypeError("X is a lazy frame; pass X.collect().") from error
+        for name in getattr(X, "columns", ()):
+            if not _are_numbers(np.asarray(X[name])):
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"Not every cell of column {name!r} is a number: {error}") from None
+        raise
+
+
+def _are_numbers(column: ndarray) -> bool:
+    try:
+        return column.dtype.kind not in "mM" and column.astype(float).ndim == 1
+    except (TypeError, ValueError):
+        return False
 
 
 def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:

@@ -220,7 +220,15 @@ def test_earlier_centres_do_not_label_the_wider_rows_of_a_failed_fit(Estimator):
         model.predict(np.ones((4, 7)))
 
 
-def test_a_column_of_dates_is_named():
-    frame = pd.DataFrame({"spend": np.arange(9.0), "joined": pd.date_range("2020", periods=9)})
-    with pytest.raises(TypeError, match="'joined' holds dates"):
-        KMeans(2).fit(frame)
+@pytest.mark.parametrize(
+    ("cells", "error"),
+    [
+        (pd.date_range("2020", periods=3), TypeError),
+        (["1", "x", "2"], ValueError),
+        ([[1, 2], [3, 4], [5, 6]], ValueError),
+        (np.array([1, pd.NA, 2], object), TypeError),
+    ],
+)
+def test_a_column_that_is_not_numbers_is_named(cells, error):
+    with pytest.raises(error, match="column 'odd'"):
+        KMeans(2).fit(pd.DataFrame({"spend": np.arange(3.0), "odd": cells}))

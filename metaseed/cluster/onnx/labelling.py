@@ -22,15 +22,14 @@ def answers(
 ) -> list[Tensor]:
     """Labels and distances of float64 rows; with an outlier model also flags and scores."""
     centers = np.asarray(centers, float)
-    finite, seen = rows.apply("Abs") < np.inf, None
+    seen = None
     if geometry.blank_label < 0:
-        seen = finite.cast(FLOAT64)
-        infinite = (rows.apply("Abs") > np.finfo(float).max).cast(FLOAT64)
-        accepted = infinite.sum() < 1.0
+        present = rows <= np.inf
+        rows, seen = present.where(rows, 0.0), present.cast(FLOAT64)
+    # Every result of a row that is not finite is replaced at the end.
+    labelled = accepted = rows.squares() < np.inf
+    if seen is not None:
         labelled = (seen.sum() > 0.0) & accepted
-    else:
-        labelled = accepted = finite.cast(FLOAT64).sum() > centers.shape[1] - 0.5
-    rows = finite.where(rows, 0.0)
     if geometry.spherical:
         lengths = rows.squares(keepdims=True).apply("Sqrt")
         # Rounded as `predict` rounds the directions of float32 rows.
@@ -57,32 +56,41 @@ def answers(
         distances = directed.where(distances, 1.0)
         if not geometry.constrained:
             labels = directed.apply("Squeeze", [1]).where(labels, 0)
-    distances = accepted.expanded().where(distances, np.nan)
-    return [labelled.where(labels, _NO_LABEL), distances.cast(FLOAT32), *more]
+    distances = distances.cast(FLOAT32) + accepted.where(0.0, np.nan).cast(FLOAT32).expanded()
+    return [labelled.where(labels, _NO_LABEL), distances, *more]
 
 
 def _euclidean(rows: Tensor, seen: Tensor | None, centers: ndarray, prices: Any) -> Tensor:
     """Squared distances over the `seen` cells, by one matrix product.
 
-    Those that rounding could spoil, or that could be a row's lowest, are measured again directly.
+    Those that rounding could spoil, or that compete for a row's lowest, are measured again.
     """
     origin = np.median(centers, axis=0)
     offsets, moved = rows - origin, centers - origin
-    if seen is None:
-        sizes = offsets.squares(keepdims=True) + (moved**2).sum(axis=1)
-    else:
-        offsets = offsets * seen
-        sizes = offsets.squares(keepdims=True) + seen @ (moved**2).T
-    rough = sizes + offsets @ (-2 * moved.T)
-    error = sizes * (2 * (centers.shape[1] + 4) * np.finfo(float).eps)  # Higham 2002, section 3.1
-    costs = rough if prices is None else rough + prices
-    could_win = costs - error <= (costs + error).least().expanded()
-    pairs = could_win.apply("Or", rough < error * _EXACT_BELOW).places()
-    which = pairs.take(0, axis=1)
-    differences = rows.take(which) - rows.graph.add("Gather", centers, pairs.take(1, axis=1))
+    offsets = offsets if seen is None else offsets * seen
+    lengths = offsets.squares()
+    sizes = (moved**2).sum(axis=1) if seen is None else seen @ (moved**2).T
+    rough = offsets @ (-2 * moved.T) + sizes + lengths.expanded()
+    # It errs by at most unit (|x|² + |c|²) (Higham 2002, section 3.1), and |c| <= |x| + |x - c|.
+    unit = 2 * (centers.shape[1] + 4) * np.finfo(float).eps
+    nearest, blurred = rough.least(), lengths * (3 * unit * _EXACT_BELOW)
+    costs, lowest, farthest = rough, nearest, nearest.apply("Abs")
+    if prices is not None:
+        lowest = (costs := rough + prices).least()
+        farthest = lowest.apply("Abs") + np.abs(prices).max()
+    competing = costs <= (lowest + (lengths * 3.0 + farthest * 2.0) * (3 * unit)).expanded()
+    rivals = competing.cast(FLOAT32).sum().cast(FLOAT64)
+
+    # Few rows are in doubt, as a rule, so the slow operators see little.
+    doubtful = (rivals > 1.0).apply("Or", nearest < blurred).places().apply("Squeeze", [1])
+    spoilt = rough.take(doubtful) < blurred.take(doubtful).expanded()
+    pairs = competing.take(doubtful).apply("Or", spoilt).places()
+    which, clusters = doubtful.take(pairs.take(0, axis=1)), pairs.take(1, axis=1)
+    differences = rows.take(which) - rows.graph.add("Gather", centers, clusters)
     if seen is not None:
         differences = differences * seen.take(which)
-    return rough.apply("ScatterND", pairs, differences.squares())
+    places = which.expanded().apply("Concat", clusters.expanded(), axis=1)
+    return rough.apply("ScatterND", places, differences.squares())
 
 
 def _mahalanobis(rows: Tensor, ellipsoids: Ellipsoids) -> Tensor:
