@@ -109,7 +109,8 @@ class LimitedPlan(SummaryPlan):
         work, shares, _ = super().allowance(n_points)
         # In few features, finding the prices outweighs the distances.
         pricing = self.effort.starts * _PRICING * min(n_points * self.k, _MOST_PRICED)
-        work = max(_FOR_LIMITS * work, pricing, _LEAST_SHARE * shares)
+        least = _LEAST_SHARE * shares * min(self.effort.starts, 1)
+        work = max(_FOR_LIMITS * work, pricing, least)
         # Where limits differ, the search must also find which cluster is to have which.
         kinds = min(self.geometry.limits.kinds().max() + 1, _MOST_KINDS)
         return Allowance(work * kinds, shares * kinds)
