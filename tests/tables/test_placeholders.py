@@ -39,6 +39,8 @@ def test_placeholders_give_the_result_of_empty_cells(column, code, dtype):
         ("mood", RNG.integers(0, 2, 200), [-1], []),
         ("paid", RNG.choice([9, 29, 49.99], 200), [99, 999, 99999], [99999]),
         ("unit price", RNG.choice([10, 25], 200), [99], []),
+        ("cups of coffee", [0, 1, 2, 3] * 20, [99], [99]),
+        ("MonthlyFee", [10, 25] * 20, [99], []),
         ("x", [*RNG.normal(10, 1, 500), 950, 1020], [999], []),
     ],
 )

@@ -39,7 +39,7 @@ _OUTCOME = re.compile(
     r"( (flag|label|status|value|ind|yn))?"
 )
 IDLE, OUTCOME = "category, unrelated to the other columns", "outcome"
-ASIDE = "unrelated to the ratings"
+ASIDE, APART = "unrelated to the ratings", "unrelated to the place and the other columns"
 
 
 @dataclass
@@ -98,8 +98,9 @@ def choose_columns(table: Table, wishes: Wishes) -> Choice:
     reasons |= dict.fromkeys(unwanted, "named in --ignore")
 
     used = _columns(table, [f for f in findings if f.name in chosen], wishes)
-    reasons |= dict.fromkeys(chosen, ASIDE if _is_questionnaire(used) else IDLE)
-    used = _weighted(table, used, named, wishes.scale != "none")
+    coded = {f.name for f in findings if f.is_coded}
+    used, why = _weighted(table, used, named, coded, wishes.scale != "none")
+    reasons |= dict.fromkeys(chosen, why)
     chosen = {column.input_name for column in used}
     left_out = {name: reason for name, reason in reasons.items() if name not in chosen}
     if wishes.columns is None:
@@ -165,33 +166,53 @@ def _columns(table: Table, findings: Sequence[Finding], wishes: Wishes) -> list[
     return [column for own in columns.values() for column in own]
 
 
-def _is_questionnaire(columns: Sequence[Column]) -> bool:
-    n_ratings = sum(column.kind == "rating" for column in columns)
-    return n_ratings >= _LEAST_RATINGS and 2 * n_ratings > len(columns)
+def _are_most_ratings(is_rating: np.ndarray, n_columns: int) -> bool:
+    return bool(is_rating.sum() >= _LEAST_RATINGS and 2 * is_rating.sum() > n_columns)
+
+
+def _subject(
+    columns: Sequence[Column], values: np.ndarray, coded: set[str], n_inputs: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
+    """Mark what the table is about, and relate the columns; say why an idle one is left out.
+
+    A questionnaire's export also holds such things as the time taken and the place of the
+    computer, and a list of places has a number or two that would only cut across the map.
+    """
+    is_worded = np.array([column.kind == "rating" for column in columns])
+    is_rating = is_worded | [column.name in coded and not column.levels for column in columns]
+    if _are_most_ratings(is_rating, n_inputs):
+        firsts, telling = relate(columns, values, is_rating)
+        # Small numbers are only known for answers if they hang together.
+        if _are_most_ratings(is_worded | (is_rating & (telling > 0)), is_rating.sum()):
+            return is_rating, firsts, telling, ASIDE
+    everything = np.ones(len(columns), bool)
+    firsts, telling = relate(columns, values, everything)
+    is_place = np.array([column.kind in (LATITUDE, LONGITUDE) for column in columns])
+    if 2 * is_place.sum() >= n_inputs:
+        return is_place, firsts, telling, APART
+    return everything, firsts, telling, IDLE
 
 
 def _weighted(
-    table: Table, columns: list[Column], named: set[str], is_scaled: bool
-) -> list[Column]:
+    table: Table, columns: list[Column], named: set[str], coded: set[str], is_scaled: bool
+) -> tuple[list[Column], str]:
     """Weigh categories by what they tell, drop the idle ones, and let copies share one weight.
 
-    In a questionnaire, the ratings judge all other columns so: its export also holds such things as
-    the time taken and the place of the computer.
+    Numbers beside the table's subject are weighed as categories are.
     """
     single = [column for column in columns if column.kind != "vector"]
     if len(single) < 2 or sum(column.width for column in single) > MOST_FEATURES:
-        return columns
-    is_questionnaire = _is_questionnaire(columns)
-    judges = np.array([column.kind == "rating" or not is_questionnaire for column in single])
-    firsts, telling = relate(single, read_values(table, table.sample, single), judges)
+        return columns, IDLE
+    values = read_values(table, table.sample, single)
+    subject, firsts, telling, why = _subject(single, values, coded, len(columns))
     for j in (j for j, column in enumerate(single) if column.kind == LATITUDE):
         is_named = {single[j].name, single[j + 1].name} & named
         telling[j : j + 2] = 1 if is_named else telling[j : j + 2].max()
     if telling.any() or not all(column.levels for column in columns):
-        for column, weight, is_judge in zip(single, telling.tolist(), judges, strict=True):
+        for column, weight, is_subject in zip(single, telling.tolist(), subject, strict=True):
             if column.levels:
                 column.weight = max(weight, _LEAST_WEIGHT * (column.name in named))
-            elif not is_judge and column.name not in named:
+            elif not is_subject and column.name not in named:
                 column.weight = weight
     plain = [j for j, c in enumerate(single) if c.weight and c.kind not in (LATITUDE, LONGITUDE)]
     copies = Counter(firsts[plain].tolist())
@@ -199,7 +220,7 @@ def _weighted(
         column, count = single[j], copies[firsts[j]]
         column.weight = column.weight / count if is_scaled else 1.0
         column.copy_of = single[firsts[j]].name if count > 1 and is_scaled else ""
-    return [column for column in columns if column.weight]
+    return [column for column in columns if column.weight], why
 
 
 def _warn_of_doubts(findings: Sequence[Finding], chosen: set[str]) -> None:

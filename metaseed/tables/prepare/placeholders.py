@@ -23,7 +23,8 @@ _CODES = np.unique(
 # The largest float32 and float64, and netCDF's fill value. They are printed with few digits.
 _FLOAT_LIMITS, _PRINTED = (3.4028235e38, 1.7976931e308, 9.96921e36), 0.01
 _FLOAT32_ROUNDING = 1e-7
-_PRICE_NAME = re.compile(r"(?i)price|preis|prix|cost|fee|plan|tarif|charge|mrr|[$€£¥]")
+_SHORT_WORDS = r"(?:(?<![A-Za-z])(?i:fee|plan)|Fee|Plan)s?(?![a-z])"  # not coffee, nor planet
+_PRICE_NAME = re.compile(r"(?i:price|preis|prix|cost|tarif|charge|mrr|[$€£¥])|" + _SHORT_WORDS)
 _HIGHEST_PRICE = 1000
 _LEAST_OTHERS = 5
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from metaseed.tables.prepare import roles
+from metaseed.tables.prepare.coded import find_coded
 from metaseed.tables.prepare.columns import level_keys
 from metaseed.tables.prepare.evidence import Values, is_evenly_spread
 from metaseed.tables.prepare.placeholders import (
@@ -54,6 +55,7 @@ class Finding:
     cautions: list[str] = field(default_factory=list)
     placeholders: list[float] = field(default_factory=list)
     vector_length: int = 0
+    is_coded: bool = False  # a rating in numbers
     grades: dict[str, int] = field(default_factory=dict)  # of a rating: each answer's number
 
 
@@ -66,15 +68,17 @@ def survey(table: Table, names: Collection[str], seek_placeholders: bool) -> lis
     n_fractional = (is_number & (values != np.rint(values))).any(axis=0).sum()
     ends = (0, len(columns) - 1) if n_fractional == len(columns) - 1 >= 3 else ()
     categories, findings, worded = set(table.origin.categories), [], {}
+    coded = find_coded(values)
     for j, (name, cells) in enumerate(zip(table.columns, columns, strict=True)):
         if name not in names:
             continue
         notation, known = table.notations.get(name, _NO_NOTATION), is_number[:, j]
         words = cells.filter(is_word[:, j]) if n_words[j] else _NO_WORDS
-        found = Finding(name, cells, values[known, j], words)
+        found = Finding(name, cells, values[known, j], words, is_coded=j in coded)
         # They would hide what the column is: a postcode of -999 looks like a measurement.
-        if seek_placeholders and n_codes[j]:
-            found.placeholders = find_placeholders(name, values[:, j], notation)
+        if seek_placeholders and (n_codes[j] or coded.get(j)):
+            own = find_placeholders(name, values[:, j], notation)
+            found.placeholders = sorted({*own, *coded.get(j, ())})
             known = known & ~are_among(values[:, j], found.placeholders)
             found.numbers = values[known, j]
         if _are_bands(found, notation) or len(found.numbers) <= len(words):
