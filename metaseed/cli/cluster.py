@@ -5,9 +5,10 @@ import os
 import re
 import shlex
 import subprocess
+import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metaseed._files import whole_files
 from metaseed.cli.process import load_scikit_learn
@@ -21,12 +22,16 @@ from metaseed.cli.table_options import (
 from metaseed.cli.table_output import show_clusters, show_json, told_warnings
 from metaseed.cli.terminal import tell
 
+if TYPE_CHECKING:
+    from metaseed.tables import TableModel
+
 OUTPUTS = ("clusters.csv", "model.json", "report.html")
 _PREPARING = (
     *("columns", "add", "ignore", "per", "scale"),
     *("keep_outliers", "keep_placeholders", "date_format"),
 )
 _SIZING = ("size_min", "size_max", "equal_sizes", "weight")
+_UNSET: tuple[object, ...] = (None, False, [], "standard")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -76,8 +81,9 @@ def command(given: Namespace) -> None:
     out = given.out or Path(f"{stem(given.file)}-clusters")
     options = {"method": given.method, **search, **preparing, **reading}
     options |= {name: getattr(given, name) for name in sizing}
-    options |= {"name": given.name, "from": given.model}
-    repeat = _repeat_command(given.file, given.clusters, options | {"seed": given.seed, "out": out})
+    shaping = [value for name, value in options.items() if name not in reading]
+    is_bare = n_clusters == "auto" and not given.seed and all(x in _UNSET for x in shaping)
+    options |= {"name": given.name, "from": given.model, "seed": given.seed, "out": out}
 
     outputs = [*OUTPUTS, *["clusters.xlsx"] * _is_workbook(given.file), "moves.csv"]
     targets = [out / name for name in outputs]
@@ -86,7 +92,7 @@ def command(given: Namespace) -> None:
         _spare_names(out)
     # These are refused only after work that may warn, and a refusal is one sentence.
     may_be_refused = bool(names or given.per or given.model or sizing)
-    with whole_files(targets, inputs) as drafts, told_warnings(may_be_refused) as warnings:
+    with whole_files(targets, inputs) as drafts, told_warnings(may_be_refused) as told:
         rows, model, report, *workbooks, moves = drafts
         table = read_table(given.file, **reading)
         load_scikit_learn()
@@ -95,6 +101,12 @@ def command(given: Namespace) -> None:
         result = cluster_table(
             table, n_clusters, random_state=given.seed, **lasting, **preparing, **sizing, **settings
         )
+        if names and result.model is not None and not given.model:
+            kept = _earlier_names(out, result.model, is_bare)
+            result.names.update(kept)
+            result.model.names.update(kept)
+            options["name"] = [*given.name, *(f"{n}={name}" for n, name in kept.items())]
+        repeat = _repeat_command(given.file, given.clusters, options)
         with ProgressBar(enabled=True) as progress:
             result.write_csv(rows, progress=lambda share: progress("Writing", share))
         if result.model is not None:
@@ -103,11 +115,11 @@ def command(given: Namespace) -> None:
             result.write_moves(moves)
         for workbook in workbooks:
             result.write_xlsx(workbook)
-        summary = write_report(result, report, repeat, warnings)
+        summary = write_report(result, report, repeat, told)
 
     if result.model is None:
         tell(f"The method {given.method} cannot assign new rows, so no model.json was written.")
-    summary |= {"warnings": warnings, "outputs": [str(path) for path in targets if path.exists()]}
+    summary |= {"warnings": told, "outputs": [str(path) for path in targets if path.exists()]}
     (show_json if given.json else show_clusters)(summary)
 
 
@@ -144,6 +156,30 @@ def _spare_names(out: Path) -> None:
             f"{out} holds named clusters, which this run would lose; choose another --out, and "
             f"pass --from {shlex.quote(str(out))} if they are to be kept."
         )
+
+
+def _earlier_names(out: Path, model: "TableModel", is_bare: bool) -> dict[int, str]:
+    """The names in `out` that still hold. Its clusters are those whose numbers the user saw."""
+    from metaseed.tables import TableModel
+    from metaseed.tables.renaming import has_same_clusters, is_of_same_table
+
+    try:
+        shown = TableModel.load(out / "model.json")
+    except (OSError, ValueError):
+        return {}
+    if not is_of_same_table(shown, model):
+        return {}
+    if has_same_clusters(shown, model):
+        taken = model.names.values()
+        return {n: x for n, x in shown.names.items() if n not in model.names and x not in taken}
+    doubt = f"The last run into {out} found other clusters in this table"
+    if is_bare:
+        raise ValueError(
+            f"{doubt}, so the numbers in --name would mean other rows; repeat its options, which "
+            f"its report lists, or pass -k {model.estimator.n_clusters_} to name the default ones."
+        )
+    warnings.warn(f"{doubt}; check that each name is on the cluster that you meant.", stacklevel=2)
+    return {}
 
 
 def _sizing(given: Namespace) -> dict[str, Any]:

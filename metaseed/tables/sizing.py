@@ -43,12 +43,12 @@ class Sizing:
         """With the table's own spelling of the column."""
         if self.weight is None:
             return self
-        if (column := table.find(self.weight)) is None:
+        if len(columns := table.matching(self.weight)) != 1:
             hint = suggestion(self.weight, table.columns)
             raise ValueError(
                 f"{table.origin.name} has no column {self.weight!r} for --weight{hint}"
             )
-        return replace(self, weight=column)
+        return replace(self, weight=columns[0])
 
     @property
     def describing(self) -> dict[str, str]:

@@ -301,3 +301,27 @@ def test_predict_writes_a_workbook(run):
     titles, *fitted = load(Path("o/clusters.csv"))
     at = header.index("cluster")
     assert header == titles and [row[at] for row in rows] == [int(row[at]) for row in fitted]
+
+
+def test_names_are_added_one_at_a_time(run):
+    run("cluster may.csv -k 3 --name 0=Small,1=Middle")
+    run("cluster may.csv -k 3 --name 2=Large --name 1=Regular")
+    assert TableModel.load("may-clusters").names == {0: "Small", 1: "Regular", 2: "Large"}
+    assert "0=Small" in Path("may-clusters/report.html").read_text("utf-8")
+    assert load(Path("may-clusters/clusters.csv"))[1][-1] == "Small"
+
+
+def test_names_do_not_land_on_other_clusters_than_those_shown(run):
+    run("cluster may.csv -k 2")
+    shown = Path("may-clusters/model.json").read_bytes()
+    assert "repeat its options" in run("cluster may.csv --name 0=Small", 1).err
+    assert Path("may-clusters/model.json").read_bytes() == shown
+    assert "check that each name" in run("cluster may.csv -k 3 --name 0=Small").err
+    save(Path("may.csv"), [HEADER, *customers(seed=1)])
+    assert "last run" not in run("cluster may.csv --name 0=Small").err
+
+
+def test_the_weight_is_named_by_its_first_words(run):
+    pd.DataFrame({"x": np.arange(30) ** 1.5, "Load (kg)": [2, 3.5, 7] * 10}).to_csv("d.csv")
+    summary = json.loads(run("cluster d.csv -k 2 --weight load --json").out)
+    assert sum(summary["limits"]["loads"]) == 125

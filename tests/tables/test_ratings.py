@@ -135,3 +135,75 @@ def test_transactions_are_averaged_over_a_rating_with_worded_ends(tmp_path):
     cluster_table(frame, 2, per="Customer").model.save(tmp_path / "model.json")
     means = TableModel.load(tmp_path).predict(frame).to_frame()["Score_mean"]
     assert np.allclose(means, 1 + grades.reshape(60, 5).mean(axis=1))
+
+
+def coded_survey(top=7, seed=0):
+    rng = np.random.default_rng(seed)
+    answers = rng.normal(VIEWS[GROUPS] * (top - 1) / 4 + 1, top / 8).round().clip(1, top)
+    names = ["Price comes first", "I care for the planet", *QUESTIONS[2:]]
+    return pl.DataFrame(answers, names)
+
+
+@pytest.mark.parametrize("top", [5, 7, 10])
+def test_ratings_in_numbers_judge_the_other_columns_too(top):
+    rng, answers = np.random.default_rng(top), coded_survey(top)
+    table = answers.with_columns(
+        Duration=rng.lognormal(6, 0.6, 300),
+        Latitude=rng.choice([40.7, 34.1], 300) + rng.normal(0, 0.1, 300),
+        Longitude=rng.normal(-90, 9, 300),
+        Spend=rng.normal(100 + 30 * GROUPS, 10),
+    )
+    assert set(prepare_table(table)[1]) == {"Duration", "Latitude", "Longitude"}
+
+
+def test_small_numbers_that_do_not_hang_together_judge_nothing():
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame(rng.integers(1, 6, (300, 4)), list("abcd"))
+    assert prepare_table(table.with_columns(spend=rng.normal(9 * GROUPS)))[1] == {}
+
+
+@pytest.mark.filterwarnings("ignore:In column")
+@pytest.mark.parametrize(("top", "codes"), [(7, [99]), (7, [9]), (5, [8, 9]), (10, [98, 99])])
+def test_a_scales_codes_for_no_answer_are_missing_in_every_question(top, codes):
+    clean = coded_survey(top)
+    cells, rng = clean.to_numpy().copy(), np.random.default_rng(0)
+    skipped = rng.random(cells.shape) < 0.03
+    skipped[:, 2] = np.arange(300) == 5  # a single one
+    cells[skipped] = rng.choice(codes, skipped.sum())
+    result = cluster_table(pl.DataFrame(cells, clean.columns), 3)
+    np.testing.assert_array_equal(np.isnan(result.prepared.matrix), skipped)
+
+
+def test_counts_that_thin_out_are_no_scale():
+    counts = np.minimum(np.random.default_rng(0).poisson(1.5, (300, 4)), 5)
+    counts[0] = 9
+    table = pl.DataFrame(counts, list("abcd"))
+    np.testing.assert_array_equal(prepare_table(table, scale="none")[0], counts)
+
+
+def test_an_idle_number_does_not_cut_across_places():
+    rng = np.random.default_rng(0)
+    towns = np.array([[51.5, -0.1], [52.5, -1.9], [55.9, -3.2]])
+    depots = pl.DataFrame(rng.normal(towns[GROUPS], 0.1), ["Lat", "Lng"])
+    depots = depots.with_columns(Docks=rng.integers(1, 6, 300))
+    result = cluster_table(depots)
+    assert adjusted_rand_score(GROUPS, result.labels) == 1
+    assert list(result.left_out) == ["Docks"]
+    assert prepare_table(depots, add=["Docks"])[1] == {}
+    assert prepare_table(depots.with_columns(Docks=rng.normal(GROUPS + 3)))[1] == {}
+
+
+def test_a_range_of_questions_can_be_named():
+    for typed in ("Q2-Q10", "q2:q10"):
+        assert list(prepare_table(SURVEY, columns=[typed])[1]) == [QUESTIONS[0], QUESTIONS[-1]]
+    for typed in ("Q10-Q2", "Q2-", "Q2-Q12"):
+        with pytest.raises(ValueError, match="has no column"):
+            prepare_table(SURVEY, columns=[typed])
+
+
+def test_answers_in_the_other_form_are_refused_in_one_sentence(recwarn):
+    numbers = pl.DataFrame(CODES + 1, QUESTIONS)
+    for fitted, later, form in ((SURVEY, numbers, "words"), (numbers, SURVEY, "numbers")):
+        with pytest.raises(ValueError, match=f"export them as {form}"):
+            cluster_table(fitted, 3).model.predict(later)
+    assert not recwarn

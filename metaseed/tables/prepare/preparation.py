@@ -21,7 +21,7 @@ from metaseed.tables.prepare.columns import (
 from metaseed.tables.prepare.filling import fill, fit_profiles
 from metaseed.tables.prepare.kinds import single_unit, warn_of_notations
 from metaseed.tables.prepare.placeholders import are_among, are_codes, find_placeholders
-from metaseed.tables.prepare.ratings import is_no_answer
+from metaseed.tables.prepare.ratings import find_ratings, is_no_answer
 from metaseed.tables.prepare.scaling import fit_scales
 from metaseed.tables.read.cells import is_missing, stacked
 from metaseed.tables.read.dates import check_format, choose_format
@@ -142,6 +142,7 @@ class Preparation:
         units = {c.name: single_unit(table, c.name) for c in columns if c.kind == "number"}
         warn_of_notations(table, list(units))
         sample = read_values(table, table.sample, columns)
+        _check_answers(table, columns, sample)
         n_codes, told = are_codes(sample).sum(axis=0), set()
         for column, values, has_code in zip(columns, sample.T, n_codes, strict=True):
             if has_code and self.seeks_placeholders and column.kind == "number":
@@ -210,6 +211,26 @@ def match_columns(table: Table, fitted: Sequence[Column], date_format: str | Non
             found = choose_format(table.sample[column.name], date_format, column.date_format)
             column.date_format = found or column.date_format
     return columns
+
+
+def _check_answers(table: Table, columns: Sequence[Column], sample: np.ndarray) -> None:
+    """Refuse ratings in the other of their two forms: nothing says which end of a scale is 1."""
+    for column in compress(columns, np.isnan(sample).all(axis=0)):
+        if column.kind not in ("rating", "number"):
+            continue
+        cells = table.sample[column.name]
+        if column.kind == "rating" and np.isfinite(table.numbers(cells.to_frame())).any():
+            now, before = "numbers", "words"
+        elif column.kind == "number" and find_ratings(
+            {column.name: as_text(cells).cast(pl.String)}
+        ):
+            now, before = "words", "numbers"
+        else:
+            continue
+        raise ValueError(
+            f"Column {column.name!r} of {table.origin.name} has its answers in {now}, and the "
+            f"model's were in {before}; export them as {before}."
+        )
 
 
 def _renamed(column: Column, name: str) -> Column:

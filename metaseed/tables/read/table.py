@@ -189,8 +189,19 @@ class Table:
     def matching(self, typed: str) -> list[str]:
         """Return the columns that a user means by a name, a pattern with *, or a name's start.
 
-        A start is whole words that begin one name only, such as the Q3 of a long question.
+        A start is whole words that begin one name only, such as the Q3 of a long question. Two of
+        these around a dash or colon mean all columns from the one to the other.
         """
+        if found := self._matching_one(typed):
+            return found
+        for dash in re.finditer(r"[-–:]", typed):
+            ends = [self._matching_one(end) for end in (typed[: dash.start()], typed[dash.end() :])]
+            if all(len(end) == 1 for end in ends) and 0 < dash.start() < len(typed) - 1:
+                first, last = (self.columns.index(end[0]) for end in ends)
+                return self.columns[first : last + 1]
+        return []
+
+    def _matching_one(self, typed: str) -> list[str]:
         if column := self.find(typed):
             return [column]
         text = _folded(typed)
