@@ -297,4 +297,5 @@ def test_other_vectors_keep_their_lengths_and_count_as_one_column():
     frame = {"v": VALUES.tolist(), "x": RNG.random(60)}
     assert prepare_table(frame)[1] == {"v": "vectors of 3 numbers"}
     variances = prepare_table(frame, columns=["v", "x"])[0].var(axis=0)
-    np.testing.assert_allclose(variances, [*VALUES.var(axis=0) / VALUES.var(axis=0).sum(), 1])
+    widest = np.linalg.eigvalsh(np.cov(VALUES.T, bias=True))[-1]
+    np.testing.assert_allclose(variances, [*VALUES.var(axis=0) / widest, 1])

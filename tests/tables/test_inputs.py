@@ -117,3 +117,13 @@ def test_a_birth_year_is_an_age():
     assert result.left_out == {"Year": "date"}
     ages = datetime.date.today().year - born[(result.labels == 0) & ~result.outliers]
     assert result.summary()["clusters"][0]["means"][2] == pytest.approx(ages.mean())
+
+
+@pytest.mark.parametrize("is_telling", [True, False])
+def test_an_added_embedding_has_a_say_and_drowns_no_column(is_telling):
+    rng = np.random.default_rng(0)
+    groups = rng.choice(3, 300)
+    vectors = rng.normal(is_telling * np.eye(3)[groups].repeat(8, axis=1) * 2 - 0.7, 0.7)
+    numbers = rng.normal((not is_telling) * np.array([[0, 0], [7, 0], [3, 6]])[groups])
+    table = pl.DataFrame(numbers, ["a", "b"]).with_columns(pl.Series("v", vectors.tolist()))
+    assert adjusted_rand_score(groups, cluster_table(table, 3, add=["v"]).labels) > 0.9

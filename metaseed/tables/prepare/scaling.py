@@ -15,6 +15,7 @@ _MOST_STRAYS = 0.03
 # Two rows that differ in a category are as far apart as a yes and a no written as numbers would be,
 # were both as common. A rare answer so counts no more than any other.
 _CATEGORY_SCALES = {"standard": 0.5**0.5, "minmax": 2**0.5}
+_AXIS_ROWS = 1000
 _NO_FENCES = [[-np.inf], [np.inf]]
 
 
@@ -69,7 +70,7 @@ def fit_scales(
             column.center, column.scale = float(center), float(spread or 1)
         elif column.kind == "category":
             column.scale = _CATEGORY_SCALES[scale]
-    _weigh_vectors(columns, spreads)
+    _weigh_vectors(columns, spreads, sample)
 
 
 def _scale_place(latitude: Column, longitude: Column, degrees: np.ndarray, scale: str) -> None:
@@ -84,14 +85,29 @@ def _scale_place(latitude: Column, longitude: Column, degrees: np.ndarray, scale
     latitude.scale = longitude.scale = float(spread or 1)
 
 
-def _weigh_vectors(columns: Sequence[Column], spreads: np.ndarray) -> None:
-    """A vector keeps its shape. Beside other columns it counts as one of them."""
+def _weigh_vectors(columns: Sequence[Column], spreads: np.ndarray, sample: np.ndarray) -> None:
+    """A vector keeps its shape. Beside other columns, its widest direction counts as one of them.
+
+    Were one column's variance shared among all its directions, none would have any say.
+    """
     inputs = np.array([column.input_name for column in columns])
     for source in {column.source for column in columns if column.kind == "vector"}:
         if not (own := inputs == source).all():
-            scale = float(np.linalg.norm(spreads[own]) or 1)
+            scale = float(
+                np.linalg.norm(spreads[own])
+                * _widest_share(sample[:: 1 + len(sample) // _AXIS_ROWS, own])
+                or 1
+            )
             for j in np.flatnonzero(own).tolist():
                 columns[j].scale = scale
+
+
+def _widest_share(vectors: np.ndarray) -> float:
+    """The spread along the first principal axis, over that along all."""
+    vectors = vectors[~np.isnan(vectors).any(axis=1)]
+    if len(vectors) < 2 or not (centered := vectors - vectors.mean(axis=0)).any():
+        return 1.0
+    return float(np.linalg.norm(centered, 2) / np.linalg.norm(centered))
 
 
 def column_quantiles(ordered: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
