@@ -8,7 +8,8 @@ from collections import defaultdict
 import numpy as np
 
 _LEAST_QUESTIONS, _LEAST_GRADES, _HIGHEST_GRADE = 3, 3, 10
-_LEAST_AT_TOP = 0.25  # of an even share: a scale is cut off at its end, where counts thin out
+_LEAST_AT_TOP = 0.15  # of an even share: a scale is cut off at its end, where counts thin out
+_BY_CHANCE = 3  # rows that tie for the highest of any small whole numbers
 _NO_ANSWER = (8, 9, 77, 88, 97, 98, 99, 997, 998, 999)
 
 
@@ -21,10 +22,10 @@ def find_coded(values: np.ndarray) -> dict[int, list[float]]:
         distinct, counts = np.unique(values[values[:, j] >= 0, j], return_counts=True)
         if top := _top(distinct.tolist()):
             by_top[top][j] = dict(zip(distinct.tolist(), counts.tolist(), strict=True))
-    found = {}
+    found: dict[int, list[float]] = {}
     for top, questions in sorted(by_top.items(), reverse=True):
         answers = [item for counts in questions.values() for item in counts.items()]
-        n_at_top = sum(n for answer, n in answers if answer == top)
+        n_at_top = sum(n for answer, n in answers if answer == top) - _BY_CHANCE * len(questions)
         is_cut_off = top * n_at_top >= _LEAST_AT_TOP * sum(n for _, n in answers)
         if len(questions) >= _LEAST_QUESTIONS and is_cut_off:
             # One question may never get the highest grade.
