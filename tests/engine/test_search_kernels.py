@@ -87,7 +87,7 @@ def test_repeated_rows_collapse_into_weights():
     distinct, counts = np.unique(X, axis=0, return_counts=True)
     found, index = np.unique(points, axis=0, return_inverse=True)
     np.testing.assert_array_equal(found, distinct)
-    np.testing.assert_array_equal(np.bincount(index, mass), counts)
+    np.testing.assert_array_equal(np.bincount(index.ravel(), mass), counts)
     assert residual == 0
 
 

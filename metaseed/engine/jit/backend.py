@@ -26,7 +26,7 @@ attrgetter("_optimize_functions", "_optimize_final_module", "_finalize_final_mod
     JITCodeLibrary
 )
 attrgetter("_get_host_cpu_name", "_get_host_cpu_features")(JITCPUCodegen)
-attrgetter("_module_pass_manager", "_pass_builder")(JITCPUCodegen)
+attrgetter("_module_pass_manager")(JITCPUCodegen)
 
 
 class _Library(JITCodeLibrary):
@@ -60,8 +60,9 @@ class _Library(JITCodeLibrary):
             # So that LLVM may drop what a part never reads of its arrays' seven fields.
             if not function.is_declaration and function.linkage == Linkage.linkonce_odr:
                 function.linkage = Linkage.internal
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        made = self._codegen._module_pass_manager()
+        passes, *builder = made if isinstance(made, tuple) else [made]  # numba 0.61 has no builder
+        passes.run(self._final_module, *builder)
 
     def _finalize_final_module(self) -> None:
         if self._is_part:

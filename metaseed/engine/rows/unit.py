@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.kernels import csr
+from metaseed.engine.kernels.widening import UNCOMPILED, widened
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.mapped import MappedRows
@@ -22,7 +23,7 @@ def normalised(rows: Rows) -> Rows:
 
 
 def _dense_unit_rows(rows: Rows) -> Rows:
-    _prepare_both_types()
+    _prepare_all_types()
     rows = rows.narrowed()
     if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
         zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
@@ -34,10 +35,11 @@ def _dense_unit_rows(rows: Rows) -> Rows:
 
 
 @cache
-def _prepare_both_types() -> None:
-    """Compile now, and not when a service meets the other type."""
+def _prepare_all_types() -> None:
+    """Compile now, and not when a service meets another type."""
+    halves = np.ones((2, UNCOMPILED), np.float16)
     for dtype in np.float32, np.float64:
-        unit_rows(np.ones((1, 1), dtype))
+        unit_rows(widened(halves, np.dtype(dtype)))
 
 
 def _sparse_unit_rows(rows: Rows) -> Rows:
