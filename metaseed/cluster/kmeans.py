@@ -229,7 +229,7 @@ class KMeans(
         if not (alike and hasattr(self, "_stream")) or self.n_clusters != self.n_clusters_:
             raise ValueError(
                 "partial_fit can only go on from a fit with the same n_clusters and metric, "
-                "and without size limits."
+                "and without size limits. To start from other centres, pass them as init."
             )
         budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
         centers = np.asarray(self.cluster_centers_)

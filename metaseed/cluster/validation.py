@@ -118,15 +118,18 @@ def _checked(X: Any, estimator: Any, reset: bool) -> Any:
         for name in getattr(X, "columns", ()):
             if not _are_numbers(np.asarray(X[name])):
                 kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"Not every cell of column {name!r} is a number: {error}") from None
+                raise kind(
+                    f"Not every cell of column {name!r} is a number; convert it, or leave it out."
+                ) from error
         raise
 
 
 def _are_numbers(column: ndarray) -> bool:
     try:
-        return column.dtype.kind not in "mM" and column.astype(float).ndim == 1
+        column.astype(float)
     except (TypeError, ValueError):
         return False
+    return column.dtype.kind not in "mM"
 
 
 def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:

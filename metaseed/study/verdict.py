@@ -61,8 +61,9 @@ def _differences(study: Any) -> list[str]:
     lines += [_pair(study, row) for row in rows]
     if others := len(study.overall) - len(rows):
         lines.append(
-            f"Of the {others} pairs without {reference}, a difference was found in "
-            f"{len(set(differing) - set(rows)) or 'none'}; the table 'overall' has them all."
+            f"Of the {others} pairs without {reference}, "
+            f"{len(set(differing) - set(rows)) or 'none'} differ, overall or on some problem; "
+            "the tables list them all."
         )
     if not any(row.better for row in study.overall):
         lines.append(
