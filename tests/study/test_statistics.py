@@ -159,7 +159,7 @@ def test_a_large_verdict_is_about_the_reference_though_it_is_last():
     study = apart("bcdea", 12, 2).against("a")
     assert study.verdict[0].startswith("b has the best mean rank")
     assert [line[:9] for line in study.verdict[1:5]] == [f"{name} beats a" for name in "bcde"]
-    assert study.verdict[5].startswith("Of the 6 pairs without a, a difference was found in 6")
+    assert study.verdict[5].startswith("Of the 6 pairs without a, 6 differ")
     assert "without d" in str(study.against("d"))
     assert "without z" in str(study.renamed({"a": "z"}))
 
