@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
@@ -262,3 +262,25 @@ def test_the_flags_do_not_depend_on_the_order_of_the_rows(make):
 def test_many_small_clusters_are_no_outliers(make):
     X = make.rng.normal(0, 4, (200, 16))[make.rng.integers(200, size=4000)]
     assert fit(X + make.rng.normal(size=X.shape), 200, effort="fast").outliers_.mean() <= 0.002
+
+
+@pytest.mark.parametrize(("kind", "d"), [("box", 3), ("gaussian", 2), ("gaussian", 5), ("cell", 3)])
+def test_three_rows_in_ten_can_be_noise(make, kind, d):
+    X, _, centers = make.blobs(420, 3, d)
+    rng, shape = make.rng, (180, d)
+    noise = {
+        "box": rng.uniform(X.min(axis=0) - 10, X.max(axis=0) + 10, shape),
+        "gaussian": rng.normal(X.mean(axis=0), 15, shape),
+        "cell": X[:180] + np.eye(d)[rng.integers(d, size=180)] * rng.uniform(-60, 60, (180, 1)),
+    }[kind]
+    clear = np.linalg.norm(noise[:, None] - centers, axis=2).min(axis=1) > 6 + d**0.5
+    flagged = fit(np.vstack([X, noise]), 3).outliers_
+    assert flagged[420:][clear].mean() >= 0.95
+    assert flagged[:420].mean() <= 0.005
+
+
+@pytest.mark.parametrize("count", [30, 60])
+def test_wide_noise_off_centre_is_no_cluster(make, count):
+    for _ in range(8):
+        X = np.vstack([load_iris().data, make.rng.normal(5, 2.5, (count, 4))])
+        assert fit(X, 3).outliers_[150:].mean() >= 0.8

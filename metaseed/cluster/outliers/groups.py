@@ -17,7 +17,7 @@ HANDFUL = 20  # rows that are too few to vouch for themselves
 SMALL = 1 / 4  # of the average cluster: a smaller one must earn its centre
 _NOTABLE, _MAJOR = 0.025, 1 / 8  # shares of all rows
 _HEAPED, _WIDER, _FAR_WIDER = 0.5, 5.0, 30.0  # spreads, in those of the clusters
-_APART = 2  # a group's spreads between it and the nearest centre
+_APART = 2.8  # a group's deviations between it and a centre
 _MOST_JOINED = 128  # centres; among more, some are always to spare
 _MOST_PIECES = 16
 _EDGE = 3  # a group ends this many deviations past its mean radius
@@ -56,10 +56,7 @@ def overlooked_clusters(
         points, weights = sample.points[members], sample.weights[members]
         middle, share = np.average(points, 0, weights), shares[members].sum()
         spread = np.sqrt(np.average(((points - middle) ** 2).sum(axis=1), 0, weights))
-        if (
-            cdist([middle], means[mass >= SMALL * mass.mean()]).min()
-            < (1 if share >= _MAJOR else _APART) * spread
-        ):
+        if not _is_apart(points, weights, means[mass >= SMALL * mass.mean()]):
             continue
         widest = _WIDER
         if _is_peaked(columns[members]):
@@ -83,6 +80,17 @@ def _pieces(sample: Sample, members: ndarray, most: int) -> list[ndarray]:
     k = choose_k(Rows(knot.points, knot.weights, 1), range(1, min(most, _MOST_PIECES) + 1)).k
     labels = knot.nearest(search(knot.tiles(), k, np.random.default_rng(0))[0])
     return [members[labels == label] for label in np.unique(labels)] if np.ptp(labels) else []
+
+
+def _is_apart(points: ndarray, weights: ndarray, centers: ndarray) -> bool:
+    """Whether a group stops short of every centre. Only its reach towards that centre counts."""
+    shares = weights / weights.sum()
+    offsets, lines = points - shares @ points, centers - shares @ points
+    gaps = np.linalg.norm(lines, axis=1)
+    towards = np.maximum(offsets @ lines.T, 0) / np.maximum(gaps, 1e-300)
+    # In many columns, chance alone puts the mean of a few points far from their true middle.
+    chance = shares @ (offsets**2).sum(axis=1) / len(points)
+    return bool((gaps**2 - chance >= _APART**2 * 2 * shares @ towards**2).all())
 
 
 def _is_peaked(points: ndarray) -> bool:

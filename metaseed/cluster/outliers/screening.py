@@ -24,7 +24,8 @@ from metaseed.engine.kernels.scoring import neighbor_distances
 from metaseed.engine.rows.dense import Rows
 
 _MOST_ASIDE = 0.3  # the share of outliers that the method withstands
-_FENCE = 1.3, 2.5  # the least and most times the usual isolation that a row set aside has
+_FENCE = 1.3, 3.0  # the least and most times the median isolation at which rows are set aside
+_DENSE = 0.15  # the quantile of isolation that lies a deviation below the median
 _HEAVIEST = 50  # the most rows that one row's weight counts for in a cluster's shape
 _REFERENCES, _REFERENCES_PER_CLUSTER, _FEWEST_NEIGHBORS = 512, 8, 3
 _TINY = 0.1  # of the average cluster
@@ -152,10 +153,11 @@ def _isolation(points: ndarray, counts: range, rng: np.random.Generator, n_threa
 
 
 def _not_isolated(weights: ndarray, isolation: ndarray, k: int) -> ndarray:
-    """Within Tukey's fence on a log scale, drawn from quantiles that outliers cannot reach."""
-    levels = [_MOST_ASIDE, 1 - _MOST_ASIDE]
-    low, high = np.quantile(isolation, levels, weights=weights, method="inverted_cdf")
-    fence = high * np.clip(np.divide(high, low) if low else np.inf, *np.sqrt(_FENCE)) ** 2
+    """Within a fence on a log scale, drawn from the denser half, which outliers cannot reach."""
+    levels = [_DENSE, 0.5, 1 - _MOST_ASIDE]
+    low, middle, high = np.quantile(isolation, levels, weights=weights, method="inverted_cdf")
+    step = np.clip(middle / low if low else np.inf, *np.cbrt(_FENCE))
+    fence = max(middle * step**3, high)
     # What is left must show the clusters' spread; among a few rows, two together are a group.
     n = len(weights)
     spare = max(min(n - 2 * k, (n - 2) // 3), 0)
