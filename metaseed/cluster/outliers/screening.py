@@ -26,6 +26,7 @@ from metaseed.engine.rows.dense import Rows
 _MOST_ASIDE = 0.3  # the share of outliers that the method withstands
 _FENCE = 1.3, 3.0  # the least and most times the median isolation at which rows are set aside
 _DENSE = 0.15  # the quantile of isolation that lies a deviation below the median
+_REMOTE = 3  # times the radius that holds the most of a cluster
 _HEAVIEST = 50  # the most rows that one row's weight counts for in a cluster's shape
 _REFERENCES, _REFERENCES_PER_CLUSTER, _FEWEST_NEIGHBORS = 512, 8, 3
 _TINY = 0.1  # of the average cluster
@@ -83,6 +84,7 @@ def screen(
     isolation = _isolation(view.points, counts, rng, rows.threads)
     kept = _not_isolated(view.weights, isolation, counts[0])
     centers = clustered(kept, k)
+    kept = _cores(view, kept, centers)
     for remaining in reversed(range(_ROUNDS)):
         before = kept
         kept, centers = _without_strays(view, kept, centers)
@@ -163,6 +165,17 @@ def _not_isolated(weights: ndarray, isolation: ndarray, k: int) -> ndarray:
     spare = max(min(n - 2 * k, (n - 2) // 3), 0)
     limit = max(fence, np.sort(isolation)[n - 1 - spare])
     return np.asarray((isolation <= limit) | (weights > HANDFUL))  # repeats are neighbours too
+
+
+def _cores(sample: Sample, kept: ndarray, centers: ndarray) -> ndarray:
+    """Less each cluster's remote points: a few that passed the fence would hide many others."""
+    labels = sample.nearest(centers)
+    radii = np.linalg.norm(sample.points - centers[labels], axis=1)
+    sizes = np.bincount(labels[kept], minlength=len(centers))
+    ordered = radii[kept][np.lexsort((radii[kept], labels[kept]))]
+    places = sizes.cumsum() - sizes + ((1 - _MOST_ASIDE) * sizes).astype(int)
+    reach = _REMOTE * ordered[np.minimum(places, len(ordered) - 1)]
+    return np.asarray(kept & ((radii <= reach[labels]) | (sample.weights > HANDFUL)))
 
 
 def _without_strays(sample: Sample, kept: ndarray, centers: ndarray) -> tuple[ndarray, ndarray]:
