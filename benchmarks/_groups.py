@@ -110,6 +110,24 @@ def large_and_small(rng):
     return X + placed(rng, radii + rng.uniform(0.3, 0.7), 2)[labels], labels
 
 
+def _gaussians(rng, sizes, spreads):
+    d, labels = rng.choice(_NARROW), np.repeat(np.arange(len(sizes)), sizes.astype(int))
+    centers = placed(rng, spreads * rng.uniform(7, 12) / 2, d)
+    return centers[labels] + _gaussian(rng, len(labels), d) * spreads[labels, None], labels
+
+
+def one_wide(rng):
+    """One group is 5 to 20 times as wide as the others."""
+    k = rng.integers(3, 9)
+    return _gaussians(rng, rng.uniform(60, 300, k), np.r_[rng.uniform(5, 20), np.ones(k - 1)])
+
+
+def many_unequal(rng):
+    """Sizes that fall by Zipf's law, from 2,000 rows to as few as 15."""
+    ranks = np.arange(1, rng.choice(_MANY[:-1]) + 1)
+    return _gaussians(rng, np.maximum(2000 / ranks ** rng.uniform(1, 1.6), 15), np.ones(len(ranks)))
+
+
 def groups(rng, family):
     """Rows and their groups."""
     shape, gaps, counts, size_ratio, spread_ratio, ks, widths = GROUPS[family]

@@ -128,6 +128,8 @@ def families(rng, count):
         yield name, [_groups.groups(rng, name) for _ in range(count)]
     yield "Large beside small", [_groups.large_and_small(rng) for _ in range(count)]
     yield "One cloud", [_groups.cloud(rng, name) for name in _groups.CLOUDS for _ in range(count)]
+    yield "One wide group", [_groups.one_wide(rng) for _ in range(count)]
+    yield "Many, of very unequal size", [_groups.many_unequal(rng) for _ in range(count)]
 
 
 def generated(rng, count):

@@ -26,6 +26,17 @@ from metaseed import KMeans, RobustKMeans
 from metaseed.cluster.metrics import matched_accuracy
 
 WIDTHS = (2, 5, 10, 25, 50)
+NOISE_SHARES = (0.1, 0.2, 0.3)
+NOISES = {
+    "Uniform": lambda rng, X, shape: rng.uniform(X.min(axis=0) - 10, X.max(axis=0) + 10, shape),
+    "Gaussian": lambda rng, X, shape: rng.normal(X.mean(axis=0), 2 * X.std() + 5, shape),
+    "Cauchy": lambda rng, X, shape: X.mean(axis=0) + 10 * rng.standard_cauchy(shape),
+    "A halo around each blob": lambda rng, X, shape: rng.normal(X[: shape[0]], 7),
+    "One wrong cell": lambda rng, X, shape: (
+        X[: shape[0]]
+        + np.eye(shape[1])[rng.integers(shape[1], size=shape[0])] * rng.uniform(-60, 60, shape)
+    ),
+}
 
 
 def blobs(rng, n, k, d, gap=10):
@@ -149,6 +160,20 @@ def generated(rng):
         map(scattered, (0, 0.02, 0.1, 0.2)),
     )
 
+    def among(kind):
+        """The mean share flagged of the noise that lies clear of the blobs, and of the true rows."""
+
+        def flags(share, d, k, n):
+            X, _, centers = blobs(rng, round(n * (1 - share)), k, d)
+            noise = NOISES[kind](rng, X, (n - len(X), d))
+            flagged = robust(np.vstack([X, noise]), k)[1]
+            clear = cdist(noise, centers).min(axis=1) > 6 + d**0.5
+            return flagged[len(X) :][clear].mean(), flagged[: len(X)].mean()
+
+        cases = list(itertools.product(WIDTHS[:4], [(2, 300), (3, 500), (6, 2000), (12, 3000)]))
+        means = (np.mean([flags(s, d, *size) for d, size in cases], axis=0) for s in NOISE_SHARES)
+        return kind, *(f"{found:.1%} / {lost:.2%}" for found, lost in means)
+
     def small_group(count, spread, distance, is_cluster):
         right = 0
         for d, n in itertools.product(WIDTHS, (500, 5000)):
@@ -232,6 +257,7 @@ def generated(rng):
         ("Mahalanobis finds blobs beside one-hot columns", beside_categories()),
     ]
     print_table(["Case", "Result"], rows)
+    print_table(["Noise", *(f"{share:.0%}" for share in NOISE_SHARES)], map(among, NOISES))
     loaders = {"iris": load_iris, "wine": load_wine}
     print_table(
         ["Mahalanobis accuracy", "pooled", "per_cluster"],

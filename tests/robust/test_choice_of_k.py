@@ -213,3 +213,15 @@ def test_a_time_limit_that_is_over_at_once_still_gives_a_result(make, kind):
         model = kind("auto", time_limit=1e-6).fit(make.blobs(5000, 8, 4)[0])
     assert model.k_selection_.k_values[-1] < 10
     assert len(set(model.labels_)) == model.n_clusters_
+
+
+def test_narrow_groups_beside_a_far_wider_one_are_counted(make):
+    centers = np.array([[0, 0], [10, 0], [0, 10], [10, 10], [100, 60]]).repeat(200, axis=0)
+    spreads = np.repeat([1, 1, 1, 1, 12], 200)[:, None]
+    assert fit(make.rng.normal(centers, spreads), range(1, 20)).n_clusters_ == 5
+
+
+def test_many_groups_of_very_unequal_size_are_counted(make):
+    sizes = np.maximum(2000 / np.arange(1, 21) ** 1.5, 15).astype(int)
+    centers = make.blobs(20, 20, 2, gap=8)[2].repeat(sizes, axis=0)
+    assert fit(make.rng.normal(centers), range(1, 41)).n_clusters_ == 20
