@@ -161,7 +161,7 @@ def generated(rng):
     )
 
     def among(kind):
-        """The mean share flagged of the noise that lies clear of the blobs, and of the true rows."""
+        """The mean shares flagged: of the noise that is clear of the blobs, and of true rows."""
 
         def flags(share, d, k, n):
             X, _, centers = blobs(rng, round(n * (1 - share)), k, d)

@@ -222,6 +222,6 @@ def test_narrow_groups_beside_a_far_wider_one_are_counted(make):
 
 
 def test_many_groups_of_very_unequal_size_are_counted(make):
-    sizes = np.maximum(2000 / np.arange(1, 21) ** 1.5, 15).astype(int)
-    centers = make.blobs(20, 20, 2, gap=8)[2].repeat(sizes, axis=0)
-    assert fit(make.rng.normal(centers), range(1, 41)).n_clusters_ == 20
+    sizes = (3000 / np.arange(1, 31) ** 1.3).astype(int)
+    centers = make.blobs(30, 30, 2, gap=7)[2].repeat(sizes, axis=0)
+    assert fit(make.rng.normal(centers)).n_clusters_ == 30
