@@ -12,7 +12,10 @@ _LEAST_DIAGONAL = 5.0  # the lowest threshold on wide rows
 _TAIL, _POWERS, _LONGEST = np.array([0.9, 0.97]), np.array([1.3, 0.7]), 3
 _DOUBLING_FREEDOM, _MOST_DOUBT = 14, 6  # with so few degrees of freedom, the threshold doubles
 _SHELLS = np.array([1, 1.4, 2.8])  # times the clusters' end
-_GROWTH, _MOST_GROWTH = 1.2, 4  # of a background from shell to shell: for each column, and in all
+_GROWTH, _MOST_GROWTH = (
+    1.2,
+    4,
+)  # of a background across shells: for each column past two, and in all
 _BY_CHANCE = 2  # rows in a shell
 _REACHING = 0.003  # of all rows: a background with more in the near shell reaches the clusters
 _ABOUT = 0.8  # a ratio that is as good as 1
@@ -32,7 +35,7 @@ def threshold(inliers: ndarray, scores: ndarray, d: int, diagonal: bool) -> floa
     elif middle > _ABOUT * usual:
         near, far = np.histogram(scores, end * _SHELLS)[0]
         # A background grows with the volume of the shell, until it runs out. A tail thins.
-        if far > min(_GROWTH ** (d - 1), _MOST_GROWTH) * (near + _BY_CHANCE):
+        if far > min(_GROWTH ** (d - 2), _MOST_GROWTH) * (near + _BY_CHANCE):
             return float(end if near > _BY_CHANCE + _REACHING * len(scores) else max(limit, end))
     stretch = np.minimum(np.divide(high, middle), _LONGEST) if middle else 1.0
     return float(max(limit, *(high * stretch**_POWERS)))
