@@ -20,6 +20,7 @@ from metaseed.engine.refine.tiles import TileRefiner
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.mapped import MappedRows
 
+_REVIEWED = 8  # rows for each point of the summary
 _COARSE = 0.015  # a summary is coarse if it overstates the SSE by this share
 _NO_SPREAD = 1e-6  # of a column that seems constant: any other value then lies far out
 
@@ -70,7 +71,12 @@ class Summarised(Reduction):
         if not len(summary.points):
             raise ValueError("X holds only rows of zeros, which have no direction.")
         super().__init__(TileRefiner(summary, rows.threads, geometry.spherical), geometry)
-        self._rows, self._merged = rows, summary.residual > 0
+        self._rows, self._size, self._merged = rows, size, summary.residual > 0
+
+    @staticmethod
+    def most_reviewed(rows: Rows, size: int) -> int:
+        """On more rows, a review would take several times as long as the rest of the fit."""
+        return min(_REVIEWED * size, LARGEST_SUMMARY // int(rows.n_features))
 
     def greedy_seeds(self, k: int, budget: Budget, rng: np.random.Generator) -> ndarray:
         trials = 4 if k < 20 else 8  # as many as scikit-learn draws, or more
@@ -80,7 +86,7 @@ class Summarised(Reduction):
         """Relocate on the rows themselves: in many dimensions, cells blur groups that overlap."""
         rows, centers = self._rows, found.centers
         work = budget.effort.review * start_work(rows.n_rows, rows.n_features, len(centers))
-        affordable = work and rows.local and rows.n_rows * rows.n_features <= LARGEST_SUMMARY
+        affordable = work and rows.local and rows.n_rows <= self.most_reviewed(rows, self._size)
         in_doubt = self._merged and not found.agreed
         if affordable and in_doubt and found.sse > (1 + _COARSE) * rows.sse(centers):
             whole = summarise(rows, rows.n_rows, rng)
