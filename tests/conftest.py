@@ -28,3 +28,9 @@ def tables_folder():
 def faults_folder():
     """Small files on which tools go wrong, with their true groups."""
     return _shared("faults")
+
+
+@pytest.fixture(scope="session")
+def exports_folder():
+    """Real tables, as analysts found them."""
+    return _shared("exports")

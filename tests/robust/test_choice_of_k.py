@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score
 from sklearn.preprocessing import scale
 
 from metaseed import KMeans, RobustKMeans
+from metaseed.tables import cluster_table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -225,3 +226,11 @@ def test_many_groups_of_very_unequal_size_are_counted(make):
     sizes = (3000 / np.arange(1, 31) ** 1.3).astype(int)
     centers = make.blobs(30, 30, 2, gap=7)[2].repeat(sizes, axis=0)
     assert fit(make.rng.normal(centers)).n_clusters_ == 30
+
+
+def test_valleys_that_the_answers_own_clusters_do_not_show_make_no_groups(exports_folder):
+    """Finer divisions of these customers have a valley, but their division in two has none."""
+    with pytest.warns(UserWarning, match="CustomerID"):
+        result = cluster_table(exports_folder / "retail_2011-03.csv", per="CustomerID")
+    assert not result.k_selection.separated
+    assert len(set(result.labels)) > 2

@@ -93,11 +93,15 @@ def _plateau(
 ) -> int:
     """The highest count above `found` that holds as centres are added, or 0.
 
-    Groups are parted by clear valleys below `level`.
+    Groups are parted by clear valleys below `level`. So many clusters must show valleys too, or
+    they would be slices of something else.
     """
 
     def count(k: int) -> int:
         return 1 + int((valleys(k).clear & (valleys(k).levels < level)).sum())
+
+    def is_parted(k: int) -> bool:
+        return bool(_support(valleys(k), k, 1)[1])
 
     trials = found * _STEP ** np.arange(1, 1 + np.log(top / found) / np.log(_STEP))
     ks, best = np.unique(np.rint(trials).clip(2, top).astype(int)).tolist(), found
@@ -110,6 +114,6 @@ def _plateau(
                 high += 1
             first = ks[low]
             held = high - low + 1 >= _LEAST_HELD and ks[high] >= PLATEAU * first
-            if held and first <= _COMPACT * groups and _support(valleys(first), first, 1)[1]:
+            if held and first <= _COMPACT * groups and is_parted(first) and is_parted(groups):
                 best = groups
     return best if best > found else 0
