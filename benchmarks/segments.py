@@ -142,7 +142,7 @@ def whole_runs(baseline):
 def seconds(tree, folder):
     path = os.pathsep.join(str(tree / part) for part in ("", "plugins", "test_functions"))
     command, began = (
-        [sys.executable, "-m", "metaseed", "cluster", "in.csv"],
+        [sys.executable, "-c", "import metaseed.cli as c; exit(c.main())", "cluster", "in.csv"],
         time.perf_counter(),
     )
     environment = os.environ | {"PYTHONPATH": path}

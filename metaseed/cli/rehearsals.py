@@ -106,7 +106,7 @@ def _sparse() -> None:
 
 
 def _shapes_and_outliers() -> None:
-    for dtype, (d, k) in product(_FLOATS, ((4, 4), (12, 8), (110, 4))):
+    for dtype, (d, k) in product(_FLOATS, ((4, 4), (64, 16), (110, 4))):
         X = _groups(400, d, dtype)
         X[:4, 0] += 100
         for covariance in "pooled", "per_cluster":

@@ -220,7 +220,8 @@ def test_sound_cells_count_by_their_marginal_distance(make):
 
 
 @pytest.mark.parametrize(("n", "k", "d"), [(3000, 10, 16), (1500, 60, 20)])
-def test_the_shortlist_misses_no_nearer_cluster(make, n, k, d):
+def test_the_shortlist_misses_no_nearer_cluster(make, monkeypatch, n, k, d):
+    monkeypatch.setattr("metaseed.engine.geometry.shortlist._FEWEST_VALUES", 0)
     X = make.rng.standard_t(4, (n, d)) @ make.rng.normal(size=(d, d)) + 1e6
     model = fit(X, k, effort="fast")
     state = export_state(model)["outliers"]

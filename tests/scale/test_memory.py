@@ -87,3 +87,15 @@ model.fit(numpy.broadcast_to(numpy.float32(1), (50_000_000, 4)))
 def test_the_limit_of_the_process_counts():
     run = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
     assert "needs about 200 MB beyond the input" in run.stderr
+
+
+def test_a_long_pass_holds_few_tables_of_sums_at_once():
+    rows, k = dense.Rows(np.zeros((1 << 16, 1), np.float32), n_jobs=2), 1 << 16
+    totals = []
+
+    def count_rows(span, table):
+        table[0, 0] += span.stop - span.start
+
+    peak = peak_bytes(lambda: totals.append(rows.add_up(count_rows, k, work=2e10)[0, 0]))
+    assert totals[-1] == rows.n_rows
+    assert peak < 30 * k * 3 * 8  # the work is cut into 200 spans

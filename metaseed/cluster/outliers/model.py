@@ -1,5 +1,6 @@
 """The outlier model: Mahalanobis distance to the nearest cluster, and a threshold on it."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,6 +11,7 @@ from scipy.sparse import issparse
 
 from metaseed.cluster.outliers.threshold import doubt, threshold
 from metaseed.cluster.sample import Sample
+from metaseed.engine import blas
 from metaseed.engine.geometry.ellipsoids import (
     Ellipsoids,
     Moments,
@@ -26,6 +28,7 @@ from metaseed.engine.rows.gappy import has_gaps
 _HIGHEST_SCORE = 2.0**100  # finite in float32
 _HIGHEST_LEVERAGE = 0.75
 _REJOINED_AT_ONCE = 1 << 21  # values
+_LONG_PASS = 1e7  # work; a shorter one should not wait for its turn at the limit
 _ROWS_PER_COLUMN = 2  # that the average cluster needs for a shape of its own
 _SOUND = 4.0  # deviations within which a cell can belong to a cluster
 
@@ -146,8 +149,12 @@ class OutlierModel:
         return self.ellipsoids.deviations()
 
     def _per_row(self, rows: Rows, function: Any) -> Any:
+        work = self._shortlist.work()
+        # Under our threads, those of BLAS would only be in each other's way.
+        is_shared = rows.threads > 1 and rows.local and rows.n_rows * work > _LONG_PASS
         try:
-            return rows.per_row(partial(function, self), self._shortlist.work())[0]
+            with blas.one_thread() if is_shared else nullcontext():
+                return rows.per_row(partial(function, self), work)[0]
         except NotFinite:
             rows.refuse_values()
 

@@ -14,7 +14,8 @@ from scipy.sparse import issparse
 from metaseed.engine.geometry.ellipsoids import Ellipsoids, finite
 from metaseed.engine.kernels.scoring import nearest_within_bounds
 
-_FEWEST_CLUSTERS, _FEWEST_COLUMNS = 8, 12  # with fewer, measuring them all is quicker
+# With fewer clusters, or fewer values in their whiteners, measuring them all is quicker.
+_FEWEST_CLUSTERS, _FEWEST_VALUES = 8, 60_000
 _TABLE = 1 << 18  # values in the bounds of one block
 _ROUNDING = 1e-12
 _SLACK = 1 - 1e-9  # keeps rounding from raising a bound
@@ -24,7 +25,7 @@ class Shortlist:
     def __init__(self, ellipsoids: Ellipsoids) -> None:
         self._ellipsoids, (k, d) = ellipsoids, ellipsoids.means.shape
         self._terms: ndarray | None = None
-        if ellipsoids.diagonal or k < _FEWEST_CLUSTERS or d < _FEWEST_COLUMNS:
+        if ellipsoids.diagonal or k < _FEWEST_CLUSTERS or k * d * d < _FEWEST_VALUES:
             return
         self._whiteners = np.broadcast_to(ellipsoids.whiteners, (k, d, d))
         with np.errstate(all="ignore"):

@@ -1,8 +1,10 @@
 """Stored rows, block by block, and the passes over them that need no nearest centre."""
 
 import copy
+import math
+import operator
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -113,21 +115,27 @@ class Blocks:
         parts = [part for span in spans for part in pieces(span, self.piece_size)]
         return threads.run(function, parts, self.threads)
 
-    def add_up(self, function: Callable[[slice, ndarray], None], k: int, work: float) -> ndarray:
-        """Sum the (k, d + 2) tables that `function` fills, in an order that threads don't alter."""
+    def add_up(
+        self, function: Callable[[slice, ndarray], None], k: int, work: float, *cell: int
+    ) -> ndarray:
+        """Sum the tables that `function` fills, in an order that threads don't alter.
+
+        They have `cell` for each cluster, or else d + 2 values.
+        """
+        shape = k, *(cell or [self.n_features + 2])
 
         def fill(span: slice) -> ndarray:
-            table = np.zeros((k, self.n_features + 2))
+            table = np.zeros(shape)
             for part in pieces(span, self.piece_size):
                 function(part, table)
             return table
 
-        most = min(self.n_rows // (16 * k), _TABLE_VALUES // (k * (self.n_features + 2)), 256)
+        most = min(self.n_rows // (16 * k), _TABLE_VALUES // math.prod(shape), 256)
         spans = threads.split(self.n_rows, work, most=most)
-        first, *others = threads.run(fill, spans, self.threads)
-        for table in others:
-            first += table
-        return first
+        # Long work is cut finer than that, for Ctrl-C, so only some of its tables are held at once.
+        waves = pieces(slice(0, len(spans)), max(most, 4 * self.threads))
+        tables = (each for wave in waves for each in threads.run(fill, spans[wave], self.threads))
+        return np.asarray(reduce(operator.iadd, tables))
 
     @cached_property
     def in_kernel_layout(self) -> bool:

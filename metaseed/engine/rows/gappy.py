@@ -8,14 +8,12 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
 
-from metaseed.engine import threads
 from metaseed.engine.kernels import observed
 from metaseed.engine.kernels.distances import as_panels
 from metaseed.engine.kernels.observed import COUNT, MASS, NO_CELL, OFFSETS, Workspace
-from metaseed.engine.rows.blocks import Totals, frozen, pieces
+from metaseed.engine.rows.blocks import Totals, frozen
 from metaseed.engine.rows.dense import Rows
 
-_TABLE_VALUES = 1 << 21  # in all the tables of one pass, unless two are more
 _NO_SUMS, _NO_COSTS = np.empty((0, 0, 0)), np.empty(0)
 
 
@@ -197,14 +195,4 @@ def column_means(rows: Rows) -> ndarray:
 
 def _add_up(rows: Rows, function: Callable[[slice, ndarray], None], k: int, work: float) -> ndarray:
     """As `Rows.add_up`, for these tables and at `work` a row."""
-    shape = k, 3, rows.n_features + 1
-
-    def fill(span: slice) -> ndarray:
-        table = np.zeros(shape)
-        for piece in pieces(span, rows.piece_size):
-            function(piece, table)
-        return table
-
-    most = min(rows.n_rows // (16 * k), _TABLE_VALUES // (3 * k * shape[2]), 16)
-    spans = threads.split(rows.n_rows, rows.n_rows * work, most=most)
-    return reduce(np.add, threads.run(fill, spans, rows.threads))
+    return rows.add_up(function, k, rows.n_rows * work, 3, rows.n_features + 1)
