@@ -12,10 +12,8 @@ _LEAST_DIAGONAL = 5.0  # the lowest threshold on wide rows
 _TAIL, _POWERS, _LONGEST = np.array([0.9, 0.97]), np.array([1.3, 0.7]), 3
 _DOUBLING_FREEDOM, _MOST_DOUBT = 14, 6  # with so few degrees of freedom, the threshold doubles
 _SHELLS = np.array([1, 1.4, 2.8])  # times the clusters' end
-_GROWTH, _MOST_GROWTH = (
-    1.2,
-    4,
-)  # of a background across shells: for each column past two, and in all
+# Of a background across shells: for each column past two, and in all.
+_GROWTH, _MOST_GROWTH = 1.2, 4
 _BY_CHANCE = 2  # rows in a shell
 _REACHING = 0.003  # of all rows: a background with more in the near shell reaches the clusters
 _ABOUT = 0.8  # a ratio that is as good as 1
