@@ -1,6 +1,6 @@
 """Shorter LLVM code than numba's for what kernels use most: items, records and ranges.
 
-It is optimised to the same machine code, but the time to compile goes with its length.
+It runs as fast, but the time to compile goes with its length.
 """
 
 import operator
