@@ -22,7 +22,8 @@ def groups_by_column(rows: LabelledRows, profiles: Profiles, separated: bool) ->
     prepared, rng = rows.prepared, np.random.default_rng(0)
     n = len(prepared.matrix)
     drawn = np.sort(rng.choice(n, min(n, _ROWS), replace=False))
-    features = prepared.observed(drawn[~rows.assignment[1][drawn]])
+    drawn = drawn[~rows.assignment[1][drawn]]
+    features, labels = prepared.observed(drawn), rows.assignment[0][drawn]
     owners = feature_owners(prepared.columns)
     columns = [prepared.columns[owner] for owner in owners]
     contrasts = profiles.contrasts[:, profiles.starts[owners]]
@@ -36,20 +37,30 @@ def groups_by_column(rows: LabelledRows, profiles: Profiles, separated: bool) ->
     if separated and not flat:
         return {}
     standard = (features - np.nanmean(features, axis=0)) / np.nanstd(features, axis=0)
-    found = {}
+    found, followed = {}, False
     for j in np.argsort(_peakedness(standard), kind="stable")[:_COLUMNS]:
-        name, values = names[j], standard[~np.isnan(standard[:, j]), j]
+        seen = ~np.isnan(standard[:, j])
+        name, values = names[j], standard[seen, j]
         counts = allowed_counts("auto", len(values))[:_MOST_GROUPS]
         selection = choose_k(in_memory(values[:, None]), counts)
         # Even slices of a flat column leave 1 / k² of its variance. Groups leave far less.
         is_tight = selection.sse[selection.k - 1] * selection.k**2 < 0.5 * selection.sse[0]
         if selection.separated and is_tight and not selection.at_edge:
             found[name] = selection.k
+            least = selection.sse[selection.k - 1] / selection.sse[0]
+            as_tight = _share_within(values, labels[seen]) <= 2 * least + 1e-9
+            followed |= selection.k == rows.n_clusters and as_tight
     if separated and not sliced:
         return {name: k for name, k in found.items() if k > rows.n_clusters}
-    # Were one column to hold as many groups as were found, they would be no slices.
-    are_real = separated and (sliced <= found.keys() or rows.n_clusters in found.values())
+    # Clusters that are the groups of one column are no slices, whatever else they divide.
+    are_real = separated and (sliced <= found.keys() or followed)
     return {} if are_real else found
+
+
+def _share_within(values: np.ndarray, labels: np.ndarray) -> float:
+    """The share of the values' variance that lies within clusters."""
+    sums, sizes = np.bincount(labels, values - values.mean()), np.bincount(labels)
+    return float(1 - (sums**2 / np.maximum(sizes, 1)).sum() / (len(values) * values.var()))
 
 
 def _is_flat(values: np.ndarray) -> bool:
