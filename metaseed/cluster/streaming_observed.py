@@ -38,11 +38,8 @@ def add_observed(
     means, (k, d) = stream.means, centers.shape
     known = stream.mass[:, None].repeat(d, 1) if geometry.cell_mass is None else geometry.cell_mass
     targets, owners, batch = centers.astype(float), np.arange(k), gappy.partition(rows, centers)
-    if (
-        searched := optimizer is not None
-        and batch.totals.mass.any()
-        and stream.is_due(batch.totals)
-    ):
+    searched = optimizer is not None and batch.totals.mass.any() and stream.is_due(batch.totals)
+    if searched:
         earlier = np.where(known >= _KNOWN * known.max(axis=1, keepdims=True), means, np.nan)
         clusters = Rows(earlier, stream.mass, 1)
         targets = _searched(clusters, means, rows, optimizer, budget.share(0.8), rng)

@@ -1,11 +1,12 @@
 """Running tasks on several threads, with results in task order."""
 
 import itertools
+import operator
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
-from functools import cache, partial
+from functools import cache, partial, reduce
 from queue import SimpleQueue
 from threading import Semaphore, Thread
 from typing import Any, TypeVar
@@ -102,3 +103,13 @@ def run(function: Callable[[Task], Outcome], tasks: Sequence[Task], threads: int
     finally:
         abandoned = True
     return outcomes
+
+
+def summed(function: Callable[[Task], Any], tasks: Sequence[Task], threads: int, most: int) -> Any:
+    """The sum, in task order, of the new arrays that `function` returns.
+
+    `split` cuts long work into more than its `most` blocks, so few results are held at once.
+    """
+    size = max(most, 4 * threads)
+    waves = (run(function, tasks[at : at + size], threads) for at in range(0, len(tasks), size))
+    return reduce(operator.iadd, itertools.chain.from_iterable(waves))

@@ -50,7 +50,8 @@ def label_all(
             np.minimum(floors, own, out=floors)
         return finite
 
-    (n, d), lock, floors[:] = p.values.shape, Lock(), np.inf
+    (n, d), lock = p.values.shape, Lock()
+    floors[:] = np.inf
     spans = threads.split(n, n * pass_work(d, len(tariff.prices) - 1), most=16)
     return all(threads.run(label_span, spans, n_threads))
 

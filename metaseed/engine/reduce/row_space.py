@@ -5,7 +5,6 @@ n rows need only n dimensions, and every partition keeps its SSE there.
 
 import math
 from collections.abc import Iterator
-from functools import reduce
 
 import numpy as np
 from numpy import ndarray
@@ -77,7 +76,7 @@ class RowSpace:
             return products
 
         spans = threads.split(X.shape[1], X.size * len(X) / 80, most=4)
-        return np.asarray(reduce(np.add, threads.run(of_span, spans, self._given.threads)))
+        return threads.summed(of_span, spans, self._given.threads, most=4)
 
     def _strips(self, points: ndarray, height: int = 0, span: slice = _ALL) -> Iterator[ndarray]:
         width = max(256, _STRIP_VALUES // (height or len(points)))

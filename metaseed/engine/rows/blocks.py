@@ -2,9 +2,8 @@
 
 import copy
 import math
-import operator
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -132,10 +131,7 @@ class Blocks:
 
         most = min(self.n_rows // (16 * k), _TABLE_VALUES // math.prod(shape), 256)
         spans = threads.split(self.n_rows, work, most=most)
-        # Long work is cut finer than that, for Ctrl-C, so only some of its tables are held at once.
-        waves = pieces(slice(0, len(spans)), max(most, 4 * self.threads))
-        tables = (each for wave in waves for each in threads.run(fill, spans[wave], self.threads))
-        return np.asarray(reduce(operator.iadd, tables))
+        return threads.summed(fill, spans, self.threads, most)
 
     @cached_property
     def in_kernel_layout(self) -> bool:
