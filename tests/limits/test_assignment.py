@@ -9,8 +9,8 @@ from sklearn.datasets import make_blobs
 from metaseed.engine.limits import balancing, borders
 from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.costs import Points
+from metaseed.engine.limits.flow import WORK
 from metaseed.engine.limits.sizes import Limits
-from metaseed.engine.limits.transport import WORK
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 
 KINDS = {

@@ -13,8 +13,8 @@ from metaseed.engine import threads
 from metaseed.engine.limits import costs, packing, transport
 from metaseed.engine.limits.balancing import Balancer, label_all
 from metaseed.engine.limits.costs import Points, Sums, Tariff
+from metaseed.engine.limits.flow import LISTED, PRICE, Flow
 from metaseed.engine.limits.sizes import ROUNDING, Limits
-from metaseed.engine.limits.transport import Flow
 from metaseed.engine.rows.dense import Rows
 
 _POOL = 40, 1 << 22  # rows a cluster that may be repacked, and the most distances of theirs kept
@@ -93,14 +93,12 @@ class Assignment:
         """
         assert self.prices is not None
         prices, k = self.prices, len(self.prices)
-        if self._flow.shares.n_parts[0] or not (
-            prices.any() or self._flow.nodes[transport.LISTED].any()
-        ):
+        if self._flow.shares.n_parts[0] or not (prices.any() or self._flow.nodes[LISTED].any()):
             return prices
         transport.list_the_rest(self._points, self._tariff, self._flow)
         keys = self._flow.borders.cheapest[:k, :k]
         slack = keys + (prices - prices[:, None])
-        raised = np.abs(self._flow.nodes[transport.PRICE, :k]) + np.abs(prices)
+        raised = np.abs(self._flow.nodes[PRICE, :k]) + np.abs(prices)
         tight = slack <= np.minimum(_TIE[0] * (raised + raised[:, None]), _TIE[1] * raised.max())
         groups = connected_components(csr_array(tight), connection="strong")[1]
         old, new = (groups[ends] for ends in np.nonzero(tight))

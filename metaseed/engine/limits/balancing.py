@@ -12,8 +12,8 @@ from metaseed.engine import threads
 from metaseed.engine.jit.simd import aligned_zeros
 from metaseed.engine.limits import costs, transport
 from metaseed.engine.limits.costs import Points, Tariff
+from metaseed.engine.limits.flow import LOWER, UPPER, WORK, Flow
 from metaseed.engine.limits.sizes import Limits
-from metaseed.engine.limits.transport import LOWER, UPPER, WORK, Flow
 from metaseed.engine.refine.packed import tree_order
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 

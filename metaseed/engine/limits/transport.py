@@ -6,97 +6,34 @@ those moves free. What a cluster's limits allow flows on to a sink, node
 k. From the last pass's prices, only rows near the borders are ever looked at.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
-from numpy import ndarray
 
-from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.simd import (
-    aligned_zeros,
-    bits,
-    full,
-    lane_count,
-    lanes,
-    lesser,
-    load,
-    lowest_bit,
-    maximum,
-    prefetch,
-    store,
-    where,
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import full, lanes, lesser, load, maximum, store, where
+from metaseed.engine.limits.borders import NO_ROW, held, refresh, shift
+from metaseed.engine.limits.costs import Points, Tariff, amount, lowest
+from metaseed.engine.limits.flow import (
+    COUNT,
+    CRUMB,
+    DISTANCE,
+    EXCESS,
+    LISTED,
+    LOWER,
+    MOVED,
+    OPEN_DISTANCE,
+    OPEN_PRICE,
+    PARENT,
+    PRICE,
+    QUOTA,
+    REACH,
+    TURN,
+    UPPER,
+    WORK,
+    Flow,
 )
-from metaseed.engine.limits.borders import (
-    NO_ROW,
-    Borders,
-    Shares,
-    held,
-    offer,
-    push,
-    refresh,
-    shift,
-)
-from metaseed.engine.limits.costs import (
-    AT_ONCE,
-    Points,
-    Tariff,
-    amount,
-    four_costs,
-    lowest,
-    padded,
-    pair_costs,
-)
+from metaseed.engine.limits.queues import enqueue, list_cluster, refill, renew
 
-# The rows of `Flow.nodes`.
-PRICE, LOWER, UPPER, QUOTA, EXCESS, REACH, LISTED, COUNT = range(8)
-DISTANCE, PARENT, OPEN_DISTANCE, OPEN_PRICE = range(8, 12)  # infinite once a node is closed
-WORK, CRUMB, TURN, MOVED = range(4)  # the entries of `Flow.account`
-_WIDER = 3.0  # times the margin at which a queue has run dry: how far the next look goes
-_AHEAD = 8  # rows by which fetches from memory lead
-_LINE = 8  # float64 values in a cache line
 _CRUMB = 1e-10  # of the mean load: less than this is rounding
-
-
-class Flow(NamedTuple):
-    """An assignment on its way to the limits. The tariff keeps the prices that it began with."""
-
-    nodes: ndarray  # (12, padded)
-    shares: Shares
-    borders: Borders
-    margins: (
-        ndarray  # (n,): at the tariff's prices; once a row has moved, -1 - its place in `moved`
-    )
-    starts: ndarray  # (k + 1,): of each cluster in the next two
-    first_rows: ndarray  # (n,): the rows, by the cluster that they began in
-    first_margins: ndarray
-    moved: ndarray  # (2, n and a vector): the rows that have moved, and their labels now
-    costs: ndarray  # (4, padded)
-    members: ndarray  # (n + 4,)
-    account: ndarray
-
-    @classmethod
-    def of(cls, n_rows: int, lower: ndarray, upper: ndarray) -> "Flow":
-        k = len(lower)
-        nodes, room = aligned_zeros((OPEN_PRICE + 1, padded(k)), np.float64), 8 * k + 8
-        nodes[LOWER, :k], nodes[UPPER, :k] = lower, upper
-        parts = np.empty((2, room), np.int32), np.empty(room), np.zeros(1, np.int64)
-        return cls(
-            nodes,
-            Shares(np.empty(n_rows, np.int32), *parts),
-            Borders.of(n_rows, k),
-            margins=np.empty(n_rows),
-            starts=np.empty(k + 1, np.int64),
-            first_rows=np.empty(n_rows, np.int32),
-            first_margins=np.empty(n_rows),
-            moved=np.zeros((2, n_rows + lane_count(np.int32)), np.int32),
-            costs=aligned_zeros((AT_ONCE, padded(k)), np.float64),
-            members=np.empty(n_rows + room, np.int32),
-            account=np.zeros(MOVED + 1),
-        )
-
-    @staticmethod
-    def needed_bytes(n_rows: int, k: int) -> int:
-        return 36 * n_rows + Borders.needed_bytes(n_rows, k)
 
 
 @inline
@@ -151,109 +88,6 @@ def begin(p: Points, t: Tariff, f: Flow) -> float:
 
 
 @inline
-def _four(members: ndarray, first: int, count: int) -> Any:
-    last = count - 1
-    return (
-        np.int64(members[first]),
-        np.int64(members[min(first + 1, last)]),
-        np.int64(members[min(first + 2, last)]),
-        np.int64(members[min(first + 3, last)]),
-    )
-
-
-@inline
-def _fetch(p: Points, members: ndarray, first: int, count: int) -> None:
-    """A cluster's rows lie all over memory, so ask for four of them ahead of their use."""
-    for place in range(first, min(first + AT_ONCE, count)):
-        for j in range(0, p.values.shape[1] + _LINE - 1, _LINE):
-            prefetch(p.values, (np.int64(members[place]), j))
-
-
-@part
-def _queue(p: Points, t: Tariff, f: Flow, home: int, count: int) -> None:
-    """Offer the first `count` of `f.members` to their cluster's borders."""
-    for i in range(0, count, AT_ONCE):
-        rows = _four(f.members, i, count)
-        four_costs(p, t, rows, f.costs)
-        for place in range(min(AT_ONCE, count - i)):
-            f.account[WORK] += 25 * offer(f.borders, f.shares, home, rows[place], f.costs[place])
-    f.account[WORK] += count * 40 + (count + 2) * t.panels.size / 12
-
-
-@part
-def _gather(f: Flow, home: int, reach: float) -> tuple[int, int]:
-    """Put a cluster's rows in `f.members`, and count them and those left out as beyond reach."""
-    s, count, beyond, moved = f.shares, np.int64(0), 0, int(f.account[MOVED])
-    for place in range(f.starts[home], f.starts[home + 1]):
-        if f.first_margins[np.uint64(place)] < reach:
-            f.members[count] = row = f.first_rows[np.uint64(place)]
-            count += f.margins[np.uint64(row)] >= 0
-        else:
-            beyond += 1
-    for first in range(0, moved, lanes(f.moved)):
-        found = bits(load(f.moved, (1, first)) == home)
-        while found:
-            place = first + lowest_bit(found)
-            f.members[count], found = f.moved[0, place], found & (found - 1)
-            count += place < moved
-    for place in range(s.n_parts[0]):
-        f.members[count] = s.parts[0, place]
-        count += s.parts[1, place] == home
-    f.account[WORK] += moved / 10 + beyond + count
-    return int(count), beyond
-
-
-@part
-def list_cluster(p: Points, t: Tariff, f: Flow, home: int) -> None:
-    """Fill a cluster's queues, from its rows whose margins are within its reach."""
-    b, reach = f.borders, f.nodes[REACH, home]
-    count, _ = _gather(f, home, reach)
-    for other in range(b.lengths.shape[0]):
-        bound = max(reach + (t.prices[home] - t.prices[other]), b.floors[home, other])
-        b.bounds[home, other] = b.cheapest[home, other] = bound
-        b.lengths[home, other], b.fronts[home, other] = 0, NO_ROW
-    b.bounds[home, home], b.cheapest[home, home] = -np.inf, np.inf
-    _queue(p, t, f, home, count)
-    f.nodes[LISTED, home] = 1
-    f.account[WORK] += 2 * b.lengths.shape[0]
-
-
-@part
-def _refill(p: Points, t: Tariff, f: Flow, home: int, other: int) -> None:
-    """Fill one queue that has run dry. That takes two distances a row, and not k."""
-    b, gap = f.borders, t.prices[home] - t.prices[other]
-    reach = _WIDER * max(b.bounds[home, other] - gap, f.nodes[REACH, home])
-    if reach + gap <= b.bounds[home, other]:  # the step is lost in rounding
-        reach = np.inf
-    count, beyond = _gather(f, home, reach)
-    b.bounds[home, other] = b.cheapest[home, other] = reach + gap if beyond else np.inf
-    for i in range(0, count, AT_ONCE):
-        rows = _four(f.members, i, count)
-        _fetch(p, f.members, i + _AHEAD, count)
-        pair_costs(p, t, rows, home, other, f.costs)
-        for place in range(min(AT_ONCE, count - i)):
-            key = f.costs[place, other] - f.costs[place, home]
-            if key < b.bounds[home, other]:
-                push(b, f.shares, home, other, rows[place], key)
-                f.account[WORK] += 25
-    f.account[WORK] += (count + 2) * (8 + p.values.shape[1] / 2)
-
-
-@inline
-def _renew(p: Points, t: Tariff, f: Flow, home: int, other: int) -> None:
-    """Look behind the bound of a dry queue.
-
-    If that is about the cluster's reach, its other queues end there too, and all are listed anew.
-    Otherwise this border is alone: its queue has overflowed, or its first row lies far from it.
-    """
-    margin = f.borders.bounds[home, other] - (t.prices[home] - t.prices[other])
-    if 1 - 1e-6 < margin / f.nodes[REACH, home] < _WIDER:
-        f.nodes[REACH, home], f.nodes[LISTED, home] = _WIDER * f.nodes[REACH, home], 0
-    else:
-        _refill(p, t, f, home, other)
-
-
-@inline
 def _origin(f: Flow, node: int, row: int, source: int) -> int:
     """A split row may cross several borders of a path. It goes at once, however small its parts."""
     while node != source:
@@ -281,7 +115,7 @@ def _move(p: Points, t: Tariff, f: Flow, row: int, old: int, new: int, moved: fl
             refresh(b, s, old, other)
     if is_new and f.nodes[LISTED, new]:
         f.members[0] = row
-        _queue(p, t, f, new, np.int64(1))
+        enqueue(p, t, f, new, np.int64(1))
     f.account[WORK] += 150 + 3 * b.lengths.shape[0]
 
 
@@ -334,7 +168,7 @@ def _capacity(p: Points, t: Tariff, f: Flow, source: int, target: int) -> float:
         elif before == k:
             most = min(most, nodes[QUOTA, node] - nodes[LOWER, node])
         elif f.borders.fronts[before, node] == NO_ROW:
-            _renew(p, t, f, before, node)
+            renew(p, t, f, before, node)
             dry = True
         else:
             row = np.int64(f.borders.fronts[before, node])
@@ -400,4 +234,4 @@ def list_the_rest(p: Points, t: Tariff, f: Flow) -> None:
             rounding = 1e-9 * (abs(prices[home]) + abs(prices[other]) + abs(prices[k]))
             clear = prices[home] - prices[other] + rounding
             while b.fronts[home, other] == NO_ROW and b.cheapest[home, other] <= clear:
-                _refill(p, t, f, np.int64(home), np.int64(other))
+                refill(p, t, f, np.int64(home), np.int64(other))

@@ -13,8 +13,8 @@ from scipy.spatial.distance import cdist
 from metaseed.engine import threads
 from metaseed.engine.limits.balancing import Balancer, pass_work, sampled
 from metaseed.engine.limits.costs import Points, Tariff
+from metaseed.engine.limits.flow import WORK
 from metaseed.engine.limits.sizes import Limits
-from metaseed.engine.limits.transport import WORK
 from metaseed.engine.reduce.summary import Summary
 from metaseed.engine.refine.limited_descent import (
     DONE,

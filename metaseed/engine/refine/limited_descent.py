@@ -17,14 +17,8 @@ from metaseed.engine.limits.costs import (
     lay_out,
     move_to_means,
 )
-from metaseed.engine.limits.transport import (
-    QUOTA,
-    WORK,
-    Flow,
-    begin,
-    post_prices,
-    settle,
-)
+from metaseed.engine.limits.flow import QUOTA, WORK, Flow
+from metaseed.engine.limits.transport import begin, post_prices, settle
 
 SSE, PASSES, FAR_OFF = range(3)  # the entries of `Descent.account`
 DONE, PAUSED, NEEDS_PRICES = range(3)
