@@ -97,8 +97,8 @@ def cost(rng):
         X = blanked(complete, "at random", 0.3, rng)
         fit(X[:500]), fit(complete[:500])  # loads the kernels
         repeats = 1 if X.size > 1e6 and k == "auto" else 3
-        plain, gappy = (timed(partial(fit, rows), repeats)[0] for rows in (complete, X))
-        return f"{gappy * 1e3:,.0f} ms, {gappy / plain:.1f}×"
+        plain, masked = (timed(partial(fit, rows), repeats)[0] for rows in (complete, X))
+        return f"{masked * 1e3:,.0f} ms, {masked / plain:.1f}×"
 
     def row(n, d, k):
         apart, cloud = separated(rng, n, d, k)[0], rng.normal(size=(n, d))

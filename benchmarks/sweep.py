@@ -163,18 +163,23 @@ def feature_cases(X):
 
 def later_feature_cases(X, ours, theirs, fast, plain):
     """Missing cells, limits, warm starts, tables and serving."""
-    gappy, single = np.where(RNG.random(X.shape) < 0.2, np.nan, X), X.astype(np.float32)
+    masked, single = np.where(RNG.random(X.shape) < 0.2, np.nan, X), X.astype(np.float32)
     filled, scaled = (
         make_pipeline(step, plain())
         for step in (impute.SimpleImputer(), preprocessing.StandardScaler())
     )
     ignoring = fast(missing="ignore")
-    yield "missing cells", partial(ignoring.fit, gappy), "mean filling", partial(filled.fit, gappy)
+    yield (
+        "missing cells",
+        partial(ignoring.fit, masked),
+        "mean filling",
+        partial(filled.fit, masked),
+    )
     yield (
         "predict with missing cells",
-        partial(ignoring.predict, gappy),
+        partial(ignoring.predict, masked),
         "mean filling",
-        partial(filled.predict, gappy),
+        partial(filled.predict, masked),
     )
     some = X[:5000].copy()  # the peer takes minutes on more
     equal = KMeansConstrained(8, len(some) // 8, -(-len(some) // 8), n_init=1, random_state=0)

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from blobs import Maker
 
 SHARED = Path(os.environ.get("METASEED_SHARED", Path(__file__).parents[2] / "shared"))
 
@@ -34,3 +35,8 @@ def faults_folder():
 def exports_folder():
     """Real tables, as analysts found them."""
     return _shared("exports")
+
+
+@pytest.fixture
+def make():
+    return Maker()

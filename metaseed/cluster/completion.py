@@ -14,10 +14,10 @@ from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.sample import Sample
+from metaseed.engine.assign.conditional import Scratch, draw_missing
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
-from metaseed.engine.kernels.conditional import Scratch, draw_missing
-from metaseed.engine.refine.observed import ObservedRefiner
-from metaseed.engine.rows import gappy
+from metaseed.engine.refine.masked.refiner import MaskedRefiner
+from metaseed.engine.rows import masked
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
@@ -36,14 +36,14 @@ _WILD_RESIDUAL = 3.0  # deviations, at which a residual is cut for the correlati
 
 def observed_sample(rows: Rows, size: int) -> Sample:
     """`Sample.distinct` of rows with missing cells, which stay NaN."""
-    marks = np.nextafter(gappy.column_means(rows).astype(rows.dtype), np.inf)
-    sample = Sample.distinct(gappy.filled(rows, marks), size)
+    marks = np.nextafter(masked.column_means(rows).astype(rows.dtype), np.inf)
+    sample = Sample.distinct(masked.filled(rows, marks), size)
     return sample._replace(points=np.where(sample.points == marks, np.nan, sample.points))
 
 
 def complete_sample(rows: Rows, size: int, most_groups: int, budget: Budget) -> Sample:
     """`Sample.distinct`, with any missing cell drawn. The order of the rows plays no part."""
-    if not gappy.has_gaps(rows):
+    if not masked.has_missing(rows):
         return Sample.distinct(rows, size)
     sample, rng = _apart(observed_sample(rows, size), size), np.random.default_rng(0)
     seen, budget = ~np.isnan(sample.points), budget.share(_TIME_SHARE)
@@ -189,11 +189,11 @@ def _best_mixture(
     top = max(min(top, n / least), min(n, 2))
     counts = np.unique(np.geomspace(1, top, 2 + int(math.log(top, _GROWTH))).round().astype(int))
     rows = Rows(np.where(cells.seen, cells.values, np.nan).copy("C"), cells.weights, 1)
-    refiner, best = ObservedRefiner(rows), _fitted(cells, np.ones((1, n)), budget)
+    refiner, best = MaskedRefiner(rows), _fitted(cells, np.ones((1, n)), budget)
     for k in counts[1:].tolist():
         if budget.left:
             seeds = refiner.seed(k, 1, rng, deadline=budget.deadline).centers[0]
-            found = _fitted(cells, gappy.nearest(rows, seeds) == np.arange(k)[:, None], budget)
+            found = _fitted(cells, masked.nearest(rows, seeds) == np.arange(k)[:, None], budget)
             best = found if found.evidence > best.evidence else best
     best = _fitted(cells, best.memberships, budget, _EM_STEPS)
     # A spare component may hold just the rows of a group that lack some columns, and know nothing

@@ -16,8 +16,8 @@ except ImportError as error:
         'Dask input needs the dask extra: in metaseed\'s folder, pip install ".[dask]"'
     ) from error
 
-from metaseed.engine.kernels.widening import holds_numbers
 from metaseed.engine.rows.distributed import DaskRows
+from metaseed.engine.rows.widening import holds_numbers
 
 
 def dask_rows(

@@ -26,7 +26,6 @@ from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.limits import PARAMETER_CONSTRAINTS, Constraints
 from metaseed.cluster.onnx.export import OnnxExport
 from metaseed.cluster.streaming import Stream, first_budget
-from metaseed.cluster.streaming_observed import add_observed
 from metaseed.cluster.validation import (
     as_rows,
     check_cluster_count,
@@ -40,7 +39,6 @@ from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.gappy import has_gaps
 
 _CHOOSING_K = 0.6  # the most of a time limit that the choice of k takes
 
@@ -214,7 +212,7 @@ class KMeans(
             budget, rows, rng = self._begin(X, sample_weight)
             budget = first_budget(budget)
             self._keep(self._pipeline(rows, budget.share(0.9), rng).fit())
-            if self._relocates() and not isinstance(self._geometry, Observed):
+            if self._relocates():
                 self._stream = self._stream.remembering(rows, self._fitted_geometry(), budget, rng)
         if is_lazy_frame(X):
             self.labels_ = self.predict(X)
@@ -237,10 +235,7 @@ class KMeans(
         stream, geometry = self._stream.at(centers, fitted)
         optimizer = self.optimizer if self._relocates() else None
         given: Any = rows, centers, geometry, optimizer, budget, self.random_state
-        if isinstance(self._geometry, Observed) or has_gaps(rows):
-            self._stream, batch, self._geometry = add_observed(stream, *given)
-        else:
-            self._stream, batch = stream.add(*given)
+        self._stream, batch, self._geometry = stream.add(*given)
         self.cluster_centers_, self.labels_, self.inertia_ = batch.centers, batch.labels, batch.sse
 
     def _relocates(self) -> bool:

@@ -24,8 +24,8 @@ from metaseed.engine import threads
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
-from metaseed.engine.refine.observed import ObservedRefiner
-from metaseed.engine.rows import gappy
+from metaseed.engine.refine.masked.refiner import MaskedRefiner
+from metaseed.engine.rows import masked
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.sparse import in_memory
 
@@ -77,14 +77,14 @@ def stability(
         rows = rows.reweighted(kept if rows.weights is None else kept * rows.weights)
     if rows.weights is not None and not rows.weights.any():
         return np.zeros(k)
-    gaps, size = gappy.has_gaps(rows), max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k)
+    gaps, size = masked.has_missing(rows), max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k)
     sample = observed_sample(rows, size) if gaps else Sample.distinct(rows, size)
     centers = np.asarray(model.cluster_centers_, float)
     if metric == "mahalanobis":
         whitener = _whitener(model.covariances_.mean(axis=0))
         sample = sample._replace(points=np.ascontiguousarray(sample.points @ whitener))
         centers = np.ascontiguousarray(centers @ whitener)
-    nearest = partial(gappy.nearest, Rows(sample.points, None, 1))
+    nearest = partial(masked.nearest, Rows(sample.points, None, 1))
     labels = nearest(centers) if gaps else sample.nearest(centers)
     if limited := getattr(getattr(model, "_geometry", None), "total", 0) and model._geometry:
         whole = limited.inner.view(in_memory(sample.points))
@@ -127,7 +127,7 @@ def xie_beni(X: ArrayLike, centers: ArrayLike) -> float:
 
 
 def _observed_search(sample: Sample, k: int, rng: np.random.Generator) -> ndarray:
-    refiner = ObservedRefiner(Rows(sample.points, sample.weights, 1))
+    refiner = MaskedRefiner(Rows(sample.points, sample.weights, 1))
     seeds, work = refiner.seed(k, 1, rng).centers, _OBSERVED_PASSES * refiner.pass_work(k)
     return np.asarray(refiner.refine(seeds, rng, budget=work).centers[0])
 

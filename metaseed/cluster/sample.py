@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from metaseed.engine.geometry.ellipsoids import is_diagonal
 from metaseed.engine.reduce.summary import Summary
-from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.sparse import in_memory
 

@@ -13,12 +13,12 @@ from sklearn.utils.validation import (
 
 from metaseed._sklearn import check_sample_weight
 from metaseed.engine import memory, threads
+from metaseed.engine.assign import csr
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.kernels import csr
-from metaseed.engine.kernels.widening import fits_float32, holds_numbers
 from metaseed.engine.rows import sparse
 from metaseed.engine.rows.blocks import refuse_mask
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.widening import fits_float32, holds_numbers
 from metaseed.engine.stores import StoredArray, is_store
 
 _LARGEST_CONVERSION = 1 << 25  # values

@@ -13,7 +13,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial.distance import cdist
 
 from metaseed.cluster.sample import Sample
-from metaseed.engine.kernels.observed import fill_triangles
+from metaseed.engine.assign.masked import fill_triangles
 
 _NEIGHBORS = 4  # of each centre
 _WINDOW = 0.15  # half the width in which rows are counted, as a share of the centres' distance

@@ -15,8 +15,8 @@ from metaseed.engine.limits.costs import Points
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.lloyd.loop import lloyd
 from metaseed.engine.reduce.summary import summarise
-from metaseed.engine.refine.limited import LimitedRefiner
-from metaseed.engine.refine.limited_descent import STRIDE
+from metaseed.engine.refine.limited.descent import STRIDE
+from metaseed.engine.refine.limited.refiner import LimitedRefiner
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 from metaseed.engine.rows.dense import Rows

@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from metaseed._memory import require_memory
 from metaseed.engine import threads
-from metaseed.engine.kernels import objectives as kernels
+from metaseed.engine.assign import objectives as kernels
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.optimize.registry import unknown_name

@@ -12,10 +12,10 @@ from metaseed.cluster.fit.objectives import Scorer, objective_title
 from metaseed.cluster.validation import as_rows, check_cluster_count
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.reduce.summary import summarise
-from metaseed.engine.refine.crossover import taken_regions
+from metaseed.engine.refine.crossover import Assigning, taken_regions
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.refine.refiner import Refiner
-from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.blocks import frozen
 from metaseed.optimize import Problem
 
@@ -270,11 +270,11 @@ class CentroidProblem(Problem):
         None if that would be one of the two, or if this problem's rows cannot tell.
         """
         refiner, k = self._refiner, self.n_clusters
-        if not isinstance(refiner, TileRefiner):
+        if not isinstance(refiner, Assigning):
             return None
         parents = self.centers(np.array([first, second]))
         overlap = rng.uniform(*_REGION_OVERLAP)
-        replaced, taken = taken_regions(refiner.packed, refiner.frame.enter(parents), overlap)
+        replaced, taken = taken_regions(*refiner.assign(parents), k, overlap)
         self.work += 2 * refiner.pass_work(k) + _RECOMBINING_WORK + 60 * len(refiner.points)
         parents[0, replaced] = parents[1, taken]
         is_new = all(not np.isin(parents[0], one).all() for one in (first, second))

@@ -14,9 +14,9 @@ from metaseed.engine.reduce.coreset import coreset
 from metaseed.engine.reduce.row_space import RowSpace
 from metaseed.engine.reduce.sketch import Sketch
 from metaseed.engine.reduce.summary import summarise
-from metaseed.engine.refine.covariance import CovarianceRefiner
+from metaseed.engine.refine.mahalanobis.refiner import CovarianceRefiner
 from metaseed.engine.refine.refiner import Refiner
-from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.mapped import MappedRows
 

@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.gappy import FilledRows
+from metaseed.engine.rows.masked import FilledRows
 
 
 def is_array(init: Any) -> bool:

@@ -7,10 +7,10 @@ from numpy import ndarray
 
 from metaseed.cluster.onnx.graph import FLOAT32, FLOAT64, Tensor
 from metaseed.cluster.outliers.model import OutlierModel
+from metaseed.engine.assign.mahalanobis import MOST_UNSOUND
 from metaseed.engine.geometry.ellipsoids import Ellipsoids
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
-from metaseed.engine.kernels.scoring import MOST_UNSOUND
 
 _NO_LABEL = -1  # a graph cannot raise, so this marks the rows that `predict` refuses
 _TINY = 1e-300  # a divisor in place of 0

@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 from metaseed.cluster.outliers.threshold import doubt, threshold
 from metaseed.cluster.sample import Sample
 from metaseed.engine import blas
+from metaseed.engine.assign.mahalanobis import nearest_by_sound_cells, prepare_sound_cells
 from metaseed.engine.geometry.ellipsoids import (
     Ellipsoids,
     Moments,
@@ -21,9 +22,8 @@ from metaseed.engine.geometry.ellipsoids import (
 )
 from metaseed.engine.geometry.marginals import Marginals
 from metaseed.engine.geometry.shortlist import Shortlist
-from metaseed.engine.kernels.scoring import nearest_by_sound_cells, prepare_sound_cells
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.gappy import has_gaps
+from metaseed.engine.rows.masked import has_missing
 
 _HIGHEST_SCORE = 2.0**100  # finite in float32
 _HIGHEST_LEVERAGE = 0.75
@@ -116,7 +116,7 @@ class OutlierModel:
     def _nearest(self, block: Rows) -> tuple[ndarray, ndarray]:
         """Each row's nearest ellipsoid and its squared distance, over the cells that it has."""
         values = block.values()
-        if not has_gaps(block):
+        if not has_missing(block):
             return self._shortlist.nearest(values)
         gaps = np.isnan(values).any(axis=1)
         labels, costs = np.empty(len(gaps), np.int32), np.empty(len(gaps))

@@ -18,9 +18,9 @@ from metaseed.cluster.outliers.groups import FEWEST, HANDFUL, SMALL, overlooked_
 from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.sample import Sample, size_for
 from metaseed.engine import memory, threads
+from metaseed.engine.assign.mahalanobis import neighbor_distances
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.kernels.scoring import neighbor_distances
 from metaseed.engine.rows.dense import Rows
 
 _MOST_ASIDE = 0.3  # the share of outliers that the method withstands

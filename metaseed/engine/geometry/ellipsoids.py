@@ -7,7 +7,7 @@ from numpy import ndarray
 from scipy import sparse
 from scipy.linalg.lapack import dtrtri
 
-from metaseed.engine.kernels.scoring import nearest_ellipsoids
+from metaseed.engine.assign.mahalanobis import nearest_ellipsoids
 from metaseed.engine.rows.blocks import frozen
 
 WIDEST_FULL = 100  # columns; wider data gets diagonal covariances

@@ -18,7 +18,7 @@ from metaseed.engine.limits.balancing import label_all
 from metaseed.engine.limits.costs import Points, Tariff, move_to_means
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.lloyd.loop import Solution, lloyd
-from metaseed.engine.rows import gappy
+from metaseed.engine.rows import masked
 from metaseed.engine.rows.blocks import NO_WEIGHTS, Totals, frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import squared_shifts
@@ -56,7 +56,7 @@ class Limited(Geometry):
         return viewed
 
     def complete(self, rows: Rows) -> Rows:
-        return self.inner.complete(rows) if gappy.has_gaps(rows) else rows
+        return self.inner.complete(rows) if masked.has_missing(rows) else rows
 
     def as_centers(self, points: ndarray) -> ndarray:
         return self.inner.as_centers(points)
@@ -76,7 +76,7 @@ class Limited(Geometry):
         labels, margins = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
         if not label_all(self.points(block), tariff, labels, margins, 1):
             block.refuse_values()
-        if gappy.has_gaps(block):
+        if masked.has_missing(block):
             labels[np.isnan(block.values()).all(axis=1)] = self.blank_label
         return (labels,)
 
@@ -98,7 +98,7 @@ class Limited(Geometry):
         """The rows, dense and at hand."""
         every = slice(None)
         return Points(
-            rows.block(every), rows.block_weights(every), NO_WEIGHTS, gappy.has_gaps(rows)
+            rows.block(every), rows.block_weights(every), NO_WEIGHTS, masked.has_missing(rows)
         )
 
     def problem(self, rows: Rows) -> tuple[Points, Limits]:
@@ -151,7 +151,7 @@ class LimitedStep:
         self._points, self._geometry, self._threads = points, geometry, rows.threads
         given = limits, geometry.prices, rows.threads, rows.refuse_values
         self.solver, self._each = Assignment(points, *given), np.empty(len(points.values))
-        self._column_means = gappy.column_means(rows) if points.gaps else None
+        self._column_means = masked.column_means(rows) if points.gaps else None
 
     def assignment(self) -> tuple[ndarray, ndarray]:
         return self.solver.labels.copy(), np.empty(0, int)  # ties are settled by the limits

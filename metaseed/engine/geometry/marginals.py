@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine.assign.conditional import Scratch, nearest_marginals
 from metaseed.engine.geometry.ellipsoids import Ellipsoids, NotFinite
-from metaseed.engine.kernels.conditional import Scratch, nearest_marginals
 from metaseed.engine.rows.blocks import frozen
 
 

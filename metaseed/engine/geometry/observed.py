@@ -12,10 +12,10 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine.assign.masked import NO_CELL, OFFSETS
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.kernels.observed import NO_CELL, OFFSETS
 from metaseed.engine.lloyd.loop import Solution, Step, lloyd
-from metaseed.engine.rows import gappy
+from metaseed.engine.rows import masked
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 
@@ -29,13 +29,13 @@ class Observed(Geometry):
     all_blank = "X holds only missing cells."
 
     def view(self, rows: Rows) -> Rows:
-        return rows.transformed(gappy.marked)
+        return rows.transformed(masked.marked)
 
     def suited_to(self, rows: Rows) -> Geometry:
-        return self if gappy.has_gaps(rows) else Geometry()
+        return self if masked.has_missing(rows) else Geometry()
 
     def complete(self, rows: Rows) -> Rows:
-        return gappy.filled(rows, gappy.column_means(rows))
+        return masked.filled(rows, masked.column_means(rows))
 
     def nearest(self, rows: Rows, centers: ndarray) -> Any:
         return rows.by_chunk(partial(_nearest, centers), np.int32)
@@ -45,16 +45,16 @@ class Observed(Geometry):
         return rows.by_chunk(partial(_distances, centers), dtype, len(centers))
 
     def sse(self, rows: Rows, centers: ndarray) -> float:
-        if not gappy.has_gaps(rows):
+        if not masked.has_missing(rows):
             return rows.sse(centers)
-        return float(gappy.partition(rows, centers).totals.errors.sum())
+        return float(masked.partition(rows, centers).totals.errors.sum())
 
     def converge(
         self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
     ) -> tuple[Solution, Self]:
         """Here `tol` is a share of an observed cell's mean variance."""
         if tol:
-            sums = gappy.partition(rows, gappy.column_means(rows)[None])
+            sums = masked.partition(rows, masked.column_means(rows)[None])
             tol *= sums.totals.errors.sum() / sums.cell_mass.sum()
         step = _Step(rows, centers := centers.astype(rows.dtype))
         return lloyd(step, centers, tol=tol, **options), replace(
@@ -69,11 +69,11 @@ class Observed(Geometry):
 
 
 def _nearest(centers: ndarray, rows: Rows) -> ndarray:
-    return gappy.nearest(rows, centers) if gappy.has_gaps(rows) else rows.nearest(centers)
+    return masked.nearest(rows, centers) if masked.has_missing(rows) else rows.nearest(centers)
 
 
 def _distances(centers: ndarray, rows: Rows) -> ndarray:
-    return gappy.distances(rows, centers) if gappy.has_gaps(rows) else rows.distances(centers)
+    return masked.distances(rows, centers) if masked.has_missing(rows) else rows.distances(centers)
 
 
 class _Step:
@@ -81,8 +81,8 @@ class _Step:
 
     def __init__(self, rows: Rows, centers: ndarray) -> None:
         self._rows, self._centers = rows, centers.astype(float)
-        self._tracker = gappy.Tracker(rows, centers) if rows.local else None
-        self.sums = gappy.Sums(np.zeros((len(centers), 3, rows.n_features + 1)))
+        self._tracker = masked.Tracker(rows, centers) if rows.local else None
+        self.sums = masked.Sums(np.zeros((len(centers), 3, rows.n_features + 1)))
         self._column_means: ndarray | None = None
         self._fresh = True  # whether the sums are free of earlier passes' rounding
 
@@ -97,7 +97,7 @@ class _Step:
 
     def assign(self, centers: ndarray) -> None:
         if self._tracker is None:
-            self.sums = gappy.partition(self._rows, centers.copy())
+            self.sums = masked.partition(self._rows, centers.copy())
         else:
             table, self._fresh = self.sums.table, self._column_means is None
             table[:, OFFSETS, :-1] -= self.sums.cell_mass * (centers - self._centers)
@@ -118,14 +118,14 @@ class _Step:
 
     def measure(self, centers: ndarray) -> Totals:
         if self._tracker and not self._fresh:
-            self.sums, self._fresh = gappy.measure(self._rows, centers, self._tracker.labels), True
+            self.sums, self._fresh = masked.measure(self._rows, centers, self._tracker.labels), True
         return self.sums.totals
 
 
 def _farthest(centers: ndarray, count: int, rows: Rows) -> tuple[ndarray, ndarray]:
     """The costs of the farthest rows, and those rows with their centres' values in the gaps."""
-    labels, costs = gappy.nearest(rows, centers), np.zeros(rows.n_rows)
-    gappy.measure(rows, centers, labels, costs)
+    labels, costs = masked.nearest(rows, centers), np.zeros(rows.n_rows)
+    masked.measure(rows, centers, labels, costs)
     # Equal rows, off their centre by rounding alone, have nothing to give.
     rounding = ((4 * np.finfo(centers.dtype).eps * centers.astype(float)) ** 2).sum(axis=1)
     costs *= (costs > rounding[labels]) & (rows.weights is None or rows.weights > 0)

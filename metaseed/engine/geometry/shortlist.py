@@ -11,8 +11,8 @@ from numpy import ndarray
 from scipy.linalg import solve_triangular
 from scipy.sparse import issparse
 
+from metaseed.engine.assign.mahalanobis import nearest_within_bounds
 from metaseed.engine.geometry.ellipsoids import Ellipsoids, finite
-from metaseed.engine.kernels.scoring import nearest_within_bounds
 
 # With fewer clusters, or fewer values in their whiteners, measuring them all is quicker.
 _FEWEST_CLUSTERS, _FEWEST_VALUES = 8, 60_000

@@ -24,7 +24,7 @@ from numba.misc.appdirs import user_cache_dir
 
 from metaseed.engine.jit.waiting import before_compiling
 
-_COMPILER = "backend", "compiling", "frontend", "lowering", "vector"
+_COMPILER = "compiling", "compiler.backend", "compiler.frontend", "compiler.lowering", "simd.vector"
 _ALWAYS_USED = [f"metaseed.engine.jit.{name}" for name in _COMPILER]
 _rebuilt, _reduced = CompileResult._rebuild, CompileResult._reduce
 

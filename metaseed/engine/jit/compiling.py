@@ -6,9 +6,9 @@ from typing import Any
 import numba
 
 try:
-    from metaseed.engine.jit.backend import Dispatcher
     from metaseed.engine.jit.cache import KernelCache
-    from metaseed.engine.jit.frontend import Compiler
+    from metaseed.engine.jit.compiler.backend import Dispatcher
+    from metaseed.engine.jit.compiler.frontend import Compiler
 
     PLAIN_NUMBA = False
 except (ImportError, AttributeError, TypeError):  # numba's private parts have changed

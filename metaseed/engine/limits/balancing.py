@@ -9,12 +9,12 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
-from metaseed.engine.jit.simd import aligned_zeros
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.limits import costs, transport
 from metaseed.engine.limits.costs import Points, Tariff
 from metaseed.engine.limits.flow import LOWER, UPPER, WORK, Flow
 from metaseed.engine.limits.sizes import Limits
-from metaseed.engine.refine.packed import tree_order
+from metaseed.engine.refine.tiles.packed import tree_order
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 
 _LONGEST_CALL = 5e7  # work between looks at Ctrl-C

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, part
-from metaseed.engine.jit.simd import aligned_zeros, bits, lanes, load, lowest_bit
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros, bits, lanes, load, lowest_bit
 from metaseed.engine.limits.costs import Points, amount, padded
 
 SPLIT = -1  # the label of a row whose weight is shared among clusters

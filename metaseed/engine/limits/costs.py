@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.simd import (
+from metaseed.engine.jit.simd.intrinsics import (
     aligned_zeros,
     fma,
     full,
@@ -24,7 +24,7 @@ from metaseed.engine.jit.simd import (
     store,
     where,
 )
-from metaseed.engine.jit.tile import Lanes
+from metaseed.engine.jit.simd.tile import Lanes
 
 AT_ONCE = 4  # rows that meet a panel of centres together
 Four = tuple[int, int, int, int]

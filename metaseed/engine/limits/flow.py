@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.jit.simd import aligned_zeros, lane_count
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros, lane_count
 from metaseed.engine.limits.borders import Borders, Shares
 from metaseed.engine.limits.costs import AT_ONCE, padded
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, part
-from metaseed.engine.jit.simd import bits, lanes, load, lowest_bit, prefetch
+from metaseed.engine.jit.simd.intrinsics import bits, lanes, load, lowest_bit, prefetch
 from metaseed.engine.limits.borders import NO_ROW, offer, push
 from metaseed.engine.limits.costs import AT_ONCE, Points, Tariff, four_costs, pair_costs
 from metaseed.engine.limits.flow import LISTED, MOVED, REACH, WORK, Flow

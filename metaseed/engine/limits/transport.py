@@ -9,7 +9,7 @@ k. From the last pass's prices, only rows near the borders are ever looked at.
 import numpy as np
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.simd import full, lanes, lesser, load, maximum, store, where
+from metaseed.engine.jit.simd.intrinsics import full, lanes, lesser, load, maximum, store, where
 from metaseed.engine.limits.borders import NO_ROW, held, refresh, shift
 from metaseed.engine.limits.costs import Points, Tariff, amount, lowest
 from metaseed.engine.limits.flow import (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.rows import gappy
+from metaseed.engine.rows import masked
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 
@@ -21,12 +21,12 @@ def coreset(rows: Rows, size: int, rng: np.random.Generator, pilot: Rows | None 
     return _drawn(rows, size, rng, mean, known.partition(mean), Rows.measure)
 
 
-def gappy_coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
+def masked_coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
     """The same for rows with missing cells. Up to `size` rows are taken as they are."""
-    mean = gappy.column_means(rows)[None]  # this pass also refuses infinity
+    mean = masked.column_means(rows)[None]  # this pass also refuses infinity
     if rows.n_rows <= size:
         return rows.draw(size, rng)[0]
-    return _drawn(rows, size, rng, mean, gappy.partition(rows, mean).totals, gappy.measure)
+    return _drawn(rows, size, rng, mean, masked.partition(rows, mean).totals, masked.measure)
 
 
 def _drawn(

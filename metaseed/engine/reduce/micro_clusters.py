@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import kernel
-from metaseed.engine.jit.tile import distance
+from metaseed.engine.jit.simd.tile import distance
 from metaseed.engine.rows.dense import Rows
 
 

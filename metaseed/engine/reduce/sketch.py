@@ -15,10 +15,10 @@ from numpy import ndarray
 from scipy.sparse import csr_array
 
 from metaseed.engine import blas, threads
+from metaseed.engine.assign import csr
+from metaseed.engine.assign.csr import doubt, products
 from metaseed.engine.jit.compiling import kernel
-from metaseed.engine.jit.simd import aligned_zeros
-from metaseed.engine.kernels import csr
-from metaseed.engine.kernels.csr import doubt, products
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 

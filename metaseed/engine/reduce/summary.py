@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
-from metaseed.engine.kernels.summary import cut_into_cells, merge_equal
+from metaseed.engine.reduce.divisive import cut_into_cells, merge_equal
 from metaseed.engine.rows.dense import Rows
 
 

@@ -4,30 +4,30 @@ After Whitley, Hains and Howe's crossover for tours (2009). Clusters of the two 
 many rows form a region. A region can be taken from either parent with little effect on the others.
 """
 
+from typing import Protocol, runtime_checkable
+
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.simd import aligned_zeros, lane_integer, lanes, load, store
-from metaseed.engine.jit.tile import nearest_two
-from metaseed.engine.refine.packed import Packed
 
 _MOST_SURPLUS = 8  # centres that the regions taken so far may have over, or under, the first's
 
 
-def taken_regions(packed: Packed, parents: ndarray, overlap: float) -> ndarray:
-    """For each centre of `parents`, (2, k, d), whether the second parent is better in its region.
+@runtime_checkable
+class Assigning(Protocol):
+    """A refiner whose points each go to their nearest centre, which crossover relies on."""
 
-    As many are true on either side. Two clusters are of one region if they share more than
-    `overlap` of the smaller's rows.
+    def assign(self, solutions: ndarray) -> tuple[ndarray, ndarray]:
+        """Labels and weighted squared distances, each (m, n), for centres of shape (m, k, d)."""
+
+
+def taken_regions(labels: ndarray, costs: ndarray, k: int, overlap: float) -> ndarray:
+    """For each centre of two parents, (2, k), whether the second parent is better in its region.
+
+    `labels` and `costs` are as `Assigning.assign` returns them. As many centres are true on either
+    side. Two clusters are of one region if they share more than `overlap` of the smaller's rows.
     """
-    (_, k, d), real, n = parents.shape, packed.tiles.dtype, len(packed.weights)
-    centers = np.full((2, k + 1, d), np.inf, real)
-    centers[:, :k] = parents
-    listed = np.minimum(np.arange(k + 4, dtype=np.int32), k)
-    labels, costs = aligned_zeros((2, n), lane_integer(real)), aligned_zeros((2, n), real)
-    _partition(packed, centers, listed, labels, costs)
-
     first, second = labels[0].astype(np.int64), labels[1] + np.int64(k)
     sizes = np.bincount(np.concatenate([first, second]), minlength=2 * k)
     pairs, shared = np.unique(first * 2 * k + second, return_counts=True)
@@ -59,18 +59,6 @@ def _best_regions(gains: ndarray, surplus: ndarray) -> ndarray:
         if is_better[at]:
             taken[region], at = True, at - surplus[region]
     return taken
-
-
-@kernel
-def _partition(
-    p: Packed, centers: ndarray, listed: ndarray, labels: ndarray, costs: ndarray
-) -> None:
-    for side in range(2):
-        for t in range(p.tiles.shape[0]):
-            best, _, label = nearest_two(p.tiles[t], centers[side], listed, centers.shape[1] - 1)
-            first = t * lanes(p.tiles)
-            store(labels, (side, first), label)
-            store(costs, (side, first), best * load(p.weights, first))
 
 
 @inline

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import kernel
-from metaseed.engine.jit.tile import distance
+from metaseed.engine.jit.simd.tile import distance
 from metaseed.engine.rows.dense import Rows
 
 _SCALAR_WORK = 300_000  # products up to which the chain alone is quicker than vector passes

@@ -10,8 +10,8 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import memory, threads
-from metaseed.engine.kernels import dense
-from metaseed.engine.kernels.widening import fits_float32, widened
+from metaseed.engine.assign import dense
+from metaseed.engine.rows.widening import fits_float32, widened
 
 Outcome = TypeVar("Outcome")
 _LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'

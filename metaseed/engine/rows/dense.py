@@ -8,12 +8,12 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
+from metaseed.engine.assign import distances
 from metaseed.engine.jit.waiting import NotCompiled, without_compiling
-from metaseed.engine.kernels import distances
-from metaseed.engine.kernels.widening import UNCOMPILED
-from metaseed.engine.rows import screen
+from metaseed.engine.rows import int8_filter
 from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
 from metaseed.engine.rows.tracking import Recount, Tracker
+from metaseed.engine.rows.widening import UNCOMPILED
 
 _LAYOUT_WORK = 1e5  # of laying centres out for a tile kernel; and 2 for each of their values
 _WORTH_COMPILING = 3e8  # plain work of one request; a tile kernel takes several times that to make
@@ -93,13 +93,13 @@ class Rows(Blocks):
 
     def pass_work(self, k: int) -> float:
         """Work per row of comparing it with k centres."""
-        return screen.pass_work(self, k)
+        return int8_filter.pass_work(self, k)
 
     def tracker(self, centers: ndarray) -> Tracker:
         """What follows the nearest centres as they move on from `centers`."""
         if self._are_few(len(centers), _USUAL_PASSES):
             return Recount(self, self.assign)
-        return screen.tracker_for(self, centers)
+        return int8_filter.tracker_for(self, centers)
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         """Write each row's nearest centre into `labels`."""
@@ -107,11 +107,11 @@ class Rows(Blocks):
         if self._are_few(k):
             self._assign_plainly(centers, labels, slice(0, self.n_rows))
         elif not self.is_request or self.n_rows * self._plain_work(k) > _WORTH_COMPILING:
-            screen.assign_nearest(self, centers, labels)
+            int8_filter.assign_nearest(self, centers, labels)
         else:
             try:
                 with without_compiling():  # into a copy: other threads may write on after a refusal
-                    screen.assign_nearest(self, centers, found := labels.copy())
+                    int8_filter.assign_nearest(self, centers, found := labels.copy())
                 labels[:] = found
             except NotCompiled:
                 self.map(partial(self._assign_plainly, centers, labels), self._plain_work(k))

@@ -9,7 +9,7 @@ from numpy import ndarray
 from scipy.sparse import issparse
 
 from metaseed.engine import threads
-from metaseed.engine.kernels import csr
+from metaseed.engine.assign import csr
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import Recount, Totals, Tracker

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.jit.simd import aligned_zeros
-from metaseed.engine.kernels import dense
-from metaseed.engine.kernels.marks import WIDTH, Bounds, Centers, Chunk
+from metaseed.engine.assign import dense
+from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import Blocks, Totals, pieces
 
 # Writes each row's nearest centre into the labels, which are those of its last call.

@@ -7,12 +7,12 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
 
+from metaseed.engine.assign import csr
 from metaseed.engine.jit.compiling import kernel
-from metaseed.engine.kernels import csr
-from metaseed.engine.kernels.widening import UNCOMPILED, widened
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.mapped import MappedRows
+from metaseed.engine.rows.widening import UNCOMPILED, widened
 
 _LARGEST_COPY = 1 << 28  # bytes; the unit rows of a larger array are made as they are needed
 

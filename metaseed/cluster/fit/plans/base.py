@@ -11,7 +11,7 @@ from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.cluster.fit.reduction import Reduction
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.rows import screen
+from metaseed.engine.rows import int8_filter
 from metaseed.engine.rows.dense import Rows
 
 _WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
@@ -87,5 +87,5 @@ class Plan(ABC):
         rows, k = self.rows, self.k
         last_stage = 48 * k * rows.n_features
         if rows.local:
-            last_stage += 24 * rows.n_rows if rows.sparse else screen.tracker_bytes(rows, k)
+            last_stage += 24 * rows.n_rows if rows.sparse else int8_filter.tracker_bytes(rows, k)
         return max(self.search_bytes(), last_stage)

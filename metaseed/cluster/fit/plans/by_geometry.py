@@ -17,10 +17,10 @@ from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.limits import assignment, balancing
-from metaseed.engine.reduce.coreset import gappy_coreset
+from metaseed.engine.reduce.coreset import masked_coreset
 from metaseed.engine.refine.intervals import IntervalRefiner, distinct_values
-from metaseed.engine.refine.observed import ObservedRefiner
-from metaseed.engine.rows import gappy
+from metaseed.engine.refine.masked.refiner import MaskedRefiner
+from metaseed.engine.rows import masked
 from metaseed.engine.rows.dense import Rows
 
 _FOR_GAPS = 1.0  # times the work of a search on complete rows
@@ -66,16 +66,16 @@ class ObservedPlan(SummaryPlan):
 
     @property
     def size(self) -> int:
-        each = _PASSES_A_SEARCH * gappy.pass_work(self.n_features, self.k)
+        each = _PASSES_A_SEARCH * masked.pass_work(self.n_features, self.k)
         affordable = max(int(self._work / each), _FEWEST_A_CLUSTER * self.k)
         return min(2 * super().size, affordable)
 
     def reduce(self, rng: np.random.Generator) -> Reduction:
-        sample = gappy_coreset(self.rows, self.size, rng)
-        return Reduction(ObservedRefiner(sample), self.geometry)
+        sample = masked_coreset(self.rows, self.size, rng)
+        return Reduction(MaskedRefiner(sample), self.geometry)
 
     def allowance(self, n_points: int) -> Allowance:
-        passes = self._work / (n_points * gappy.pass_work(self.n_features, self.k))
+        passes = self._work / (n_points * masked.pass_work(self.n_features, self.k))
         shares = min(math.ceil(passes / _PASSES_A_SEARCH), self.effort.candidates)
         return Allowance(self._work, shares)
 
@@ -83,7 +83,7 @@ class ObservedPlan(SummaryPlan):
         return self._stopping | {"lazy": False}  # the centres come from a sample
 
     def pass_work(self) -> float:
-        return self.rows.n_rows * (gappy.pass_work(self.n_features, self.k) + self.n_features)
+        return self.rows.n_rows * (masked.pass_work(self.n_features, self.k) + self.n_features)
 
     def pass_seconds(self, reducing: float) -> float:
         return max(reducing, SLOW_MACHINE * self.pass_work() / 1e9 / self.rows.threads)

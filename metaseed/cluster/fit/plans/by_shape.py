@@ -16,7 +16,7 @@ from metaseed.engine.reduce.row_space import RowSpace
 from metaseed.engine.reduce.sketch import Sketch, rank_for
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine import quantized
-from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
 _OVERHEAD = 1.6  # a search's time over its counted work

@@ -10,9 +10,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.residual import difference
-from metaseed.engine.jit.simd import fma, full, lanes, load, prefetch, store, total
-from metaseed.engine.jit.vector import VECTOR_BYTES
+from metaseed.engine.jit.simd.intrinsics import fma, full, lanes, load, prefetch, store, total
+from metaseed.engine.jit.simd.residual import difference
+from metaseed.engine.jit.simd.vector import VECTOR_BYTES
 
 AHEAD = 6  # rows are scattered, so each is asked for this long before its turn
 _BLOCK = 1024  # rows that are summed in float32

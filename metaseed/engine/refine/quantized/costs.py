@@ -1,7 +1,7 @@
 """What the search costs, in bytes and in rough nanoseconds of one core with AVX2."""
 
 from metaseed.engine import memory
-from metaseed.engine.jit.int8 import PANEL
+from metaseed.engine.jit.simd.int8 import PANEL
 from metaseed.engine.refine.quantized.points import in_place
 from metaseed.engine.rows.dense import Rows
 

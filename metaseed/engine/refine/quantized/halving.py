@@ -6,8 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.int8 import PANEL
-from metaseed.engine.jit.simd import aligned_zeros, fma, full, lanes, load, total
+from metaseed.engine.jit.simd.int8 import PANEL
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros, fma, full, lanes, load, total
 from metaseed.engine.refine.quantized.cells import (
     Cells,
     Members,

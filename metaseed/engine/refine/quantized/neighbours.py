@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine.assign.quantization import Codes, Panels, encode_row, place
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.int8 import PANEL, ROWS, load_panel, products, smallest
-from metaseed.engine.jit.simd import (
+from metaseed.engine.jit.simd.int8 import PANEL, ROWS, load_panel, products, smallest
+from metaseed.engine.jit.simd.intrinsics import (
     aligned_zeros,
     bits,
     fma,
@@ -23,8 +24,7 @@ from metaseed.engine.jit.simd import (
     store,
     where,
 )
-from metaseed.engine.jit.tile import Lanes
-from metaseed.engine.kernels.codes import Codes, Panels, encode_row, place
+from metaseed.engine.jit.simd.tile import Lanes
 from metaseed.engine.refine.quantized.cells import (
     Members,
     Sums,

@@ -11,9 +11,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
-from metaseed.engine.jit.int8 import PANEL
-from metaseed.engine.jit.simd import aligned_zeros
-from metaseed.engine.kernels.codes import Codes, Panels
+from metaseed.engine.assign.quantization import Codes, Panels
+from metaseed.engine.jit.simd.int8 import PANEL
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.refine.quantized import cells, neighbours, ties
 from metaseed.engine.refine.quantized.cells import AHEAD, Cells, Members, Sums
 from metaseed.engine.refine.quantized.costs import coding_work, product_work, read_work

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
-from metaseed.engine.kernels.codes import Grid
+from metaseed.engine.assign.quantization import Grid
 from metaseed.engine.refine.quantized import cells
 from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.blocks import frozen

@@ -12,7 +12,7 @@ from metaseed.engine.refine.quantized import halving
 from metaseed.engine.refine.quantized.costs import read_work
 from metaseed.engine.refine.quantized.halving import MOST_TRIALS, Halves
 from metaseed.engine.refine.quantized.partition import Partition, Room, squared_lengths
-from metaseed.engine.refine.tiles import TileRefiner
+from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
 Offer = tuple[float, int, int]  # the loss in freeing a cell, that cell, and who takes its rows

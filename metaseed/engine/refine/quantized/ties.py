@@ -10,9 +10,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.residual import difference
-from metaseed.engine.jit.simd import fma, full, lanes, total
-from metaseed.engine.jit.tile import Lanes
+from metaseed.engine.jit.simd.intrinsics import fma, full, lanes, total
+from metaseed.engine.jit.simd.residual import difference
+from metaseed.engine.jit.simd.tile import Lanes
 from metaseed.engine.refine.quantized.cells import (
     Cells,
     Members,

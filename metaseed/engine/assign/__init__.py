@@ -1,0 +1,1 @@
+"""Compiled passes that assign one block of rows to their nearest centres."""

@@ -1,0 +1,255 @@
+"""What the dense kernel and the screen share: rows' marks, and the sums that follow their labels.
+
+Both go over a block in chunks. They `choose` the rows that may have changed their centre, bound
+those rows' distances a tile at a time, `write_marks`, leave close calls to `exact_nearest`,
+and `add_moves`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd.intrinsics import (
+    aligned_zeros,
+    append_lanes,
+    bits,
+    full,
+    full_integer,
+    gather,
+    lane_count,
+    lesser,
+    load,
+    maximum,
+    minimum,
+    reinterpreted,
+    sqrt,
+    store,
+)
+from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two
+
+WIDTH = lane_count(np.float32)  # rows in a tile
+CHUNK = 1024  # rows chosen from at a time; their indices stay in the first cache
+GROUP = 6  # centres at a time, at most
+ROUNDOFF = 2.0**-24  # of float32
+LONGEST = 2.0**62  # squares of lengths up to this, and their sums, do not overflow
+
+
+class Centers(NamedTuple):
+    """Centres, laid out for the kernels. Tiles hold `(row - origin) * scale`."""
+
+    exact: ndarray  # (k, d) float64
+    scaled: ndarray  # (k + 3, d or more) float32, as a tile would hold them; three at infinity
+    halves: ndarray  # (k + 3,) float32: half their squared lengths
+    listed: ndarray  # 0 to k + 2
+    drift: ndarray  # (k,) float32: each one's last move plus the longest of the others', scaled
+    origin: ndarray  # (d,) in the rows' type
+    scale: float  # a power of two that keeps squares from overflowing or vanishing
+    longest: float  # among the scaled centres
+
+    @classmethod
+    def of(cls, centers: ndarray, origin: ndarray, padding: int = 0) -> "Centers":
+        k, d = centers.shape
+        offsets = centers - origin
+        size = max(float(offsets.max()), -float(offsets.min())) or float(np.abs(origin).max())
+        scale = 2.0 ** min(20 - math.frexp(size)[1], 120 if origin.dtype == np.float32 else 1000)
+        scaled, halves = aligned_zeros((k + 3, d + padding), np.float32), np.empty(k + 3, "f4")
+        scaled[k:] = halves[k:] = np.inf
+        listed, drift = np.arange(k + 3, dtype=np.int32), np.empty(k, np.float32)
+        empty = cls(np.zeros((k, d)), scaled, halves, listed, drift, origin, scale, 0.0)
+        return empty.moved_to(centers)
+
+    def moved_to(self, centers: ndarray) -> "Centers":
+        new, origin = np.array(centers, float, order="C"), self.origin.astype(float)
+        arrays = self.exact, self.scaled, self.halves, self.drift
+        return Centers(*self[:-1], _move_centers(new, origin, self.scale, *arrays))
+
+
+@kernel
+def _move_centers(
+    new: ndarray,
+    origin: ndarray,
+    scale: float,
+    exact: ndarray,
+    scaled: ndarray,
+    halves: ndarray,
+    drift: ndarray,
+) -> float:
+    """Returns the length of the longest."""
+    longest, farthest, second = 0.0, np.float32(0), np.float32(0)
+    for c in range(new.shape[0]):
+        square = shift = 0.0
+        for j in range(new.shape[1]):
+            step, exact[c, j] = (new[c, j] - exact[c, j]) * scale, new[c, j]
+            scaled[c, j] = value = np.float32((new[c, j] - origin[j]) * scale)
+            square, shift = square + np.float64(value) * value, shift + step * step
+        halves[c], longest = square / 2, max(longest, square if square < np.inf else np.inf)
+        drift[c] = math.sqrt(shift) * 1.0001 if shift < np.inf else np.inf
+        farthest, second = max(farthest, drift[c]), max(second, min(farthest, drift[c]))
+    for c in range(new.shape[0]):
+        drift[c] += second if drift[c] == farthest else farthest
+    return math.sqrt(longest)
+
+
+class Bounds(NamedTuple):
+    """How a pass reads the marks that the last one left (Hamerly 2010).
+
+    A row's mark is a float32 margin, with the row's label in place of its last bits. The margin is
+    the least by which the second centre is farther than the first, in the tiles' scale.
+    """
+
+    drift: ndarray  # by label, the most of a margin that the last move used up; at first empty
+    label_bits: int  # all bits, where marks are plain labels
+
+
+class Chunk(NamedTuple):
+    """Room to work in."""
+
+    chosen: ndarray  # row numbers
+    before: ndarray  # the labels as they were
+    spare: ndarray  # one tile's marks
+    lows: ndarray  # (GROUP, WIDTH) float32: see `enter_pair`
+
+    @classmethod
+    def empty(cls) -> "Chunk":
+        chosen, before, spare = np.empty((3, CHUNK + WIDTH), np.int32)
+        return cls(chosen, before, spare, aligned_zeros((GROUP, WIDTH), np.float32))
+
+
+@part
+def choose(first: int, size: int, b: Bounds, marks: ndarray, chunk: Chunk) -> int:
+    """List the rows from `first` on that have used up their margin, padded to whole tiles."""
+    chosen, before, count = chunk.chosen, chunk.before, 0
+    if b.drift.shape[0]:
+        whole = size - size % WIDTH
+        for offset in range(0, whole, WIDTH):
+            mark = load(marks, first + offset)
+            label = mark & b.label_bits
+            left = maximum(reinterpreted(mark - label) - gather(b.drift, label), 0.0)
+            store(marks, first + offset, reinterpreted(left) & ~b.label_bits | label)
+            store(before, offset, label)
+            count = append_lanes(chosen, count, first + offset, left <= 0)
+        for offset in range(whole, size):
+            before[offset], chosen[count] = marks[first + offset] & b.label_bits, first + offset
+            count += 1
+    else:
+        for offset in range(size):
+            chosen[offset], before[offset] = first + offset, -1
+        count = size
+    if count:
+        store(chosen, count, full(chosen, chosen[count - 1]))
+    return count
+
+
+@inline
+def clear_lows(lows: ndarray) -> None:
+    for place in range(GROUP):
+        store(lows, (place, 0), full(lows, np.inf))
+
+
+@inline
+def enter_pair(one: Lanes, other: Lanes, lows: ndarray, place: int) -> Lanes:
+    """Enter the scores of two centres of a group, from `place` on; return the lesser.
+
+    Only the lowest score of each group, and of each place in the groups, is kept. That takes half
+    the instructions, and the second lowest of all is in another group or in another place.
+    """
+    store(lows, (place, 0), lesser(one, load(lows, (place, 0))))
+    store(lows, (place + 1, 0), lesser(other, load(lows, (place + 1, 0))))
+    return lesser(one, other)
+
+
+@inline
+def lowest_two(lows: ndarray, second: Lanes, group: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Lowest score, second lowest and label; given the groups' second and the best one's start."""
+    best, label = load(lows, (0, 0)), full_integer(lows, 0)
+    for place in range(1, GROUP):
+        best, second, label = keep_two(load(lows, (place, 0)), place, best, second, label)
+    return best, second, group + label
+
+
+@part
+def exact_nearest(
+    rows: ndarray, row: int, centers: ndarray, scores: ndarray, limit: float
+) -> tuple[int, int]:
+    """The nearest centre in float64 (-1 if the row is not finite), and how many were measured.
+
+    Centres whose score is above the limit are passed over; `scores` may be empty.
+    """
+    best, label, count = np.inf, -1, 0
+    for c in range(centers.shape[0]):
+        if not (scores.shape[0] and scores[c] > limit):
+            cost, count = distance(rows, row, centers, c), count + 1
+            if cost < best:
+                best, label = cost, c
+    return label, count
+
+
+@inline
+def margins(near: Lanes, far: Lanes, length: Lanes) -> Lanes:
+    """From the most that the label's squared distance is, and the least that any other is.
+
+    Those are distances between float32 points, which are off in proportion to the rows' `length`.
+    """
+    other = minimum(LONGEST, sqrt(far))  # an overflowed distance is still a large one
+    gap = other * (1 - 8 * ROUNDOFF) - sqrt(near) * (1 + 8 * ROUNDOFF)
+    return gap - length * (5 * ROUNDOFF) - 2.0**-60  # the last term is for underflow
+
+
+@inline
+def write_marks(
+    b: Bounds, marks: ndarray, chunk: Chunk, start: int, count: int, margin: Lanes, label: Lanes
+) -> int:
+    """Mark the tile `chunk.chosen[start:count]`; return, as bits, the lanes that have no margin."""
+    chosen, filled = chunk.chosen, min(WIDTH, count - start)
+    mark = reinterpreted(margin * 0.9999) & ~b.label_bits | label  # room for later rounding
+    first = chosen[np.uint64(start)]
+    if chosen[np.uint64(start + WIDTH - 1)] == first + WIDTH - 1 and filled == WIDTH:
+        store(marks, first, mark)
+    else:
+        store(chunk.spare, 0, mark)
+        for lane in range(WIDTH):  # the padding repeats the last row
+            marks[np.uint32(chosen[np.uint64(start + lane)])] = chunk.spare[lane]
+    return ~bits(margin > 0) & ((1 << filled) - 1)
+
+
+@inline
+def move_row(rows: ndarray, weights: ndarray, i: int, old: int, new: int, out: ndarray) -> None:
+    """`out` is (k, d + 2): changes to the weighted sums, the weight and the number of rows."""
+    d = rows.shape[1]
+    weight = weights[i] if weights.shape[0] else 1.0
+    count = np.float64(weight > 0)
+    for side in range(1 + (old >= 0)):
+        cluster = np.uint32(old if side else new)
+        for j in range(d):
+            out[cluster, j] += weight * rows[i, j]
+        out[cluster, d] += weight
+        out[cluster, d + 1] += count
+        weight, count = -weight, -count
+
+
+@part
+def add_moves(
+    rows: ndarray,
+    weights: ndarray,
+    b: Bounds,
+    marks: ndarray,
+    chunk: Chunk,
+    first: int,
+    size: int,
+    out: ndarray,
+) -> None:
+    """Move the chunk's rows whose labels have changed, while they are still in the cache."""
+    movers, before, count, whole = chunk.chosen, chunk.before, 0, size - size % WIDTH
+    for offset in range(0, whole, WIDTH):
+        moved = load(marks, first + offset) & b.label_bits != load(before, offset)
+        count = append_lanes(movers, count, offset, moved)
+    for offset in range(whole, size):
+        movers[count] = offset
+        count += marks[first + offset] & b.label_bits != before[offset]
+    for place in range(count):
+        offset = movers[place]
+        i = np.uint32(first + offset)
+        move_row(rows, weights, i, before[np.uint32(offset)], marks[i] & b.label_bits, out)

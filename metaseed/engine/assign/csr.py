@@ -1,0 +1,274 @@
+"""Kernels for sparse rows.
+
+Products with all centres at once screen the candidates. Their rounding error is bounded, and
+where it could change an answer, a distance that suffers no cancellation decides.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine import threads
+from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd.intrinsics import (
+    aligned_zeros,
+    fma,
+    full,
+    lane_count,
+    lanes,
+    load,
+    store,
+)
+from metaseed.engine.rows.blocks import frozen
+
+_EPSILON = 2.0**-23
+
+
+class Matrix(NamedTuple):
+    """Some consecutive rows of a CSR matrix in which no entry is stored twice."""
+
+    starts: ndarray  # int64, one more than the rows
+    columns: ndarray  # uint32
+    values: ndarray
+
+    def part(self, span: slice) -> "Matrix":
+        return self._replace(starts=self.starts[span.start : span.stop + 1])
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Of a scipy CSR matrix. Every index type comes to the same kernels."""
+    if X.shape[1] > 2**31:
+        raise ValueError(f"X has {X.shape[1]} columns; dense centres allow 2**31 at most.")
+    columns = np.ascontiguousarray(X.indices, np.int32).view(np.uint32)
+    values = np.ascontiguousarray(X.data, np.float32 if X.dtype == np.float32 else np.float64)
+    return Matrix(frozen(np.ascontiguousarray(X.indptr, np.int64)), frozen(columns), frozen(values))
+
+
+@kernel
+def has_duplicates(m: Matrix, last_rows: ndarray) -> bool:
+    """Whether a row names a column twice. `last_rows` holds -1 for every column."""
+    for row in range(m.starts.shape[0] - 1):
+        for entry in range(m.starts[row], m.starts[row + 1]):
+            j = m.columns[np.uint64(entry)]
+            if last_rows[j] == row:
+                return True
+            last_rows[j] = row
+    return False
+
+
+class Centers(NamedTuple):
+    """Centres with their squared lengths, each as a whole number and a remainder.
+
+    Whole numbers add up exactly. So what is left of a length without a row's columns is known,
+    even if those columns hold nearly all of it.
+    """
+
+    exact: ndarray  # (k, d) float64
+    units: ndarray  # powers of two that bring the lengths near 2**30
+    whole: ndarray
+    remainder: ndarray
+    squares: ndarray  # the squared lengths, rounded
+
+    @classmethod
+    def of(cls, centers: ndarray) -> "Centers":
+        k = len(centers)
+        exact = np.require(centers, np.float64, ["C", "W"])
+        measured = cls(exact, np.empty(k), np.empty(k, np.int64), np.empty(k), np.empty(k))
+        _measure_lengths(measured)
+        return measured
+
+
+def padded_width(count: int, dtype: Any = np.float32) -> int:
+    return -(-count // lane_count(dtype)) * lane_count(dtype)
+
+
+def as_table(centers: ndarray, scale: float, dtype: Any = np.float32) -> ndarray:
+    """`centers.T * scale`, with a vector's worth of room for reading past its end."""
+    k, d = centers.shape
+    table = aligned_zeros((d + -(-lane_count(dtype) // k), k), dtype)
+    _transpose(centers, scale, table)
+    return table
+
+
+@kernel
+def _transpose(centers: ndarray, scale: float, table: ndarray) -> None:
+    for first in range(0, centers.shape[1], 64):
+        for c in range(centers.shape[0]):
+            for j in range(first, min(first + 64, centers.shape[1])):
+                table[np.uint64(j), c] = centers[c, np.uint64(j)] * scale
+
+
+@inline
+def _split_square(value: float) -> tuple[np.int64, np.float64]:
+    square = value * value
+    whole = np.int64(square)
+    return whole, square - whole
+
+
+@kernel
+def _measure_lengths(centers: Centers) -> None:
+    for c in range(centers.exact.shape[0]):
+        square, whole, remainder = 0.0, 0, 0.0
+        for j in range(centers.exact.shape[1]):
+            square += centers.exact[c, j] * centers.exact[c, j]
+        unit = math.ldexp(1.0, 30 - math.frexp(math.sqrt(square))[1])
+        for j in range(centers.exact.shape[1]):
+            high, low = _split_square(centers.exact[c, j] * unit)
+            whole, remainder = whole + high, remainder + low
+        centers.units[c], centers.squares[c] = unit, square
+        centers.whole[c], centers.remainder[c] = whole, remainder
+
+
+@part
+def _distance(m: Matrix, row: int, centers: Centers, c: int) -> float:
+    """One squared distance, in float64."""
+    inside, whole, remainder, unit = 0.0, 0, 0.0, centers.units[c]
+    for entry in range(m.starts[row], m.starts[row + 1]):
+        value = centers.exact[np.uint64(c), m.columns[np.uint64(entry)]]
+        difference = m.values[np.uint64(entry)] - value
+        inside += difference * difference
+        high, low = _split_square(value * unit)
+        whole, remainder = whole + high, remainder + low
+    outside = (centers.whole[c] - whole) + (centers.remainder[c] - remainder)
+    # Remainders summed in two orders differ by rounding where nothing is left.
+    return inside + (outside / unit / unit if outside > 1e-14 * remainder else 0.0)
+
+
+@inline
+def products(m: Matrix, row: int, table: ndarray, scale: float, out: ndarray) -> float:
+    """Multiply the row, times `scale`, with each column of `table`; return its squared length."""
+    start, stop, square = m.starts[row], m.starts[row + 1], 0.0
+    for first in range(0, table.shape[1], lanes(table)):
+        sums, square = full(table, 0.0), 0.0
+        for entry in range(start, stop):
+            value = m.values[np.uint64(entry)] * scale
+            square += value * value
+            sums = fma(load(table, (m.columns[np.uint64(entry)], first)), value, sums)
+        store(out, first, sums)
+    return square
+
+
+@inline
+def doubt(m: Matrix, row: int) -> float:
+    """Error of the row's float32 product with a centre, relative to their two lengths."""
+    return _EPSILON * (3 + math.sqrt(m.starts[row + 1] - m.starts[row]))
+
+
+@kernel
+def multiply(m: Matrix, table: ndarray, out: ndarray) -> None:
+    """`out = m @ table`, for a table that is a whole number of vectors wide."""
+    for row in range(out.shape[0]):
+        products(m, row, table, 1.0, out[row])
+
+
+@kernel
+def assign(
+    m: Matrix, centers: Centers, table: ndarray, scale: float, dots: ndarray, labels: ndarray
+) -> None:
+    """Give each row its nearest centre. With an empty table, every distance is worked out."""
+    k, longest = centers.squares.shape[0], 0.0
+    for c in range(k):
+        longest = max(longest, centers.squares[c] * scale * scale)
+    half = 0.5 * scale
+    for row in range(labels.shape[0]):
+        best, second, label, limit = np.inf, np.inf, 0, np.inf
+        if table.shape[0]:
+            square = products(m, row, table, scale, dots)
+            for c in range(k):
+                cost = centers.squares[c] * scale * half - dots[c]
+                label = c if cost < best else label
+                best, second = min(best, cost), min(second, max(best, cost))
+            if square < 1e70:  # else float32 has overflowed
+                limit = best + doubt(m, row) * math.sqrt(square * longest) + 1e-12 * longest
+        if not second > limit:
+            best = np.inf
+            for c in range(k):
+                if not centers.squares[c] * scale * half - dots[c] > limit:
+                    cost = _distance(m, row, centers, c)
+                    if cost < best:
+                        best, label = cost, c
+        labels[row] = label
+
+
+@kernel
+def fill_distances(
+    m: Matrix, centers: Centers, table: ndarray, dots: ndarray, out: ndarray
+) -> None:
+    """Fill `out`, (rows, k), from a float64 table or, if that is empty, one by one."""
+    for row in range(out.shape[0]):
+        square = products(m, row, table, 1.0, dots) if table.shape[0] else np.inf
+        for c in range(out.shape[1]):
+            both = square + centers.squares[c]
+            cost = both - 2 * dots[c]
+            out[row, c] = math.sqrt(cost if cost > 1e-4 * both else _distance(m, row, centers, c))
+
+
+def by_cluster(
+    function: Callable[[int, ndarray], None], rows: ndarray, labels: ndarray, k: int, n_threads: int
+) -> None:
+    """Call `function` with each cluster and its share of `rows`: one centre stays in the cache."""
+    own = labels[rows]
+    order = rows[own.astype(np.min_scalar_type(k)).argsort(kind="stable")]
+    members = np.split(order, np.bincount(own, minlength=k).cumsum()[:-1])
+    threads.run(lambda c: function(c, members[c]), range(k), n_threads if len(rows) > 2000 else 1)
+
+
+def add_to_clusters(
+    m: Matrix,
+    weights: ndarray,
+    rows: ndarray,
+    labels: ndarray,
+    sign: int,
+    out: ndarray,
+    n_threads: int,
+) -> None:
+    """Add `rows`, times `sign`, to a table of sums, weights and counts as `dense.tally` fills."""
+    by_cluster(
+        lambda c, some: _add(m, some, weights, sign, out[c]), rows, labels, len(out), n_threads
+    )
+
+
+@kernel
+def _add(m: Matrix, order: ndarray, weights: ndarray, sign: int, out: ndarray) -> None:
+    for row in order:
+        weight = sign * (weights[row] if weights.shape[0] else 1.0)
+        for entry in range(m.starts[row], m.starts[row + 1]):
+            out[m.columns[np.uint64(entry)]] += weight * m.values[np.uint64(entry)]
+        out[-2] += weight
+        out[-1] += sign * (weight != 0)
+
+
+@kernel
+def costs(m: Matrix, order: ndarray, centers: Centers, c: int, out: ndarray) -> None:
+    """The squared distance to centre c, for each row in `order`."""
+    for row in order:
+        out[row] = _distance(m, row, centers, c)
+
+
+@kernel
+def add_offsets(
+    m: Matrix, order: ndarray, weights: ndarray, center: ndarray, stored: ndarray, out: ndarray
+) -> None:
+    """Add the weighted offsets from `center` of the rows in `order`; `stored` comes as zeros."""
+    mass = 0.0
+    for row in order:
+        weight = weights[row] if weights.shape[0] else 1.0
+        for entry in range(m.starts[row], m.starts[row + 1]):
+            j = m.columns[np.uint64(entry)]
+            out[j] += weight * (m.values[np.uint64(entry)] - center[j])
+            stored[j] += weight
+        stored[-1] += weight  # in the columns' order of addition, so that a full one cancels
+        mass = stored[-1]
+    for j in range(center.shape[0]):
+        out[j] -= center[j] * (mass - stored[j])
+
+
+@kernel
+def spread_out(m: Matrix, chosen: ndarray, out: ndarray) -> None:
+    """Write the chosen rows over a dense block of zeros."""
+    for i in range(chosen.shape[0]):
+        for entry in range(m.starts[chosen[i]], m.starts[chosen[i] + 1]):
+            out[i, m.columns[np.uint64(entry)]] = m.values[np.uint64(entry)]

@@ -1,0 +1,282 @@
+"""Kernels that score rows: by Mahalanobis distance, and by distance to their neighbours.
+
+Each row has a lane to itself, so its score does not depend on the rows beside it.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd.intrinsics import (
+    aligned_zeros,
+    bits,
+    fma,
+    full,
+    full_integer,
+    lane_count,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    sqrt,
+    store,
+    where,
+)
+from metaseed.engine.rows.blocks import frozen
+
+_WIDTH = lane_count(np.float64)
+MOST_UNSOUND = 16  # cells of a row; the work grows with their square
+
+
+def nearest_ellipsoids(
+    rows: ndarray, means: ndarray, whiteners: ndarray
+) -> tuple[ndarray, ndarray]:
+    """Each row's c of least |whiteners[c] @ (row - means[c])|², and that least value.
+
+    `whiteners` is (k, d, d) and lower triangular. A row that is not finite gets infinity.
+    """
+    k, d = means.shape
+    padded = np.zeros((k, d + 3, d))
+    padded[:, :d] = whiteners
+    labels, costs = np.empty(len(rows) + _WIDTH, np.int64), np.empty(len(rows) + _WIDTH)
+    tile, offsets = aligned_zeros((2, d, _WIDTH), np.float64)
+    rows, means = np.ascontiguousarray(rows, float), np.array(means, float, order="C")
+    _nearest_ellipsoids(rows, means, padded, tile, offsets, labels, costs)
+    return labels[: len(rows)].astype(np.int32), costs[: len(rows)]
+
+
+def nearest_within_bounds(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    bounds: ndarray,
+    labels: ndarray,
+    costs: ndarray,
+) -> None:
+    """As `nearest_ellipsoids`, into `labels` and `costs`, given (rows, k) lower bounds on costs."""
+    means, whiteners = map(_as_input, (means, whiteners))
+    _nearest_within_bounds(rows, means, whiteners, bounds, np.empty(rows.shape[1]), labels, costs)
+
+
+def nearest_by_sound_cells(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    deviations: ndarray,
+    limit: float,
+    labels: ndarray,
+) -> None:
+    """Overwrite `labels` with the clusters that are nearest once far cells are left out.
+
+    A cell over `limit` deviations from a cluster's mean costs limit², and the others their marginal
+    Mahalanobis distance, as in Raymaekers and Rousseeuw's cellwise MCD. A cluster is out if that
+    leaves under half of the cells, or leaves out over 16; a row for which all are keeps its label.
+    """
+    k, d = means.shape
+    whiteners = (
+        np.broadcast_to(whiteners, (k, d, d)) if whiteners.ndim == 3 else np.empty((k, 0, 0))
+    )
+    arrays = map(_as_input, (rows, means, whiteners, 1 / deviations))
+    scratch = np.empty((whiteners.shape[1] + 2, d))
+    _nearest_by_sound_cells(*arrays, float(limit), scratch, labels)
+
+
+@cache
+def prepare_sound_cells() -> None:
+    """Compile now, and not when a service meets its first outlier."""
+    one = np.ones((1, 1))
+    nearest_by_sound_cells(one, one, one, one, 1.0, np.zeros(1, np.int32))
+
+
+def neighbor_distances(rows: ndarray, references: ndarray, count: int) -> ndarray:
+    """Each float64 row's summed distance to its `count` nearest references."""
+    sums = np.empty(len(rows) + _WIDTH)
+    references = np.pad(references, [(0, -len(references) % 4), (0, 0)], constant_values=np.inf)
+    tile = aligned_zeros((rows.shape[1], _WIDTH), np.float64)
+    _neighbor_distances(rows, references, tile, aligned_zeros((count, _WIDTH), np.float64), sums)
+    return sums[: len(rows)]
+
+
+def _as_input(array: ndarray) -> ndarray:
+    return frozen(np.ascontiguousarray(array, float))
+
+
+@inline
+def _transpose(rows: ndarray, first: int, tile: ndarray) -> None:
+    for lane in range(lanes(tile)):
+        row = np.uint64(min(first + lane, rows.shape[0] - 1))
+        for j in range(rows.shape[1]):
+            tile[j, lane] = rows[row, j]
+
+
+@kernel
+def _nearest_ellipsoids(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    tile: ndarray,
+    offsets: ndarray,
+    labels: ndarray,
+    costs: ndarray,
+) -> None:
+    k, d = means.shape
+    for first in range(0, rows.shape[0], lanes(tile)):
+        _transpose(rows, first, tile)
+        best, label = full(tile, np.inf), full_integer(tile, 0)
+        for c in range(k):
+            cost = full(tile, 0.0)
+            for i in range(0, d, 4):
+                w, stop = whiteners[c, i:], min(i + 4, d)
+                for j in range(np.uint64(i), np.uint64(stop)):
+                    store(offsets, (j, 0), load(tile, (j, 0)) - means[c, j])
+                s0 = s1 = s2 = s3 = full(tile, 0.0)
+                for j in range(np.uint64(stop)):
+                    x = load(offsets, (j, 0))
+                    s0, s1 = fma(x, w[0, j], s0), fma(x, w[1, j], s1)
+                    s2, s3 = fma(x, w[2, j], s2), fma(x, w[3, j], s3)
+                cost = fma(s0, s0, fma(s1, s1, fma(s2, s2, fma(s3, s3, cost))))
+                if not bits(cost < best):  # the sum only grows
+                    break
+            best, label = minimum(cost, best), where(cost < best, c, label)
+        store(labels, first, label)
+        store(costs, first, best)
+
+
+@inline
+def _whitened(whitener: ndarray, offset: ndarray, i: int) -> float:
+    total = 0.0
+    for j in range(np.uint64(i + 1)):
+        total += whitener[i, j] * offset[j]
+    return total
+
+
+@kernel
+def _nearest_within_bounds(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    bounds: ndarray,
+    offset: ndarray,
+    labels: ndarray,
+    costs: ndarray,
+) -> None:
+    k, d = means.shape
+    for row in range(rows.shape[0]):
+        likeliest, lowest = 0, np.inf
+        for c in range(k):
+            if bounds[row, c] < lowest:
+                likeliest, lowest = c, bounds[row, c]
+        label, best = 0, np.inf
+        for turn in range(-1, k):
+            c = likeliest if turn < 0 else turn
+            if turn == likeliest or bounds[row, c] > best:
+                continue
+            for j in range(d):
+                offset[j] = rows[row, j] - means[c, j]
+            cost = 0.0
+            for i in range(d):
+                cost += _whitened(whiteners[c], offset, i) ** 2
+                if cost > best:
+                    break
+            if cost < best or (cost == best and c < label):
+                label, best = c, cost
+        labels[row], costs[row] = label, best
+
+
+@inline
+def _orthogonalise(vector: ndarray, basis: ndarray, count: int) -> float:
+    """Take the first `count` unit rows of `basis` out of `vector`; return its squared length."""
+    for b in range(count):
+        along = 0.0
+        for i in range(vector.shape[0]):
+            along += basis[b, i] * vector[i]
+        for i in range(vector.shape[0]):
+            vector[i] -= along * basis[b, i]
+    length = 0.0
+    for i in range(vector.shape[0]):
+        length += vector[i] ** 2
+    return length
+
+
+@kernel
+def _nearest_by_sound_cells(
+    rows: ndarray,
+    means: ndarray,
+    whiteners: ndarray,
+    scales: ndarray,
+    limit: float,
+    scratch: ndarray,
+    labels: ndarray,
+) -> None:
+    (k, d), offset, white, basis = means.shape, scratch[0], scratch[1], scratch[2:]
+    for row in range(rows.shape[0]):
+        best, first = np.inf, labels[row]
+        for turn in range(k):
+            c = first + turn - k * (first + turn >= k)
+            sound, unsound, squares = 0.0, 0.0, 0.0
+            for j in range(d):
+                square = ((rows[row, j] - means[c, j]) * scales[c, j]) ** 2
+                sound += 1.0 if square <= limit**2 else 0.0
+                unsound += 1.0 if square > limit**2 else 0.0
+                squares += square if square <= limit**2 else 0.0
+            cost = unsound * limit**2
+            if unsound > min(sound, MOST_UNSOUND) or cost + squares / d >= best:
+                continue
+            if whiteners.shape[1]:
+                # Leaving a cell out is choosing its best value: a projection, once whitened.
+                count = 0
+                for j in range(d):
+                    offset[j] = rows[row, j] - means[c, j]
+                    if not (offset[j] * scales[c, j]) ** 2 <= limit**2:
+                        offset[j] = 0.0
+                        for i in range(d):
+                            basis[count, i] = whiteners[c, i, j]
+                        length = np.sqrt(_orthogonalise(basis[count], basis, count))
+                        for i in range(d):
+                            basis[count, i] /= length
+                        count += 1
+                for i in range(d):
+                    white[i] = _whitened(whiteners[c], offset, i)
+                squares = _orthogonalise(white, basis, count)
+            if cost + squares < best:
+                labels[row], best = c, cost + squares
+
+
+@inline
+def _insert(nearest: ndarray, cost: Any, worst: Any) -> Any:
+    """An insertion sort in every lane at once. Takes and returns the last of `nearest`."""
+    if bits(cost < worst):
+        for place in range(nearest.shape[0]):
+            held = load(nearest, (place, 0))
+            worst, cost = minimum(cost, held), maximum(cost, held)
+            store(nearest, (place, 0), worst)
+    return worst
+
+
+@kernel
+def _neighbor_distances(
+    rows: ndarray, references: ndarray, tile: ndarray, nearest: ndarray, sums: ndarray
+) -> None:
+    count = nearest.shape[0]
+    for first in range(0, rows.shape[0], lanes(tile)):
+        _transpose(rows, first, tile)
+        worst = full(tile, np.inf)
+        for place in range(count):
+            store(nearest, (place, 0), worst)
+        for r in range(0, references.shape[0], 4):  # four sums hide each other's latency
+            s0 = s1 = s2 = s3 = full(tile, 0.0)
+            for j in range(tile.shape[0]):
+                x = load(tile, (j, 0))
+                a, b = x - references[r, j], x - references[r + 1, j]
+                c, e = x - references[r + 2, j], x - references[r + 3, j]
+                s0, s1, s2, s3 = fma(a, a, s0), fma(b, b, s1), fma(c, c, s2), fma(e, e, s3)
+            if bits(minimum(minimum(s0, s1), minimum(s2, s3)) < worst):
+                worst = _insert(nearest, s1, _insert(nearest, s0, worst))
+                worst = _insert(nearest, s3, _insert(nearest, s2, worst))
+        summed = full(tile, 0.0)
+        for place in range(count):
+            summed = summed + sqrt(load(nearest, (place, 0)))
+        store(sums, first, summed)

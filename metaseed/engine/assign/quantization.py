@@ -1,0 +1,198 @@
+"""Rows and centres rounded to 8 bits a feature, with what the rounding lost."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd.int8 import (
+    PAIR_LIMIT,
+    PANEL,
+    RUN,
+    RUN_LIMIT,
+    SHORT_SUMS,
+    pair_sizes,
+    short_totals,
+    store_last_bytes,
+)
+from metaseed.engine.jit.simd.intrinsics import (
+    aligned_zeros,
+    fma,
+    full,
+    full_integer,
+    lane_of,
+    lanes,
+    largest,
+    load,
+    maximum,
+    reinterpreted,
+    total,
+)
+from metaseed.engine.jit.simd.tile import Lanes
+
+_ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
+_ROOM, _FAINT = np.float32(1.001), np.float32(1e-6)  # factors that cover float32's own rounding
+_PER_REACH = _ROOM / np.float32(PAIR_LIMIT)
+_PER_LENGTH = _ROOM / np.float32(RUN_LIMIT if SHORT_SUMS else np.inf)
+_SMALLEST_STEP = np.float32(1e-12)  # a row of zeros needs one too
+_LARGEST_STEP = 1e12  # beyond this, squared distances come near float32's limit
+
+
+class Grid(NamedTuple):
+    """Codes stand for `(row - origin) * scale`, which is about one in a typical feature."""
+
+    origin: ndarray  # (d,) in the rows' type
+    scale: float  # a power of two
+
+    @classmethod
+    def around(cls, sample: ndarray) -> "Grid":
+        """The grid for rows like these. It withstands a few stray ones."""
+        with np.errstate(all="ignore"):  # `encode` turns down rows that are not finite
+            groups = np.array_split(sample, min(7, len(sample)))
+            means = np.sort([group.mean(axis=0, dtype=np.float64) for group in groups], axis=0)
+            origin = means[len(means) // 2].astype(sample.dtype)
+            size = float(np.median(np.abs(sample[:: 1 + len(sample) // 16] - origin).mean(axis=1)))
+        limit = np.finfo(sample.dtype).maxexp - 2
+        return cls(origin, 2.0 ** min(-math.frexp(size)[1], limit))
+
+
+def _runs(d: int) -> int:
+    return -(-d // RUN) if SHORT_SUMS else 1
+
+
+class Codes(NamedTuple):
+    """Row i is `steps[i] * values[i]` on the grid, give or take a vector of length `errors[i]`."""
+
+    values: ndarray  # (n, d rounded up to whole panels) int8
+    steps: ndarray  # float32, as are the next two
+    errors: ndarray
+    squares: ndarray  # squared length of the row before rounding
+    offsets: ndarray  # (n, runs) int32: takes back the 128 that a panel adds to a centre's bytes
+
+    @classmethod
+    def empty(cls, n: int, d: int, offsets: bool = True) -> "Codes":
+        """Codes that only ever go into panels need no offsets."""
+        values = aligned_zeros((n, d + -d % RUN), np.int8)
+        steps, errors, squares = np.empty((3, n), np.float32)
+        return cls(values, steps, errors, squares, np.empty((n, offsets * _runs(d)), np.int32))
+
+    @staticmethod
+    def bytes_per_row(d: int) -> int:
+        """Without offsets."""
+        return d + -d % RUN + 12
+
+    def part(self, span: slice) -> "Codes":
+        return Codes(*(array[span] for array in self))
+
+    def fill(self, rows: ndarray, grid: Grid) -> bool:
+        """Encode the rows; return False if one is not finite, or is too far out for the grid."""
+        buffer = aligned_zeros((self.values.shape[1],), np.float32)
+        origin = grid.origin.astype(np.result_type(rows, grid.origin))
+        return bool(_encode(rows, origin, grid.scale, buffer, self))
+
+
+@inline
+def _step(row: ndarray) -> tuple[np.float32, np.float32]:
+    """The finest step at which `int8.products` is exact, and the row's squared length."""
+    reach = zero = full(row, 0.0)
+    square = longest = short_totals(zero)
+    for first in range(0, row.shape[0], RUN):
+        squares = zero
+        for j in range(0, RUN, 2 * lanes(row)):
+            x, y = load(row, first + j), load(row, first + j + lanes(row))
+            reach, squares = maximum(pair_sizes(x, y), reach), fma(x, x, fma(y, y, squares))
+        sums = short_totals(squares)
+        square, longest = square + sums, maximum(sums, longest)
+    step = max(largest(reach) * _PER_REACH, np.sqrt(largest(longest)) * _PER_LENGTH)
+    return max(step, _SMALLEST_STEP), lane_of(square, 0) + lane_of(square, 2)
+
+
+@inline
+def _rounded(row: ndarray, j: int, inverse: np.float32) -> tuple[Lanes, Lanes]:
+    """Integers that end in the codes, and what the rounding lost."""
+    x = load(row, j)
+    shifted = fma(x, inverse, _ROUNDER)  # vector operators are never reassociated
+    return reinterpreted(shifted), fma(x, inverse, _ROUNDER - shifted)
+
+
+@inline
+def encode_row(row: ndarray, codes: Codes, i: int, with_error: bool = True) -> bool:
+    """Round a float32 row that is on the grid, and padded with zeros.
+
+    A row that is not finite, or lies too far out, gets no step and an infinite length.
+    Not `with_error`, it is quicker, and the error is set to infinity.
+    """
+    step, square = _step(row)
+    inverse, offset, lost = np.float32(1) / step, 0, full(row, 0.0)
+    for run in range(row.shape[0] // RUN):
+        sums = full_integer(row, 0)
+        for j in range(0, RUN, 2 * lanes(row)):
+            x, rest = _rounded(row, run * RUN + j, inverse)
+            y, other_rest = _rounded(row, run * RUN + j + lanes(row), inverse)
+            store_last_bytes(codes.values, (i, run * RUN + j), x, y)
+            lost, sums = fma(rest, rest, fma(other_rest, other_rest, lost)), sums + (x + y)
+        if codes.offsets.shape[1]:
+            totals = short_totals(sums) * -128  # the bits of `_ROUNDER` overflow and are gone
+            if SHORT_SUMS:
+                codes.offsets[i, run] = lane_of(totals, 0) & 0xFFFF | lane_of(totals, 2) << 16
+            else:
+                codes.offsets[i, 0] = offset = offset + lane_of(totals, 0) + lane_of(totals, 2)
+    error = np.float32(np.inf)
+    if with_error:  # the last term covers float32's own rounding, on the way to the grid and above
+        error = step * (np.sqrt(total(lost)) * _ROOM + _FAINT) + np.sqrt(square) * _FAINT
+    fits = bool((step < _LARGEST_STEP) & (square < np.inf))
+    codes.steps[i], codes.errors[i] = (step, error) if fits else (np.float32(0), np.float32(0))
+    codes.squares[i] = square if fits else np.inf
+    return fits
+
+
+@inline
+def to_grid(rows: ndarray, i: int, origin: ndarray, scale: float, buffer: ndarray) -> None:
+    factor = origin.dtype.type(scale)
+    for j in range(rows.shape[1]):
+        buffer[j] = (rows[i, j] - origin[j]) * factor
+
+
+@kernel
+def _encode(rows: ndarray, origin: ndarray, scale: float, buffer: ndarray, codes: Codes) -> bool:
+    for i in range(rows.shape[0]):
+        to_grid(rows, i, origin, scale, buffer)
+        if not encode_row(buffer, codes, i):
+            return False
+    return True
+
+
+class Panels(NamedTuple):
+    """Centres as `int8.products` takes them. `base - gain * step * product` ranks them."""
+
+    values: ndarray  # (panels, groups of four features, 64) int32
+    base: ndarray  # (panels * 64,) float32: squared lengths, and infinity past the last centre
+    gain: ndarray  # twice the steps
+
+    @classmethod
+    def empty(cls, k: int, d: int) -> "Panels":
+        count = -(-k // PANEL)
+        base, gain = aligned_zeros((2, count * PANEL), np.float32)
+        base[:] = np.inf
+        return cls(aligned_zeros((count, -(-d // 4), PANEL), np.int32), base, gain)
+
+    def fill(self, centers: Codes) -> "Panels":
+        _fill_panels(centers.values.view(np.int32), centers, self)
+        return self
+
+
+@inline
+def place(words: ndarray, centers: Codes, center: int, panels: Panels, slot: int) -> None:
+    """Put one centre into the panels. `words` is `centers.values` viewed as int32."""
+    c, panel, lane = np.uint64(center), np.uint64(slot // PANEL), np.uint64(slot % PANEL)
+    for group in range(panels.values.shape[1]):
+        panels.values[panel, group, lane] = words[c, group] ^ 0x80808080
+    panels.base[slot], panels.gain[slot] = centers.squares[c], 2 * centers.steps[c]
+
+
+@kernel
+def _fill_panels(words: ndarray, centers: Codes, panels: Panels) -> None:
+    for c in range(words.shape[0]):
+        place(words, centers, c, panels, c)

@@ -1,0 +1,1 @@
+"""Replacements for some of numba's passes, which shorten compilation."""

@@ -1,0 +1,1 @@
+"""A SIMD vector type for numba, and the innermost distance loops."""

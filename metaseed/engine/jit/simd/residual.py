@@ -1,0 +1,57 @@
+"""Differences between rows of any numeric type and centres, as float32 vectors."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from metaseed.engine.jit.simd.vector import INT32, Vector, address, call_llvm, spread
+
+_FLOATS = Vector(types.float32)
+
+
+def _masked_load(builder: Any, pointer: Any, mask: Any) -> Any:
+    vector = pointer.type.pointee
+    kind = ir.FunctionType(vector, [pointer.type, INT32, mask.type, vector])
+    name = f"llvm.masked.load.v{vector.count}{vector.element.intrinsic_name}.p0"
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, [pointer, INT32(1), mask, vector(None)])
+
+
+@intrinsic
+def difference(
+    _: Any, rows: Any, at: Any, centers: Any, center_at: Any, factor: Any, scale: Any, count: Any
+) -> Any:
+    """`(rows[at] * factor - centers[center_at]) * scale` and the items after, in the centres' type.
+
+    Only then is the result rounded to float32. Unless `count` is None, lanes from there on are
+    zero, and their items are not read.
+    """
+    exact = Vector(centers.dtype, _FLOATS.count)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def loaded(at: int) -> Any:
+            kinds, wanted = signature.args[at : at + 2], context.get_value_type(exact)
+            stored = context.get_value_type(Vector(kinds[0].dtype, exact.count))
+            pointer = address(context, builder, kinds, values[at : at + 2], stored)
+            if isinstance(count, types.NoneType):
+                value = builder.load(pointer, align=1)
+            else:
+                stop = spread(context, builder, values[6], count, Vector(types.int32))
+                mask = builder.icmp_signed("<", stop.type(list(range(exact.count))), stop)
+                value = _masked_load(builder, pointer, mask)
+            if not isinstance(kinds[0].dtype, types.Integer):
+                return value
+            return (builder.sitofp if kinds[0].dtype.signed else builder.uitofp)(value, wanted)
+
+        factors = spread(context, builder, values[4], factor, exact)
+        parts = [loaded(0), factors, builder.fneg(loaded(2))]
+        result = call_llvm(builder, "fmuladd", factors.type, parts)
+        result = builder.fmul(result, spread(context, builder, values[5], scale, exact))
+        return (
+            result if exact == _FLOATS else builder.fptrunc(result, context.get_value_type(_FLOATS))
+        )
+
+    return _FLOATS(rows, at, centers, center_at, factor, scale, count), lower

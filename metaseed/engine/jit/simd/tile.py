@@ -1,0 +1,104 @@
+"""Distances from a tile of rows to centres: the arithmetic under every dense kernel.
+
+A tile holds one vector of rows, feature-major: shape (n_features, lanes). Distances are sums of
+squared differences. Unlike the dot-product form they lose nothing to cancellation, however far
+from the origin or from each other the groups lie.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline
+from metaseed.engine.jit.simd.intrinsics import (
+    fma,
+    full,
+    full_integer,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    where,
+)
+from metaseed.engine.jit.simd.tile_loops import four_distances, transpose
+from metaseed.engine.jit.simd.vector import VECTOR_BYTES
+
+Lanes = Any  # a simd.Vector
+
+
+@inline
+def per_line(array: ndarray) -> int:
+    """How many items of `array` fill a cache line."""
+    return 64 * lanes(array) // VECTOR_BYTES
+
+
+@inline
+def prefetch_row(rows: ndarray, row: int) -> None:
+    """Start loading a row, so that memory's delay passes during arithmetic."""
+    last = min(rows.shape[1], 128 * per_line(rows)) - 1
+    for line in range(last // per_line(rows) + 1):
+        prefetch(rows, (row, line * per_line(rows)))
+    prefetch(rows, (row, last))
+
+
+@inline
+def pack(
+    rows: ndarray, chosen: ndarray, start: int, origin: ndarray, scale: float, tile: ndarray
+) -> Lanes:
+    """Fill a float32 tile with `(row - origin) * scale`, and return its rows' squared lengths.
+
+    The rows are `chosen[start:]`, which ascend.
+    """
+    d = rows.shape[1]
+    if (rows.shape[0] - chosen[start + lanes(tile) - 1]) * d >= 4:  # or it would read past the end
+        return transpose(rows, chosen, start, origin, scale, tile)
+    squares = full(tile, 0.0)
+    for j in range(min(d, 3)):
+        for lane in range(lanes(tile)):
+            tile[j, lane] = (rows[np.uint64(chosen[start + lane]), j] - origin[j]) * scale
+        squares = fma(load(tile, (j, 0)), load(tile, (j, 0)), squares)
+    return squares
+
+
+@inline
+def keep_two(
+    cost: Lanes, center: int, best: Lanes, second: Lanes, label: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Enter one more centre in the running lowest cost, second lowest and label."""
+    return (
+        minimum(cost, best),
+        minimum(maximum(best, cost), second),
+        where(cost < best, center, label),
+    )
+
+
+@inline
+def nearest_two(
+    tile: ndarray, centers: ndarray, listed: ndarray, count: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Lowest and second lowest squared distance, and label, among `listed[:count]`.
+
+    The list must go on to a multiple of four, with a centre that lies at infinity.
+    """
+    best = second = full(tile, np.inf)
+    label = full_integer(tile, 0)
+    for i in range(0, count, 4):
+        s0, s1, s2, s3 = four_distances(tile, centers, listed, i)
+        best, second, label = keep_two(s0, listed[np.uint64(i)], best, second, label)
+        best, second, label = keep_two(s1, listed[np.uint64(i + 1)], best, second, label)
+        best, second, label = keep_two(s2, listed[np.uint64(i + 2)], best, second, label)
+        best, second, label = keep_two(s3, listed[np.uint64(i + 3)], best, second, label)
+    return best, second, label
+
+
+@inline
+def distance(rows: ndarray, row: int, centers: ndarray, center: int) -> float:
+    """One squared distance, in float64."""
+    i, c = np.uint64(row), np.uint64(center)
+    result = 0.0
+    for j in range(rows.shape[1]):
+        difference = np.float64(rows[i, j]) - centers[c, j]
+        result += difference * difference
+    return result

@@ -1,0 +1,1 @@
+"""Local search under size limits or fixed centres."""

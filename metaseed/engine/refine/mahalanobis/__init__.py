@@ -1,0 +1,1 @@
+"""Local search under Mahalanobis distance."""

@@ -1,0 +1,1 @@
+"""Local search on rows with missing values."""

@@ -1,0 +1,1 @@
+"""Local search on points that are packed into SIMD tiles."""

@@ -1,0 +1,345 @@
+"""Local descent on packed rows: Lloyd and Hartigan passes that visit only what a move disturbed.
+
+A tile's *reach* is the largest squared distance from one of its rows to that row's centre. A
+centre farther than that from the tile's box can take none of its rows and is skipped, and a tile
+is revisited only when a centre within its reach has moved. Where boxes exclude nothing, as in
+overlapping clusters of many features, what remains is the dense kernel.
+"""
+
+import math
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, part
+from metaseed.engine.jit.simd.intrinsics import (
+    aligned_zeros,
+    append_lanes,
+    bits,
+    full,
+    full_integer,
+    lane_integer,
+    lane_of,
+    lanes,
+    largest,
+    load,
+    lowest_bit,
+    maximum,
+    sqrt,
+    store,
+    total,
+    where,
+)
+from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two, nearest_two
+from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
+from metaseed.engine.refine.tiles.packed import Packed
+
+# Kinds of pass, and bits of State.awake. For a plain int, numba would compile a copy per value.
+LLOYD, HARTIGAN, LOSSES = np.int64(1), np.int64(2), np.int64(4)
+_DISTURBED = LLOYD | HARTIGAN
+EVERYWHERE = 1e30  # beyond any squared distance in a Frame, yet short of a vacant slot's
+_STRIDE = 1.85  # below 2, overshooting the mean still lowers the SSE, and in fewer passes
+_HOPE = 4  # passes like the last that a descent is trusted to have left in it
+SSE, WORK, RATE = 0, 1, 2  # places in State.account
+
+
+class State(NamedTuple):
+    """One solution, with room for more centres than k. A vacant slot lies at infinity."""
+
+    centers: ndarray  # (slots + 1, d); the last is always vacant
+    columns: ndarray  # the centres when tiles were last woken, (d, slots up to whole vectors)
+    sums: ndarray  # (slots, d + 2) float64: weighted sums, weight, number of rows
+    labels: ndarray  # by row; -1 before the first pass
+    costs: ndarray  # by row: weight times squared distance to its centre
+    errors: ndarray  # by tile, float64: the sum of its costs
+    reach: ndarray  # (2, tiles): for the nearest and for the second nearest centre
+    awake: ndarray  # by tile: the kinds of pass that it waits for
+    touched: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
+    lengths: ndarray  # by slot, float64: of the mean of unit rows, on the sphere
+    memory: ndarray  # all of the above, as words: a snapshot is one copy
+    account: ndarray  # SSE, work done, and the share of the SSE that a unit of work must gain
+    scores: ndarray  # (3, slots): scratch twice, and how much splitting the cluster promises
+    masses: ndarray  # scratch, beside `columns`
+    path: ndarray  # scratch: the box around one centre's move
+    near: ndarray  # scratch: the centres that can matter to one tile
+    stop: ndarray  # another thread sets its one item to end the work
+
+    @classmethod
+    def of(cls, packed: Packed, slots: int) -> "State":
+        count, d, width = packed.tiles.shape
+        real, double = packed.tiles.dtype, np.dtype(float)
+        integer, padded = lane_integer(real), -(-slots // width) * width
+        layout = [
+            ((slots + 1, d), real),
+            ((d, padded), real),
+            ((slots, d + 2), double),
+            (packed.weights.shape, integer),
+            (packed.weights.shape, real),
+            ((count,), double),
+            ((2, packed.low.shape[1]), real),
+            (packed.low.shape[1:], integer),
+            ((slots,), integer),
+            ((slots,), double),
+        ]
+        sizes = [-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in layout]
+        memory = aligned_zeros((sum(sizes) // 8,), np.int64)
+        starts = accumulate(sizes[:-1], initial=0)
+        views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
+        floats = [np.zeros(3), np.zeros((3, slots)), np.zeros(padded, real), np.zeros((2, d), real)]
+        return cls._make(
+            [*views, memory, *floats, np.zeros(padded + 4, np.int32), np.zeros(1, np.int8)]
+        )
+
+    def reset(self, centers: ndarray, rate: float) -> None:
+        k = len(centers)
+        self.memory[:], self.account[:], self.scores[:] = 0, (np.inf, 0, rate), 1
+        self.centers[:k], self.centers[k:] = centers, np.inf
+        self.columns[:, :k], self.columns[:, k:] = centers.T, np.inf
+        self.labels[:], self.reach[:], self.awake[:] = -1, EVERYWHERE, _DISTURBED
+
+
+@inline
+def _list_near(p: Packed, s: State, t: int, limit: float) -> int:
+    """Fill `s.near` with the centres within `limit` of tile t's box; return how many."""
+    count, low, high = 0, p.boxes[np.uint64(t), 0], p.boxes[np.uint64(t), 1]
+    for first in range(0, s.columns.shape[1], lanes(s.columns)):
+        gap = box_gaps(s.columns, s.columns, first, low, high)
+        count = append_lanes(s.near, count, first, gap <= limit)
+    for extra in range(3):
+        s.near[np.uint64(count + extra)] = s.sums.shape[0]
+    return count
+
+
+@part
+def publish(p: Packed, s: State, c: int) -> None:
+    """Wake the tiles within reach of centre c's move, and record its new place."""
+    d, low, high = s.centers.shape[1], s.path[0], s.path[1]
+    for j in range(d):
+        old, new = s.columns[j, np.uint64(c)], s.centers[np.uint64(c), j]
+        # A centre that appears or vanishes has only one place, not a path to infinity.
+        low[j] = min(old, new)
+        high[j] = max(old, new) if max(old, new) < np.inf else low[j]
+        s.columns[j, np.uint64(c)] = new
+    disturbed = full_integer(p.low, _DISTURBED)
+    for first in range(0, p.tiles.shape[0] * (low[0] < np.inf), lanes(p.low)):
+        reached = box_gaps(p.low, p.high, first, low, high) <= load(s.reach, (0, first)) * 1.001
+        store(s.awake, first, load(s.awake, first) | where(reached, disturbed, 0))
+    s.account[WORK] += 15 + d + p.low.shape[1] // lanes(p.low) * (2 + d)
+
+
+@inline
+def _transfer(p: Packed, s: State, row: int, new: int) -> None:
+    i, d = np.uint64(row), p.points.shape[1]
+    weight, old = np.float64(p.weights[i]), s.labels[i]
+    s.labels[i] = new
+    for c, signed in ((np.int64(new), weight), (np.int64(old), -weight)):
+        if c >= 0:
+            for j in range(d):
+                s.sums[np.uint64(c), j] += signed * p.points[i, j]
+            s.sums[np.uint64(c), d] += signed
+            s.sums[np.uint64(c), d + 1] += int(signed > 0) - int(signed < 0)
+            s.touched[np.uint64(c)] = 1
+
+
+@inline
+def _inertia(p: Packed, s: State, c: int) -> tuple[float, float]:
+    """The weight with which centre c resists a row's pull, and the curvature of its space.
+
+    A row of weight w at squared distance q adds 2 m w q / (m + w + √((m + w)² − curvature m w q))
+    to a cluster of inertia m. Without curvature, that is Hartigan's m w q / (m + w).
+    """
+    mass, d = s.sums[np.uint64(c), p.points.shape[1]], p.points.shape[1]
+    if not p.sphere.shape[0]:
+        return mass, 0.0
+    return mass * s.lengths[np.uint64(c)], 1 / (p.sphere[d] * p.sphere[d])
+
+
+@inline
+def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lanes, Lanes]:
+    """As `nearest_two`, by what a row adds to a cluster's SSE once the mean has followed it."""
+    tile = p.tiles[t]
+    weights, own = load(p.weights, t * lanes(tile)), load(s.labels, t * lanes(tile))
+    best = second = full(tile, np.inf)
+    label = full_integer(tile, 0)
+    for i in range(0, count, 4):
+        squares = four_distances(tile, s.centers, s.near, i)
+        for offset in range(4):
+            if i + offset < count:
+                c = s.near[np.uint64(i + offset)]
+                mass, curvature = _inertia(p, s, c)
+                signed = where(own == c, 0 - weights, weights)
+                pull, rest = squares[offset] * mass, signed + mass
+                if curvature:
+                    rest = (rest + sqrt(maximum(rest * rest - pull * signed * curvature, 0.0))) / 2
+                cost = where(rest > 0, pull / rest, 0.0)
+                best, second, label = keep_two(cost, c, best, second, label)
+    return best, second, label
+
+
+@inline
+def _added_cost(p: Packed, s: State, row: int, c: int, weight: float) -> float:
+    """As in `_cheapest_homes`, for each unit of `weight`, which is negative if the row leaves."""
+    mass, curvature = _inertia(p, s, c)
+    pull, rest = distance(p.points, row, s.centers, c) * mass, mass + weight
+    if curvature:
+        rest = (rest + math.sqrt(max(rest * rest - pull * weight * curvature, 0.0))) / 2
+    return pull / rest
+
+
+@part
+def onto_sphere(p: Packed, center: ndarray) -> None:
+    d, square = center.shape[0], 0.0
+    for j in range(d):
+        square += (center[j] - p.sphere[j]) ** 2
+    stretch = p.sphere[d] / math.sqrt(square) - 1 if square > 0 else 0.0
+    for j in range(d):
+        center[j] += stretch * (center[j] - p.sphere[j])
+
+
+@part
+def _move_on_sphere(p: Packed, s: State, c: int, step: float) -> float:
+    """Move centre c `step` of the way to its mean's direction; return what that gains."""
+    center, d = s.centers[c], p.points.shape[1]
+    share, square, gain = 1 / s.sums[c, d], 0.0, 0.0
+    for j in range(d):
+        square += (s.sums[c, j] * share - p.sphere[j]) ** 2
+        gain += (s.sums[c, j] * share - center[j]) ** 2
+    s.lengths[c] = math.sqrt(square) / p.sphere[d]
+    if square > 0:
+        for j in range(d):
+            best = p.sphere[j] + (s.sums[c, j] * share - p.sphere[j]) / s.lengths[c]
+            center[j] += step * (best - center[j])
+        if step != 1:
+            onto_sphere(p, center)
+    for j in range(d):
+        gain -= (s.sums[c, j] * share - center[j]) ** 2
+    return gain / share
+
+
+@inline
+def _try_move(p: Packed, s: State, row: int, new: int) -> None:
+    """Hartigan's move: transfer one row if that lowers the SSE, and move both means at once."""
+    d, old, weight = p.points.shape[1], np.int64(s.labels[row]), p.weights[row]
+    if s.sums[old, d + 1] < 2 or s.sums[old, d] <= weight:
+        return
+    saved, added = _added_cost(p, s, row, old, -weight), _added_cost(p, s, row, new, weight)
+    if added < saved * (1 - 1e-6):
+        _transfer(p, s, row, new)
+        s.account[SSE] -= weight * (saved - added)
+        for c in (old, np.int64(new)):
+            if p.sphere.shape[0]:
+                _move_on_sphere(p, s, c, 1.0)
+                continue
+            share = 1 / s.sums[c, d]
+            for j in range(d):
+                s.centers[np.uint64(c), j] = s.sums[np.uint64(c), j] * share
+
+
+@part
+def sweep(p: Packed, s: State, mode: np.int64) -> None:
+    """One pass over the tiles that are awake, or in mode LOSSES over all.
+
+    LLOYD gives rows their nearest centres and brings the SSE up to date. HARTIGAN moves single
+    rows. LOSSES adds to `s.scores[0, c]` what the SSE would gain if centre c were gone.
+    """
+    width, d = lanes(p.tiles), p.points.shape[1]
+    rank, work, last = int(mode == LOSSES), 20.0 + p.tiles.shape[0], EVERYWHERE
+    for t in range(p.tiles.shape[0]):
+        if s.stop[0]:
+            return
+        if mode != LOSSES:
+            if not s.awake[t] & mode:
+                continue
+            s.awake[t] &= ~mode
+        # Guess the reach, from before or from the tile next door; widen it if that was too short.
+        limit = 1.3 * (s.reach[rank, t] if s.reach[rank, t] < EVERYWHERE else last)
+        best = second = full(p.tiles, np.inf)
+        label, scanned = full_integer(p.tiles, 0), 0
+        while True:
+            count = _list_near(p, s, t, limit)
+            work += 12 + s.columns.shape[1] // width * (2 + d)
+            if count > scanned:
+                if mode == HARTIGAN:
+                    best, second, label = _cheapest_homes(p, s, t, count)
+                elif mode == LLOYD:  # this compiles to a loop without the second nearest
+                    best, _, label = nearest_two(p.tiles[t], s.centers, s.near, count)
+                else:
+                    best, second, label = nearest_two(p.tiles[t], s.centers, s.near, count)
+                work += 15 + (count + 1.5) * (1 + 0.55 * d + 3 * (mode == HARTIGAN))
+                scanned = count
+            last = min(np.float64(largest(second if rank else best)), EVERYWHERE)
+            if last <= limit:
+                break
+            limit = last
+        first, weights = t * width, load(p.weights, t * width)
+        if mode == LOSSES:
+            s.reach[1, t] = last
+            losses = weights * (second - best)
+            for lane in range(width):
+                s.scores[0, np.uint64(s.labels[np.uint64(first + lane)])] += lane_of(losses, lane)
+            work += 1.5 * width
+            continue
+        if mode == LLOYD:
+            s.reach[0, t] = last
+            store(s.costs, first, weights * best)
+            s.errors[t] = total(weights * best)
+        movers = ~bits(label == load(s.labels, first)) & ((1 << width) - 1)
+        while movers:
+            lane = lowest_bit(movers)
+            movers &= movers - 1
+            if mode == LLOYD:
+                _transfer(p, s, first + lane, lane_of(label, lane))
+                work += 10 + 0.4 * d
+            elif p.weights[first + lane] > 0:
+                _try_move(p, s, first + lane, lane_of(label, lane))
+                work += 40 + 1.2 * d
+    if mode == LLOYD:
+        sse = 0.0
+        for t in range(s.errors.shape[0]):
+            sse += s.errors[t]
+        s.account[SSE] = sse
+    s.account[WORK] += work
+
+
+@part
+def _recentre(p: Packed, s: State, stride: float) -> bool:
+    """Move the centres whose rows changed `stride` of the way to their means; say if any did."""
+    d, moved = p.points.shape[1], False
+    for c in range(s.sums.shape[0]):
+        if s.touched[c] and s.sums[c, d + 1] > 0 and s.centers[c, 0] < np.inf:
+            # A centre overshoots only while rows come and go, and settles on its mean after.
+            step = stride if s.touched[c] == 1 else 1.0
+            s.touched[c], moved = 2 * (step != 1), True
+            if p.sphere.shape[0]:
+                s.account[SSE] -= _move_on_sphere(p, s, c, step)
+            else:
+                share, shift = 1 / s.sums[c, d], 0.0
+                for j in range(d):
+                    offset = s.sums[c, j] * share - s.centers[c, j]
+                    s.centers[c, j] += step * offset
+                    shift += offset * offset
+                s.account[SSE] -= s.sums[c, d] * shift * step * (2 - step)
+            publish(p, s, c)
+    s.account[WORK] += s.sums.shape[0]
+    return moved
+
+
+@part
+def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float) -> None:
+    """Sweep until a pass gains less than the share `tol`, or `target` is plainly out of reach."""
+    before = np.inf
+    if mode == HARTIGAN:
+        _recentre(p, s, 1.0)
+    while True:
+        spent = s.account[WORK]
+        sweep(p, s, mode)
+        least = max(tol, (s.account[WORK] - spent) * s.account[RATE])
+        gain, before = before - s.account[SSE], s.account[SSE]
+        stalled = not (before > 0 and gain > least * before)  # equal rows trade rounding for ever
+        done = tol == np.inf or stalled or before - target > _HOPE * gain or s.stop[0]
+        if done and mode == LLOYD:
+            return
+        if not _recentre(p, s, _STRIDE if mode == LLOYD else 1.0) or done:
+            return

@@ -1,0 +1,130 @@
+"""Greedy k-means++ (Arthur and Vassilvitskii 2007) on packed rows."""
+
+from time import perf_counter
+
+import numpy as np
+from numpy import ndarray
+
+from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd.intrinsics import (
+    aligned_zeros,
+    append_lanes,
+    fma,
+    full,
+    lanes,
+    largest,
+    load,
+    maximum,
+    minimum,
+    store,
+    total,
+)
+from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
+from metaseed.engine.refine.tiles.packed import Packed
+
+_UNSEEDED = 1e20  # beyond any squared distance in a Frame
+_LONGEST_CALL = 2e7  # work between looks at the clock and at Ctrl-C
+
+
+def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, float, float]:
+    """Positions of k rows, their SSE as centres, and the work done.
+
+    `draws` holds uniform numbers, (k, trials) with trials a multiple of four. Each row is the best
+    of that many drawn by weighted squared distance; past `deadline`, the rest are spread evenly.
+    """
+    k, trials = draws.shape
+    dtype, (count, d, width), tiles = packed.tiles.dtype, packed.tiles.shape, packed.low.shape[1]
+    nearest = aligned_zeros(packed.weights.shape, dtype)
+    nearest[:] = _UNSEEDED
+    errors = np.empty((2, count))
+    errors[0] = packed.weights.reshape(count, width).sum(axis=1) * _UNSEEDED
+    reach = np.zeros(tiles, dtype)
+    reach[:count] = _UNSEEDED
+    lists, tried = np.empty((2, tiles), np.int32), np.empty(trials, np.int32)
+    chosen = np.zeros(k, np.int32)
+    work, step = 0.0, 1 + int(_LONGEST_CALL / (count * d * trials))
+    for start in range(0, k, step):
+        stop = min(start + step, k)
+        work += _seed(packed, start, draws, chosen[:stop], nearest, errors, reach, lists, tried)
+        if stop < k and perf_counter() > deadline:
+            if len(free := np.flatnonzero(nearest * packed.weights)):
+                chosen[stop:] = free[np.linspace(0, len(free) - 1, k - stop).astype(int)]
+            break
+    return chosen, float(errors[0].sum()), work
+
+
+@inline
+def _draw(p: Packed, nearest: ndarray, running: ndarray, share: float) -> int:
+    """The row at `share` of the way through all rows' weighted squared distances."""
+    low, high = 0, running.shape[0] - 1
+    left = share * running[high]
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if running[middle] > left else (middle + 1, high)
+    left -= running[low - 1] if low else 0.0
+    row = low * lanes(nearest)
+    for i in range(row, row + lanes(nearest)):
+        cost = p.weights[np.uint64(i)] * nearest[np.uint64(i)]
+        row = i if (left >= 0) & (cost > 0) else row
+        left -= cost
+    return row
+
+
+@kernel
+def _seed(
+    p: Packed,
+    start: int,
+    draws: ndarray,
+    chosen: ndarray,
+    nearest: ndarray,
+    errors: ndarray,
+    reach: ndarray,
+    lists: ndarray,
+    tried: ndarray,
+) -> float:
+    count, d, width = p.tiles.shape
+    work = 0.0
+    for c in range(start, chosen.shape[0]):
+        running = 0.0
+        for t in range(count):
+            running += errors[0, t]
+            errors[1, t] = running
+        trials = draws.shape[1] if c else 4
+        for trial in range(trials):
+            tried[trial] = _draw(p, nearest, errors[1], draws[c, trial if c else 0])
+        best_gain, winner, kept, kept_count = -1.0, 0, 0, 0
+        for group in range(0, trials, 4):
+            listed = 0
+            for first in range(0, count, width):
+                least = full(reach, np.inf)
+                for trial in range(group, group + 4):
+                    point = p.points[np.uint32(tried[trial])]
+                    least = minimum(box_gaps(p.low, p.high, first, point, point), least)
+                listed = append_lanes(lists[1 - kept], listed, first, least < load(reach, first))
+            g0 = g1 = g2 = g3 = full(nearest, 0.0)
+            for position in range(listed):
+                t = lists[1 - kept, position]
+                old, weights = load(nearest, t * width), load(p.weights, t * width)
+                s0, s1, s2, s3 = four_distances(p.tiles[t], p.points, tried, group)
+                g0 = fma(maximum(old - s0, 0.0), weights, g0)
+                g1 = fma(maximum(old - s1, 0.0), weights, g1)
+                g2 = fma(maximum(old - s2, 0.0), weights, g2)
+                g3 = fma(maximum(old - s3, 0.0), weights, g3)
+            gains, filled = (total(g0), total(g1), total(g2), total(g3)), 1 - kept
+            for offset in range(4):
+                if gains[offset] > best_gain:
+                    best_gain, winner = gains[offset], tried[group + offset]
+                    kept, kept_count = filled, listed
+            work += 300 + (listed + 2 * reach.shape[0] // width) * (8 + 2.5 * d)
+        chosen[c] = winner
+        for position in range(kept_count):
+            t = lists[kept, position]
+            square = full(nearest, 0.0)
+            for j in range(d):
+                offsets = load(p.tiles, (t, j, 0)) - p.points[np.uint32(winner), j]
+                square = fma(offsets, offsets, square)
+            square = minimum(square, load(nearest, t * width))
+            store(nearest, t * width, square)
+            errors[0, t], reach[t] = total(square * load(p.weights, t * width)), largest(square)
+        work += count + kept_count * (8 + d)
+    return work

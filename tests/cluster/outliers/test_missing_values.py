@@ -1,0 +1,107 @@
+"""RobustKMeans(missing="ignore"), and tables with blank cells."""
+
+import json
+import pickle
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from missing_values import blanked, blanked_in_blocks, nearest
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+from metaseed import RobustKMeans
+from metaseed.cluster.storing.export import export_state, restore_state
+from metaseed.methods import METHODS
+from metaseed.tables import TableModel, cluster_table
+
+
+def robust(k=3, **options):
+    return RobustKMeans(k, missing="ignore", random_state=0, **options)
+
+
+def spoilt(blank=blanked, d=9):
+    """Groups, in which every 50th row has a mistyped cell, and row 1 has no cell."""
+    X, groups = make_blobs(600, d, centers=3, random_state=0)
+    X, wild = blank(X), np.arange(600) % 50 == 0
+    X[wild, d // 2], X[1] = np.geomspace(50, 1e9, wild.sum()), np.nan
+    return X, groups, wild
+
+
+@pytest.mark.parametrize("blank", [blanked, blanked_in_blocks])
+@pytest.mark.parametrize("k", [3, "auto"])
+def test_mistyped_cells_are_flagged_and_their_rows_keep_their_groups(k, blank):
+    X, groups, wild = spoilt(blank)
+    model = robust(k).fit(X)
+    np.testing.assert_array_equal(model.outliers_, wild)
+    assert (model.labels_[1], model.outlier_scores_[1]) == (-1, 0)
+    assert adjusted_rand_score(groups[wild], model.labels_[wild]) == 1
+    np.testing.assert_array_equal(model.labels_[~wild], nearest(X, model.cluster_centers_)[~wild])
+    means = [np.nanmean(X[~wild & (model.labels_ == c)], axis=0) for c in range(3)]
+    np.testing.assert_allclose(model.cluster_centers_, means)
+
+
+@pytest.mark.parametrize("d", [5, 110])
+def test_a_score_is_the_least_mahalanobis_distance_over_the_observed_cells(d):
+    rng = np.random.default_rng(0)
+    X = make_blobs(500, d, centers=3, cluster_std=[1, 2, 4], random_state=0)[0]
+    X = X @ (np.eye(d) + rng.normal(size=(d, d)) / d**0.5)
+    model, new = robust().fit(X), blanked(X[:60] + rng.normal(size=(60, d)) * 3, 0.3)
+    ellipsoids = model._outlier_model.ellipsoids
+    covariances = [np.diag(c) if c.ndim == 1 else c for c in ellipsoids.covariances()]
+
+    def score(row, mean, covariance):
+        seen = ~np.isnan(row)
+        offset = (row - mean)[seen]
+        return np.sqrt(offset @ np.linalg.solve(covariance[np.ix_(seen, seen)], offset))
+
+    pairs = list(zip(ellipsoids.means, covariances, strict=True))
+    expected = [min(score(row, *pair) for pair in pairs) for row in new]
+    np.testing.assert_allclose(model.detect(new).scores, expected, rtol=1e-7)
+
+
+def test_a_row_that_breaks_a_correlation_is_found():
+    rng = np.random.default_rng(0)
+    X = blanked(rng.normal(size=(800, 1)) + 0.1 * rng.normal(size=(800, 4)), 0.2)
+    X[0] = 1, -1, np.nan, np.nan
+    assert np.flatnonzero(robust(1).fit(X).outliers_).tolist() == [0]
+
+
+def test_stored_models_and_dask_answer_alike():
+    X = spoilt()[0]
+    model = robust(contamination=0.05).fit(X)
+    assert model.outliers_.sum() == 30
+    restored = restore_state(json.loads(json.dumps(export_state(model))))
+    for other in model, restored, pickle.loads(pickle.dumps(model)):
+        np.testing.assert_array_equal(other.predict(X), model.labels_)
+    with dask.config.set(scheduler="synchronous"):
+        lazy = robust().fit(da.from_array(X, (400, -1)))
+        np.testing.assert_array_equal(lazy.labels_, robust().fit(X).labels_)
+
+
+def table(X):
+    return pd.DataFrame(X.round(3), columns=["length", "width", "height", "mass", "price"])
+
+
+def test_a_table_of_one_cloud_with_blanks_has_no_groups():
+    cloud = table(blanked(np.random.default_rng(0).normal(size=(400, 5)), 0.3))
+    assert not cluster_table(cloud.dropna(how="all")).estimator.k_selection_.separated
+
+
+@pytest.mark.parametrize(
+    ("options", "fills"),
+    [({}, False), ({"metric": "mahalanobis"}, True), ({"method": METHODS["wk"]}, True)],
+)
+def test_a_table_is_filled_only_for_a_method_that_needs_it(options, fills, tmp_path):
+    rows = table(blanked(make_blobs(150, 5, centers=3, random_state=0)[0], 0.15))
+    result = cluster_table(rows, 3, **options)
+    assert np.isnan(result.prepared.matrix).any() != fills
+    assert ("takes the mean" in result.summary()["missing_rule"]) == fills
+    result.model.save(path := Path(tmp_path, "model.json"))
+    assert ("profiles" in json.loads(path.read_text())) == fills
+    again = TableModel.load(path, METHODS).predict(rows)
+    np.testing.assert_array_equal(again.labels, result.labels)
+    np.testing.assert_allclose(again.outlier_scores, result.outlier_scores)
