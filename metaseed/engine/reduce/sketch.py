@@ -19,10 +19,10 @@ from metaseed.engine.assign import csr
 from metaseed.engine.assign.csr import doubt, products
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
+from metaseed.engine.reduce.randomized_svd import randomized_svd
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
-_ROUNDS = 4
 _MOST_SWEEPS = 100
 
 
@@ -50,10 +50,14 @@ class Sketch:
         self.kept = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
         X = X if isinstance(self.kept, slice) else X[self.kept]
         weights = np.ones(X.shape[0]) if weights is None else weights[self.kept].astype(float)
-        self.rank, self.threads, self.shares = rank, given.threads, weights / weights.sum()
+        self.threads, self.shares = given.threads, weights / weights.sum()
         self._given, self._spherical = given, spherical
         self._compact(X)
-        points = self._find_axes(rng)
+        start = aligned_zeros((len(weights), rank), np.float32)
+        rng.random(dtype=np.float32, out=start)
+        points, self.rotation = randomized_svd(
+            self._gram_times, start, self.shares.astype(np.float32)
+        )
         mean = np.einsum("i,ij->j", self.shares, points)
         shown = np.einsum("i,ij,ij->", self.shares, points, points) - mean @ mean
         self.residual = max(self.variance - shown, 0.0) * weights.sum() / self.scale / self.scale
@@ -99,25 +103,10 @@ class Sketch:
         threads.run(lambda s: csr.multiply(matrix.part(s), table, out[s]), spans, self.threads)
         return out
 
-    @blas.one_thread()
-    def _find_axes(self, rng: np.random.Generator) -> ndarray:
-        """Set the axes, which are `span @ rotation`; return the rows' coordinates on them."""
-        shares = self.shares.astype(np.float32)
-        points = aligned_zeros((len(shares), self.rank), np.float32)
-        rng.random(dtype=np.float32, out=points)
-        basis = aligned_zeros(points.shape, np.float32)
-        for turn in range(_ROUNDS):
-            # With its weighted mean gone, a product with the rows is one with the centred rows.
-            points -= shares @ points
-            if shares.min() < shares.max():
-                points *= shares[:, None] * len(shares)
-            if turn:
-                wide = points.astype(np.float64)
-                np.matmul(points, _whitening(wide.T @ wide, 1e-11), out=basis)
-            self.span = self._product(self.transposed, basis if turn else points)
-            points = self._product(self.matrix, self.span)
-        self.rotation = _whitening(basis.T @ (points - shares @ points), 1e-5)  # span.T @ span
-        return points @ self.rotation
+    def _gram_times(self, basis: ndarray) -> ndarray:
+        """Keeps the middle product: the principal axes are `span @ rotation`."""
+        self.span = self._product(self.transposed, basis)
+        return self._product(self.matrix, self.span)
 
     @blas.one_thread()
     def project(self, centers: ndarray) -> ndarray:
@@ -155,13 +144,6 @@ class Sketch:
                 break
             if _sweep(self.matrix, weights, labels, *clusters, spherical, dots) <= least:
                 break
-
-
-def _whitening(gram: ndarray, least: float) -> ndarray:
-    """What makes the vectors of this Gram matrix orthonormal; zeros for those lost in rounding."""
-    strengths, turn = np.linalg.eigh(gram.astype(np.float64))
-    strengths[strengths <= max(least * strengths[-1], 1e-60)] = np.inf
-    return (turn / np.sqrt(strengths)).astype(np.float32)
 
 
 @kernel

@@ -1,8 +1,8 @@
-"""K-means on one feature, exactly: the best split of sorted values into k intervals.
+"""Exact 1-D K-means by dynamic programming (Grønlund, Larsen, Mathiasen and Nielsen 2017).
 
-With a fee for each interval and k left free, one sweep of dynamic programming finds the best split
-(Grønlund, Larsen, Mathiasen and Nielsen 2017). The fee is adjusted until there are k intervals.
-Time and memory do not grow with k.
+Clusters are intervals of the sorted values. With a penalty for each interval (a Lagrange
+multiplier) and k left free, one pass finds the best partition. The penalty is searched until there
+are k intervals, so time and memory do not grow with k.
 """
 
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.refine.refiner import Refined, Unresolved
 from metaseed.engine.rows.dense import Rows
 
-_COARSER = 64  # the first fee is that for groups of at most this many values
-_FEWEST_GROUPS = 4  # to an interval, for that fee to be of use
-VALUE_WORK = 100
+_BIN_SIZE = 64  # the first penalty comes from solving on bins of at most this many values
+_MIN_BINS = 4  # per interval, for that penalty to be of use
+VALUE_WORK = 100  # of one pass, for each value
 
 
 class Values(NamedTuple):
-    """Distinct and ascending, with their positive weights."""
+    """Distinct and ascending, with their_weights positive weights."""
 
     values: ndarray
     weights: ndarray
@@ -72,6 +72,11 @@ def _tallied(values: ndarray, weights: ndarray | None) -> Values:
     return Values(values[starts], np.add.reduceat(weights, starts))
 
 
+def kmeans_1d(values: ndarray, k: int) -> ndarray:
+    """The optimal centres of finite values, ascending: k, or one for each distinct value."""
+    return _PenaltySearch(_tallied(np.asarray(values, float), None)).split(k).means
+
+
 class IntervalRefiner:
     """A `Refiner` that takes every start to the optimum."""
 
@@ -81,7 +86,7 @@ class IntervalRefiner:
     def __init__(self, values: Values, k: int) -> None:
         self.points, self.weights = values.values[:, None], values.weights
         self.lower, self.upper = self.points[0], self.points[-1]
-        best = _Solver(values).split(k)
+        best = _PenaltySearch(values).split(k)
         self._centers, self._sse = np.resize(best.means, (k, 1)), best.sse
 
     def pass_work(self, k: int) -> float:
@@ -98,10 +103,10 @@ class _Split(NamedTuple):
     cuts: ndarray  # from 0 to n
     means: ndarray
     sse: float
-    fee: float  # at which it is the best
+    penalty: float  # at which it is the best
 
 
-class _Solver:
+class _PenaltySearch:
     def __init__(self, values: Values) -> None:
         self._values, n = values, len(values.values)
         self._sums, self._places = np.empty((3, n + 1)), np.empty((3, n + 1), np.int64)
@@ -112,51 +117,49 @@ class _Solver:
         few, many = self._measured(np.array([0, n]), np.inf), _Split(np.arange(n + 1), values, 0, 0)
         if k == 1 or k >= n:
             return few if k == 1 else many
-        fee = self._first_fee(k, few.sse)
+        penalty = self._first_penalty(k, few.sse)
         while True:
-            # At this fee the two are equally good: any better split has a count between theirs.
-            even = (few.sse - many.sse) / (len(many.means) - len(few.means))
-            fee = fee if many.fee < fee < few.fee else even
-            found = self._best_at(fee)
+            # At this penalty the two tie, and any better split has a count between theirs.
+            breakeven = (few.sse - many.sse) / (len(many.means) - len(few.means))
+            penalty = penalty if many.penalty < penalty < few.penalty else breakeven
+            found = self._best_at(penalty)
             count = len(found.means)
             is_between = len(few.means) < count < len(many.means)
             if count == k or (roughly and abs(count - k) < k / 100):
                 return found
-            if fee == even and not is_between:
-                return self._measured(_spliced(few.cuts, many.cuts, k), fee)
+            if penalty == breakeven and not is_between:
+                return self._measured(_spliced(few.cuts, many.cuts, k), penalty)
             if is_between:
                 few, many = (found, many) if count < k else (few, found)
-            # On a smooth density, the SSE falls as 1 / k², and so the fee as 1 / k³.
-            fee = fee * (count / k) ** 3 if is_between else 0.0
+            # On a smooth density, the SSE falls as 1 / k², and so the penalty as 1 / k³.
+            penalty = penalty * (count / k) ** 3 if is_between else 0.0
 
-    def _first_fee(self, k: int, variation: float) -> float:
+    def _first_penalty(self, k: int, total_sse: float) -> float:
         values, weights = self._values
-        if len(values) < _COARSER * _FEWEST_GROUPS * k:
-            return 4 * variation / k**3
-        # Groups are short both in count and in length, or the tails would be too coarse.
-        edges = np.linspace(values[0], values[-1], len(values) // _COARSER)
+        if len(values) < _BIN_SIZE * _MIN_BINS * k:
+            return 4 * total_sse / k**3
+        # Bins are short both in count and in length, or the tails would be too coarse.
+        edges = np.linspace(values[0], values[-1], len(values) // _BIN_SIZE)
         begins = np.zeros(len(values), bool)
-        begins[::_COARSER] = begins[values.searchsorted(edges)] = True
+        begins[::_BIN_SIZE] = begins[values.searchsorted(edges)] = True
         starts = np.flatnonzero(begins)
         mass = np.add.reduceat(weights, starts)
-        groups = Values(np.add.reduceat(weights * values, starts) / mass, mass)
-        return _Solver(groups).split(k, roughly=True).fee
+        bins = Values(np.add.reduceat(weights * values, starts) / mass, mass)
+        return _PenaltySearch(bins).split(k, roughly=True).penalty
 
-    def _best_at(self, fee: float) -> _Split:
-        return self._measured(
-            self._places[1, : _sweep(*self._values, fee, self._sums, self._places)][::-1].copy(),
-            fee,
-        )
+    def _best_at(self, penalty: float) -> _Split:
+        count = _solve_penalised(*self._values, penalty, self._sums, self._places)
+        return self._measured(self._places[1, :count][::-1].copy(), penalty)
 
-    def _measured(self, cuts: ndarray, fee: float) -> _Split:
+    def _measured(self, cuts: ndarray, penalty: float) -> _Split:
         means = np.empty(len(cuts) - 1)
-        return _Split(cuts, means, _measure(*self._values, cuts, means), fee)
+        return _Split(cuts, means, _measure(*self._values, cuts, means), penalty)
 
 
 def _spliced(few: ndarray, many: ndarray, k: int) -> ndarray:
-    """From two best splits at one fee, a third with k intervals: part one, part the other.
+    """From two best splits at one penalty, a third with k intervals.
 
-    They are joined where an interval of the finer lies within one of the coarser.
+    It follows the finer, then the coarser, from where an interval of one lies within the other's.
     """
     lead = k - (len(few) - 1)
     within = (few[:-1] <= many[lead : lead + len(few) - 1]) & (
@@ -176,8 +179,8 @@ def _is_better(sums: ndarray, new: int, old: int, end: int) -> bool:
 
 
 @inline
-def _takeover(sums: ndarray, new: int, old: int, low: int, high: int, guess: int) -> int:
-    """The first end after `low` at which `new` is better, or `high`. It gallops from `guess`."""
+def _first_better_end(sums: ndarray, new: int, old: int, low: int, high: int, guess: int) -> int:
+    """Exponential search from `guess`: the first end in (low, high] at which `new` is better."""
     probe, step = min(max(guess, low + 1), high - 1), 1
     while low + 1 < high:
         if _is_better(sums, new, old, probe):
@@ -191,10 +194,11 @@ def _takeover(sums: ndarray, new: int, old: int, low: int, high: int, guess: int
 
 
 @part
-def _sweep_run(first: int, last: int, fee: float, sums: ndarray, places: ndarray) -> None:
+def _solve_run(first: int, last: int, penalty: float, sums: ndarray, places: ndarray) -> None:
     """For each end up to `last`, where the last interval of its best split begins.
 
-    A later beginning that is better stays so, which makes the candidates a queue.
+    A later beginning that is better stays so (the quadrangle inequality), so the candidates
+    form a monotone queue.
     """
     begins, queue, since = places[0], places[1], places[2]
     head = tail = guess = queue[first] = since[first] = first
@@ -203,7 +207,7 @@ def _sweep_run(first: int, last: int, fee: float, sums: ndarray, places: ndarray
             head += 1
         begins[end] = begin = queue[head]
         total, mass = sums[1, end] - sums[1, begin], sums[0, end] - sums[0, begin]
-        sums[2, end] = sums[2, begin] + fee - (total * (total / mass) if mass > 0 else 0.0)
+        sums[2, end] = sums[2, begin] + penalty - (total * (total / mass) if mass > 0 else 0.0)
         if end == last:
             return
         while tail >= head and _is_better(sums, end, queue[tail], max(since[tail], end + 1)):
@@ -211,32 +215,34 @@ def _sweep_run(first: int, last: int, fee: float, sums: ndarray, places: ndarray
         start = end + 1
         if tail >= head:
             low = max(since[tail], end + 1)
-            start = guess = _takeover(sums, end, queue[tail], low, last + 1, guess + 1)
+            start = guess = _first_better_end(sums, end, queue[tail], low, last + 1, guess + 1)
         if start <= last:
             tail += 1
             queue[tail], since[tail] = end, start
 
 
 @kernel
-def _sweep(values: ndarray, weights: ndarray, fee: float, sums: ndarray, places: ndarray) -> int:
+def _solve_penalised(
+    values: ndarray, weights: ndarray, penalty: float, sums: ndarray, places: ndarray
+) -> int:
     """Write the best split's cuts to `places[1]`, from n down to 0, and return their number.
 
     `sums` gets running weights, running weighted values, and least costs less the sum of squares.
     """
     n, first = values.shape[0], 0
     for last in range(1, n + 1):
-        # A gap that costs more than the fee to bridge is surely cut. Each run between such gaps
-        # has its own origin, so that far groups do not drown each other in rounding.
+        # A gap that costs more than the penalty to bridge is surely cut. Each run between such
+        # gaps has its own origin, so that rounding in a far group does not swamp the others.
         if last < n:
             left, right = weights[last - 1], weights[last]
-            if (values[last] - values[last - 1]) ** 2 * left * right <= fee * (left + right):
+            if (values[last] - values[last - 1]) ** 2 * left * right <= penalty * (left + right):
                 continue
         origin, mass, total = values[(first + last) >> 1], 0.0, 0.0
         sums[0, first] = sums[1, first] = sums[2, first] = 0.0
         for i in range(first, last):
             mass, total = mass + weights[i], total + weights[i] * (values[i] - origin)
             sums[0, i + 1], sums[1, i + 1] = mass, total
-        _sweep_run(np.int64(first), last, fee, sums, places)
+        _solve_run(np.int64(first), last, penalty, sums, places)
         first = last
     places[1, 0], count = n, 1
     while places[1, count - 1]:
@@ -248,11 +254,11 @@ def _sweep(values: ndarray, weights: ndarray, fee: float, sums: ndarray, places:
 def _measure(values: ndarray, weights: ndarray, cuts: ndarray, means: ndarray) -> float:
     sse = 0.0
     for c in range(means.shape[0]):
-        some, their = values[cuts[c] : cuts[c + 1]], weights[cuts[c] : cuts[c + 1]]
+        some, their_weights = values[cuts[c] : cuts[c + 1]], weights[cuts[c] : cuts[c + 1]]
         origin, mass, total = some[some.shape[0] >> 1], 0.0, 0.0
         for i in range(some.shape[0]):
-            mass, total = mass + their[i], total + their[i] * (some[i] - origin)
+            mass, total = mass + their_weights[i], total + their_weights[i] * (some[i] - origin)
         means[c] = mean = origin + total / mass
         for i in range(some.shape[0]):
-            sse += their[i] * (some[i] - mean) ** 2
+            sse += their_weights[i] * (some[i] - mean) ** 2
     return sse

@@ -1,5 +1,7 @@
 """One feature is solved exactly."""
 
+from itertools import combinations
+
 import dask
 import dask.array as da
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from metaseed import KMeans
 from metaseed.cluster.fit import budget
 from metaseed.cluster.fit.plans import by_geometry
-from metaseed.engine.refine.intervals import IntervalRefiner, Values
+from metaseed.engine.refine.intervals import IntervalRefiner, Values, kmeans_1d
 
 KINDS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -83,3 +85,15 @@ def test_beyond_the_limit_only_a_thorough_fit_is_exact(effort, exact, monkeypatc
 def test_a_value_that_is_not_finite_is_named():
     with pytest.raises(ValueError, match="NaN, first at row 2"):
         KMeans(2).fit([[0.0], [1.0], [np.nan], [3.0]])
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 12])
+def test_the_plain_function_matches_exhaustive_search(k):
+    values = np.random.default_rng(k).lognormal(size=14).round(1)
+    ordered, k_found = np.sort(values), min(k, len(np.unique(values)))
+    splits = (np.split(ordered, cuts) for cuts in combinations(range(1, 14), k_found - 1))
+    least = min(sum(len(part) * part.var() for part in parts) for parts in splits)
+    centers = kmeans_1d(values, k)
+    assert len(centers) == k_found
+    assert (np.diff(centers) > 0).all()
+    assert ((values[:, None] - centers) ** 2).min(axis=1).sum() == pytest.approx(least, abs=1e-12)
