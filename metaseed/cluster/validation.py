@@ -44,16 +44,17 @@ def as_rows(
         rows: Rows = dask_rows(X, sample_weight, n_jobs, estimator, reset)
     else:
         rows = _local_rows(X, sample_weight, n_jobs, estimator, reset)
-    rows = geometry.view(rows) if geometry else rows
-    if reset and type(rows) is Rows and not len(rows.blank):
+    # Scaling to unit length copies the rows anyway, in the kernels' layout.
+    if reset and type(rows) is Rows and not (geometry and geometry.spherical):
         rows = _for_many_passes(rows, keep_small_types=estimator is not None)
+    rows = geometry.view(rows) if geometry else rows
     if isinstance(rows, sparse.WideSparseRows):
         rows.check_range()
     if geometry and reset and len(rows.blank) and not np.any(rows.weights):
         raise ValueError(geometry.all_blank)
     if not reset and hasattr(estimator, "cluster_centers_"):
         check_center_width(estimator, rows)
-        rows.is_request = True
+        rows = rows.as_request()
     return rows
 
 
@@ -170,7 +171,7 @@ def _for_many_passes(rows: Rows, keep_small_types: bool) -> Rows:
     if rows.in_kernel_layout or memory.is_mapped(X) or X.size > _LARGEST_CONVERSION:
         return rows
     dtype = X.dtype if keep_small_types and fits_float32(X.dtype) else rows.dtype
-    return Rows(np.ascontiguousarray(X, dtype), rows.weights, rows.threads)
+    return Rows.like(rows, np.ascontiguousarray(X, dtype))
 
 
 def _checked_weights(sample_weight: Any, X: Any) -> ndarray | None:

@@ -137,12 +137,12 @@ class CentroidProblem(Problem):
 
     def with_jobs(self, n_jobs: int) -> Self:
         """The same problem on another number of threads."""
-        other, rows = copy.copy(self), copy.copy(self._scorer.rows)
+        other, rows = copy.copy(self), self._scorer.rows.with_threads(n_jobs)
         other._refiner, other._scorer = (
             copy.copy(self._refiner),
             Scorer(rows, self.n_clusters, self.objective),
         )
-        other.n_jobs = other._refiner.n_threads = rows.threads = n_jobs
+        other.n_jobs = other._refiner.n_threads = n_jobs
         return other
 
     def start(self, rng: np.random.Generator) -> None:

@@ -1,10 +1,10 @@
 """Stored rows, block by block, and the passes over them that need no nearest centre."""
 
-import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy import ndarray
@@ -16,6 +16,7 @@ from metaseed.engine.rows.widening import fits_float32, widened
 Outcome = TypeVar("Outcome")
 _LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'
 _TABLE_VALUES = 1 << 21  # in all the tables of one pass, unless two are more
+_CARRIED = "weights", "sizes", "blank", "first_row", "is_request"
 _MISSING_HINT = (
     ' KMeans and RobustKMeans take missing cells with missing="ignore", if X is dense and the'
     " metric is Euclidean."
@@ -41,22 +42,47 @@ NO_WEIGHTS = frozen(np.empty(0))
 _NO_VALUES = np.empty(0)
 
 
-class Totals(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Totals:
     """A partition measured against its centres, in float64."""
 
     offsets: ndarray  # (k, d): weighted sum of row minus centre
-    mass: ndarray  # (k,): weight
+    mass: ndarray  # (k,): total weight
     errors: ndarray  # (k,): SSE
+    observed: ndarray | None = None  # (k, d): weight of the rows with the feature; None if all
+
+    @property
+    def feature_mass(self) -> ndarray:
+        """The weight behind each entry of `offsets`, in a shape that broadcasts against it."""
+        return self.mass[:, None] if self.observed is None else self.observed
+
+    def __add__(self, other: "Totals") -> "Totals":
+        complete = self.observed is None and other.observed is None
+        return Totals(
+            self.offsets + other.offsets,
+            self.mass + other.mass,
+            self.errors + other.errors,
+            None if complete else self.feature_mass + other.feature_mass,
+        )
+
+    def __iter__(self) -> Iterator[ndarray]:
+        return iter((self.offsets, self.mass, self.errors))
 
 
 class Blocks:
-    """Rows and their optional weights, never changed and never copied whole."""
+    """Rows and their optional weights, never changed and never copied whole.
+
+    A method that would change them returns new rows, which share the arrays.
+    """
 
     sparse = False  # whether passes read CSR as it is, because the rows are wide and mostly zero
     local = True  # whether the rows lie in this process
+    blank_label: ClassVar[int] = 0  # what `nearest` gives a blank row
+
     sizes: Any = None  # what each row counts toward size limits, if not 1
+    blank: ndarray = np.empty(0, int)  # ascending rows with nothing to cluster; their weight is 0
     first_row = 0  # of a block, among all rows
-    blank: ndarray = np.empty(0, int)  # rows with nothing to cluster: their weight and label are 0
+    is_request = False  # whether a caller waits for a fitted model's answer about these rows
 
     def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
         self.X = X
@@ -65,20 +91,46 @@ class Blocks:
         self.dtype = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
         self.threads = threads.thread_count(n_jobs)
 
+    @classmethod
+    def like(cls, rows: "Blocks", X: Any = None) -> Self:
+        """`rows` as this class, with the values X if given. All else is carried along."""
+        new = cls(rows.X if X is None else X, None, rows.threads)
+        new._carry_from(rows)
+        return new
+
+    def _carry_from(self, rows: "Blocks") -> None:
+        """For constructors: take over all that describes the rows, other than their values."""
+        vars(self).update({name: getattr(rows, name) for name in _CARRIED})
+
+    def _replace(self, **changes: Any) -> Self:
+        new = object.__new__(type(self))
+        vars(new).update(vars(self), **changes)
+        return new
+
     @property
     def resident(self) -> bool:
         """Whether the rows are at hand, and not on other machines or in a long file."""
         return self.local and memory.may_keep(self.X, self.n_rows * self.n_features)
 
+    def with_sizes(self, sizes: ndarray | None) -> Self:
+        """The same rows, each counting this much toward size limits."""
+        return self._replace(sizes=sizes)
+
+    def with_threads(self, n_jobs: int | None) -> Self:
+        return self._replace(threads=threads.thread_count(n_jobs))
+
+    def as_request(self) -> Self:
+        """The same rows, for a prediction that should not wait for the compiler."""
+        return self._replace(is_request=True)
+
     def reweighted(self, weights: ndarray) -> Self:
         """The same rows under other weights."""
-        rows = copy.copy(self)
         if len(self.blank):
             weights = weights.copy()
             weights[self.blank] = 0
         is_long_mask = weights.dtype == bool and not memory.may_keep(self.X, 16 * self.n_rows)
-        rows.weights = frozen(np.ascontiguousarray(weights, bool if is_long_mask else float))
-        return rows
+        weights = np.ascontiguousarray(weights, bool if is_long_mask else float)
+        return self._replace(weights=frozen(weights))
 
     def narrowed(self) -> Self:
         """The same rows with blocks of float32, if that holds them exactly.
@@ -87,17 +139,14 @@ class Blocks:
         """
         if self.dtype == np.float32 or not fits_float32(self.X.dtype):
             return self
-        rows = copy.copy(self)
-        rows.dtype = np.dtype(np.float32)
-        return rows
+        return self._replace(dtype=np.dtype(np.float32))
 
     def without(self, blank: ndarray) -> Self:
         """The same rows, of which those in this mask are blank."""
         if not blank.any():
             return self
         rows = self.reweighted(~blank if self.weights is None else self.weights * ~blank)
-        rows.blank = np.flatnonzero(blank)
-        return rows
+        return rows._replace(blank=np.flatnonzero(blank))
 
     def block(self, span: slice | ndarray) -> ndarray:
         """Some rows, as the dense kernels take them."""

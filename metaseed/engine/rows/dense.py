@@ -1,5 +1,6 @@
 """What K-means asks of rows: nearest centres, distances, and results block by block."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -29,12 +30,25 @@ class Rows(Blocks):
     Other kinds of rows are subclasses.
     """
 
-    is_request = False  # whether a caller waits for a fitted model's answer about them
+    @property
+    def part_class(self) -> type["Rows"]:
+        """The class that holds what `values` returns."""
+        return type(self) if self.sparse else Rows
 
     def part(self, span: slice | ndarray, n_jobs: int = 1) -> "Rows":
-        """Some rows and their weights, in memory."""
+        """Some rows in memory, with their weights, sizes and blank rows."""
         weights = None if self.weights is None else self.weights[span]
-        return (type(self) if self.sparse else Rows)(self.values(span), weights, n_jobs)
+        return self.part_class(self.values(span), weights, n_jobs)._replace(
+            sizes=None if self.sizes is None else frozen(self.sizes[span]),
+            blank=self._blank_within(span) if len(self.blank) else self.blank,
+            first_row=self.first_row + (span.start or 0) if isinstance(span, slice) else 0,
+        )
+
+    def _blank_within(self, span: slice | ndarray) -> ndarray:
+        chosen = np.arange(*span.indices(self.n_rows)) if isinstance(span, slice) else span
+        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        found = self.blank.take(self.blank.searchsorted(chosen), mode="clip")
+        return np.flatnonzero(found == chosen)
 
     def transformed(self, function: Callable[["Rows"], "Rows"]) -> "Rows":
         """The rows that `function` makes of these, one by one."""
@@ -51,8 +65,7 @@ class Rows(Blocks):
         size, parts = max(64, _LONG_BLOCK // self.n_features), []
         for start in range(0, self.n_rows, size):
             block = self.part(slice(start, start + size), self.threads)
-            block.first_row = start
-            parts.append(function(block))
+            parts.append(function(block._replace(first_row=self.first_row + start)))
             if len(parts) == _FAN_IN:
                 parts = [merge(parts)]
         return merge(parts)
@@ -149,7 +162,7 @@ class Rows(Blocks):
     def nearest(self, centers: ndarray) -> ndarray:
         labels = np.zeros(self.n_rows, np.int32)
         self.assign(centers, labels)
-        labels[self.blank] = 0
+        labels[self.blank] = self.blank_label
         return labels
 
     def partition(self, centers: ndarray) -> Totals:
@@ -158,9 +171,9 @@ class Rows(Blocks):
 
     def means(self, labels: ndarray, k: int) -> ndarray:
         """Of each cluster. An empty one gets the first row."""
-        first = self.block(self.first_rows(labels, k) % self.n_rows)
+        first = self._reference_points(self.first_rows(labels, k) % self.n_rows)
         totals = self.measure(first, labels)
-        return first + totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
+        return first + totals.offsets / np.where(totals.feature_mass > 0, totals.feature_mass, 1)
 
     def sse(self, centers: ndarray) -> float:
         labels, rows = self.nearest(centers), self.narrowed()
@@ -176,8 +189,17 @@ class Rows(Blocks):
     def mean_variance(self) -> float:
         """The columns' mean variance, weights included."""
         first = 0 if self.weights is None else int(self.weights.argmax())
-        offsets, (mass,), (error,) = self._totals_about(self.block(slice(first, first + 1)))
-        return float((error - (offsets**2).sum() / mass) / mass / self.n_features)
+        totals = self._totals_about(self._reference_points(slice(first, first + 1)))
+        if totals.observed is None:
+            (weight,), (error,) = totals.mass, totals.errors
+            return float((error - (totals.offsets**2).sum() / weight) / weight / self.n_features)
+        between = totals.offsets**2 / np.where(totals.observed > 0, totals.observed, 1)
+        return float((totals.errors[0] - between.sum()) / totals.observed.sum())
+
+    def _reference_points(self, span: slice | ndarray) -> ndarray:
+        """Rows from which to sum offsets, so that large values do not cancel. NaN becomes 0."""
+        points = self.block(span)
+        return np.where(np.isnan(points), 0, points)
 
     def _totals_about(self, point: ndarray) -> Totals:
         return self.measure(point, np.zeros(self.n_rows, np.int32))
@@ -202,7 +224,7 @@ class Rows(Blocks):
 
 
 def _added(parts: Sequence[Totals]) -> Totals:
-    return Totals(*(reduce(np.add, each) for each in zip(*parts, strict=True)))
+    return reduce(operator.add, parts)
 
 
 def _nonzero_at(weights: ndarray, ranks: ndarray, step: int = 1 << 20) -> ndarray:

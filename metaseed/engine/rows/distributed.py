@@ -1,6 +1,5 @@
 """Rows in a Dask array. Each chunk gets the passes of `Rows`; only their summaries travel."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -31,8 +30,7 @@ def _on_chunk(
     refuse_mask(X)
     block = Rows(X, weights, 1)  # Dask runs the threads
     block = transform(block) if transform else block
-    block.first_row = first_row
-    return function(block)
+    return function(block._replace(first_row=first_row))
 
 
 class DaskRows(Rows):
@@ -58,14 +56,10 @@ class DaskRows(Rows):
         self._chunks = X.to_delayed(optimize_graph=False).ravel()
 
     def reweighted(self, weights: Any) -> Self:
-        rows = copy.copy(self)
-        rows.weights = da.asarray(weights).astype(float).rechunk(self.X.chunks[:1])
-        return rows
+        return self._replace(weights=da.asarray(weights).astype(float).rechunk(self.X.chunks[:1]))
 
     def transformed(self, function: Callable[[Rows], Rows]) -> Rows:
-        rows = copy.copy(self)
-        rows.transform = function
-        return rows
+        return self._replace(transform=function)
 
     def _tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
         chunks = self._chunks

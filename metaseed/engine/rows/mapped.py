@@ -16,7 +16,8 @@ class MappedRows(Rows):
     in_kernel_layout = False
 
     def __init__(self, given: Rows, function: Callable[[ndarray], ndarray], dtype: Any) -> None:
-        super().__init__(given.X, given.weights, given.threads)
+        super().__init__(given.X, None, given.threads)
+        self._carry_from(given)
         self._given, self._function, self.dtype = given, function, np.dtype(dtype)
 
     def block(self, span: slice | ndarray) -> ndarray:

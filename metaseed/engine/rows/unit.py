@@ -31,7 +31,7 @@ def _dense_unit_rows(rows: Rows) -> Rows:
         return on_demand.without(np.concatenate(zeros))
     unit = np.empty(rows.X.shape, rows.dtype)
     zeros = rows.map(lambda span: unit_rows(rows.block(span), unit[span])[1], rows.n_features)
-    return Rows(unit, rows.weights, rows.threads).without(np.concatenate(zeros))
+    return Rows.like(rows, unit).without(np.concatenate(zeros))
 
 
 @cache
@@ -48,7 +48,7 @@ def _sparse_unit_rows(rows: Rows) -> Rows:
     unit, zeros = np.zeros_like(values), np.empty(rows.n_rows, bool)
     _normalise(values, starts, unit, zeros)
     scaled = type(X)((unit, X.indices, X.indptr), X.shape)
-    return type(rows)(scaled, rows.weights, rows.threads).without(zeros)
+    return type(rows).like(rows, scaled).without(zeros)
 
 
 def unit_rows(block: ndarray, out: ndarray | None = None) -> tuple[ndarray, ndarray]:

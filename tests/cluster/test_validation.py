@@ -1,0 +1,31 @@
+"""However the rows arrive, a fit sees the same values, weights and sizes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from metaseed import KMeans
+
+CONTAINERS = {
+    "frame": pd.DataFrame,
+    "Fortran order": np.asfortranarray,
+    "slice of columns": lambda X: np.hstack([X, X])[:, : X.shape[1]],
+    "int64": lambda X: X.astype(np.int64),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("limit", [{"size_max": 1.02}, {"size_min": 0.98}])
+@pytest.mark.parametrize("options", [{}, {"missing": "ignore"}, {"metric": "cosine"}])
+def test_size_limits_count_weights_in_any_container(container, limit, options):
+    rng = np.random.default_rng(0)
+    X, weights = np.round(20 * rng.lognormal(size=(600, 3))), rng.uniform(1, 9, 600)
+    limits = {name: share * weights.sum() / 6 for name, share in limit.items()}
+    plain, other = (
+        KMeans(6, effort="fast", random_state=0, **limits, **options).fit(data, None, weights)
+        for data in (X, CONTAINERS[container](X))
+    )
+    loads = np.bincount(other.labels_, weights)
+    assert limits.get("size_min", 0) <= loads.min() <= loads.max() <= limits.get("size_max", np.inf)
+    np.testing.assert_array_equal(other.labels_, plain.labels_)
+    np.testing.assert_array_equal(other.cluster_centers_, plain.cluster_centers_)
