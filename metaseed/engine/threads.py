@@ -3,18 +3,20 @@
 import itertools
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache, partial, reduce
 from queue import SimpleQueue
 from threading import Semaphore, Thread
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from metaseed._sklearn import allowed_threads
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
+Buffers = TypeVar("Buffers")
 
 # Work is counted in rough nanoseconds of one core. The counts are formulas, not clock readings.
 _WORTH_A_THREAD = 150_000
@@ -113,3 +115,26 @@ def summed(function: Callable[[Task], Any], tasks: Sequence[Task], threads: int,
     size = max(most, 4 * threads)
     waves = (run(function, tasks[at : at + size], threads) for at in range(0, len(tasks), size))
     return reduce(operator.iadd, itertools.chain.from_iterable(waves))
+
+
+class ScratchPool(Generic[Buffers]):
+    """Working memory that threads borrow: allocating it anew can cost as much as a small task."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[tuple[Any, ...], Buffers]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty: copied arrays would lose their alignment and their shared memory."""
+        return ScratchPool, ()
+
+    @contextmanager
+    def borrow(self, allocate: Callable[..., Buffers], *sizes: Any) -> Iterator[Buffers]:
+        """`allocate(*sizes)`, or what an earlier borrower of the same sizes has handed back."""
+        try:
+            entry = self._idle.pop()
+        except IndexError:
+            entry = None
+        if entry is None or entry[0] != sizes:
+            entry = sizes, allocate(*sizes)
+        yield entry[1]
+        self._idle.append(entry)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ from metaseed.engine.assign import dense
 from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import Blocks, Totals, pieces
+from metaseed.engine.threads import ScratchPool
 
 # Writes each row's nearest centre into the labels, which are those of its last call.
 Assigner = Callable[[ndarray, ndarray], None]
@@ -83,7 +83,7 @@ class DensePass:
         self.rows = rows.narrowed()
         self.centers = self._laid_out(centers)
         self.work = dense_work(*centers.shape)  # of one row
-        self._scratch = Spares(partial(_dense_scratch, rows.n_features))
+        self._scratch = ScratchPool[tuple[Chunk, ndarray]]()
 
     def _laid_out(self, centers: ndarray) -> Centers:
         return Centers.of(centers, middle(centers[:: 1 + len(centers) // 32], self.rows.dtype))
@@ -93,11 +93,11 @@ class DensePass:
 
     def assign(self, span: slice, bounds: Bounds, marks: ndarray, table: ndarray) -> None:
         """See `dense.assign`."""
-        rows, scratch = self.rows, self._scratch.take()
+        rows = self.rows
         block, weights = rows.block(span), rows.block_weights(span)
-        if not dense.assign(block, weights, self.centers, bounds, marks[span], table, *scratch):
-            rows.refuse_values()
-        self._scratch.append(scratch)
+        with self._scratch.borrow(_dense_scratch, rows.n_features) as scratch:
+            if not dense.assign(block, weights, self.centers, bounds, marks[span], table, *scratch):
+                rows.refuse_values()
 
     def label(self, labels: ndarray) -> None:
         """Write each row's nearest centre, and keep nothing for another pass."""

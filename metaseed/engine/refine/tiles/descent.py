@@ -34,15 +34,15 @@ from metaseed.engine.jit.simd.intrinsics import (
 )
 from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two, nearest_two
 from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
+from metaseed.engine.refine.constants import LOOKAHEAD, TILE_OVER_RELAXATION
+from metaseed.engine.refine.hartigan import corrected_cost, is_gain
 from metaseed.engine.refine.tiles.packed import Packed
 
 # Kinds of pass, and bits of State.awake. For a plain int, numba would compile a copy per value.
 LLOYD, HARTIGAN, LOSSES = np.int64(1), np.int64(2), np.int64(4)
 _DISTURBED = LLOYD | HARTIGAN
 EVERYWHERE = 1e30  # beyond any squared distance in a Frame, yet short of a vacant slot's
-_STRIDE = 1.85  # below 2, overshooting the mean still lowers the SSE, and in fewer passes
-_HOPE = 4  # passes like the last that a descent is trusted to have left in it
-SSE, WORK, RATE = 0, 1, 2  # places in State.account
+SSE, WORK, RATE, SAVED_SSE = range(4)  # places in State.account
 
 
 class State(NamedTuple):
@@ -59,6 +59,8 @@ class State(NamedTuple):
     touched: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
     lengths: ndarray  # by slot, float64: of the mean of unit rows, on the sphere
     memory: ndarray  # all of the above, as words: a snapshot is one copy
+    saved: ndarray  # such a snapshot
+    generator: ndarray  # the state of the random numbers
     account: ndarray  # SSE, work done, and the share of the SSE that a unit of work must gain
     scores: ndarray  # (3, slots): scratch twice, and how much splitting the cluster promises
     masses: ndarray  # scratch, beside `columns`
@@ -87,14 +89,14 @@ class State(NamedTuple):
         memory = aligned_zeros((sum(sizes) // 8,), np.int64)
         starts = accumulate(sizes[:-1], initial=0)
         views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
-        floats = [np.zeros(3), np.zeros((3, slots)), np.zeros(padded, real), np.zeros((2, d), real)]
-        return cls._make(
-            [*views, memory, *floats, np.zeros(padded + 4, np.int32), np.zeros(1, np.int8)]
-        )
+        floats = [np.zeros(4), np.zeros((3, slots)), np.zeros(padded, real), np.zeros((2, d), real)]
+        saved, generator = np.empty_like(memory), np.zeros(1, np.int64)
+        near, stop = np.zeros(padded + 4, np.int32), np.zeros(1, np.int8)
+        return cls._make([*views, memory, saved, generator, *floats, near, stop])
 
-    def reset(self, centers: ndarray, rate: float) -> None:
-        k = len(centers)
-        self.memory[:], self.account[:], self.scores[:] = 0, (np.inf, 0, rate), 1
+    def reset(self, centers: ndarray, rate: float, seed: int) -> None:
+        k, self.generator[0] = len(centers), seed
+        self.memory[:], self.account[:], self.scores[:] = 0, (np.inf, 0, rate, np.inf), 1
         self.centers[:k], self.centers[k:] = centers, np.inf
         self.columns[:, :k], self.columns[:, k:] = centers.T, np.inf
         self.labels[:], self.reach[:], self.awake[:] = -1, EVERYWHERE, _DISTURBED
@@ -170,10 +172,10 @@ def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lan
                 c = s.near[np.uint64(i + offset)]
                 mass, curvature = _inertia(p, s, c)
                 signed = where(own == c, 0 - weights, weights)
-                pull, rest = squares[offset] * mass, signed + mass
                 if curvature:
-                    rest = (rest + sqrt(maximum(rest * rest - pull * signed * curvature, 0.0))) / 2
-                cost = where(rest > 0, pull / rest, 0.0)
+                    rest, bend = mass + signed, squares[offset] * mass * signed * curvature
+                    signed = (rest + sqrt(maximum(rest * rest - bend, 0.0))) / 2 - mass
+                cost = where(mass + signed > 0, corrected_cost(squares[offset], mass, signed), 0.0)
                 best, second, label = keep_two(cost, c, best, second, label)
     return best, second, label
 
@@ -182,10 +184,11 @@ def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lan
 def _added_cost(p: Packed, s: State, row: int, c: int, weight: float) -> float:
     """As in `_cheapest_homes`, for each unit of `weight`, which is negative if the row leaves."""
     mass, curvature = _inertia(p, s, c)
-    pull, rest = distance(p.points, row, s.centers, c) * mass, mass + weight
+    square = distance(p.points, row, s.centers, c)
     if curvature:
-        rest = (rest + math.sqrt(max(rest * rest - pull * weight * curvature, 0.0))) / 2
-    return pull / rest
+        rest, bend = mass + weight, square * mass * weight * curvature
+        weight = (rest + math.sqrt(max(rest * rest - bend, 0.0))) / 2 - mass
+    return corrected_cost(square, mass, weight)
 
 
 @part
@@ -225,7 +228,7 @@ def _try_move(p: Packed, s: State, row: int, new: int) -> None:
     if s.sums[old, d + 1] < 2 or s.sums[old, d] <= weight:
         return
     saved, added = _added_cost(p, s, row, old, -weight), _added_cost(p, s, row, new, weight)
-    if added < saved * (1 - 1e-6):
+    if is_gain(added, saved):
         _transfer(p, s, row, new)
         s.account[SSE] -= weight * (saved - added)
         for c in (old, np.int64(new)):
@@ -327,7 +330,7 @@ def _recentre(p: Packed, s: State, stride: float) -> bool:
 
 
 @part
-def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float) -> None:
+def iterate(p: Packed, s: State, mode: np.int64, tol: float, target: float) -> None:
     """Sweep until a pass gains less than the share `tol`, or `target` is plainly out of reach."""
     before = np.inf
     if mode == HARTIGAN:
@@ -338,8 +341,8 @@ def descend(p: Packed, s: State, mode: np.int64, tol: float, target: float) -> N
         least = max(tol, (s.account[WORK] - spent) * s.account[RATE])
         gain, before = before - s.account[SSE], s.account[SSE]
         stalled = not (before > 0 and gain > least * before)  # equal rows trade rounding for ever
-        done = tol == np.inf or stalled or before - target > _HOPE * gain or s.stop[0]
+        done = tol == np.inf or stalled or before - target > LOOKAHEAD * gain or s.stop[0]
         if done and mode == LLOYD:
             return
-        if not _recentre(p, s, _STRIDE if mode == LLOYD else 1.0) or done:
+        if not _recentre(p, s, TILE_OVER_RELAXATION if mode == LLOYD else 1.0) or done:
             return

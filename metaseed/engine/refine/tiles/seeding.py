@@ -20,10 +20,10 @@ from metaseed.engine.jit.simd.intrinsics import (
     total,
 )
 from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
+from metaseed.engine.refine.constants import LONGEST_CALL
 from metaseed.engine.refine.tiles.packed import Packed
 
 _UNSEEDED = 1e20  # beyond any squared distance in a Frame
-_LONGEST_CALL = 2e7  # work between looks at the clock and at Ctrl-C
 
 
 def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, float, float]:
@@ -42,7 +42,7 @@ def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, floa
     reach[:count] = _UNSEEDED
     lists, tried = np.empty((2, tiles), np.int32), np.empty(trials, np.int32)
     chosen = np.zeros(k, np.int32)
-    work, step = 0.0, 1 + int(_LONGEST_CALL / (count * d * trials))
+    work, step = 0.0, 1 + int(LONGEST_CALL / (count * d * trials))
     for start in range(0, k, step):
         stop = min(start + step, k)
         work += _seed(packed, start, draws, chosen[:stop], nearest, errors, reach, lists, tried)
