@@ -61,7 +61,7 @@ def _prepare_worker() -> None:
 
 def _folder() -> Path | str:
     """Where the kernels will be written. Compiling would be in vain without such a place."""
-    from metaseed.engine.jit.compiling import PLAIN_NUMBA
+    from metaseed.engine.jit.settings import PLAIN_NUMBA
 
     if PLAIN_NUMBA:
         return "numba's cache"

@@ -78,21 +78,6 @@ def test_another_processor_of_the_level_reads_a_read_only_cache(tmp_path):
     assert run(NEAREST, tmp_path, **other) == ["1", "0", "1"]
 
 
-def test_numbas_plain_cache_serves_if_its_private_parts_change(tmp_path):
-    change = """
-
-from numba.core.base import BaseContext
-subtarget = BaseContext.subtarget
-def without(self, **given):
-    if "cached_internal_func" in given:
-        raise AttributeError("cached_internal_func")
-    return subtarget(self, **given)
-BaseContext.subtarget = without
-"""
-    assert [run(change + NEAREST, tmp_path) for _ in range(2)] == [["1", "0", hit] for hit in "01"]
-    assert list(tmp_path.rglob("*.nbi"))
-
-
 def test_read_only_rows_share_the_code_and_others_keep_numbas_own():
     rows, labels = np.array([[4.0], [1.0]]), np.zeros(2, np.int32)
     distances.nearest(rows, rows, labels)

@@ -1,1 +1,1 @@
-"""What kernels are made of: compilation, vector types, and the distances of one tile."""
+"""Just-in-time compilation of the kernels with numba: decorators, disk cache and SIMD types."""

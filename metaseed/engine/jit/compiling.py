@@ -1,18 +1,18 @@
-"""How kernels are compiled."""
+"""The decorators that compile functions with numba: `kernel`, `part` and `inline`."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
 
-try:
+from metaseed.engine.jit.fingerprint import fingerprint
+from metaseed.engine.jit.settings import ACTIVE_DEBUG_SWITCHES, PLAIN_NUMBA
+
+if not PLAIN_NUMBA:
     from metaseed.engine.jit.cache import KernelCache
     from metaseed.engine.jit.compiler.backend import Dispatcher
     from metaseed.engine.jit.compiler.frontend import Compiler
-
-    PLAIN_NUMBA = False
-except (ImportError, AttributeError, TypeError):  # numba's private parts have changed
-    PLAIN_NUMBA = True
 
 # Kernels allocate nothing, so they need no reference counts; that makes them quicker to compile
 # and to call. They release the GIL, and threads come from a pool of our own: numba's threading
@@ -28,11 +28,15 @@ _OPTIONS: dict[str, Any] = {
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls, and keep its machine code on disk."""
+    """Compile a function that Python calls, and cache its machine code on disk."""
+    source_checksum = fingerprint(function.__module__)
     if not PLAIN_NUMBA:
         compiled = _compiled(function)
-        compiled._cache = KernelCache(function)
+        compiled._cache = KernelCache(function, source_checksum)
         return compiled
+    # numba names cache files after the function, and keys them by neither callees nor switches.
+    key = zlib.crc32(repr((source_checksum, ACTIVE_DEBUG_SWITCHES)).encode())
+    function.__qualname__ += f"_{key:08x}"
     try:
         return _compiled(function, cache=True)
     except RuntimeError:  # numba has found no folder to write to
@@ -40,12 +44,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def part(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call."""
+    """Compile a subroutine that only compiled code calls. It is cached with each caller."""
     return _compiled(function, no_cpython_wrapper=True)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """Compile a part into its callers, so that its vectors stay in registers."""
+    """Compile a subroutine that is always inlined, so that its vectors stay in registers."""
     return _compiled(function, no_cpython_wrapper=True, forceinline=True)
 
 

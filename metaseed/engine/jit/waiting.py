@@ -1,12 +1,12 @@
-"""What happens when a kernel is about to be compiled."""
+"""On a cache miss: announce the compilation, or refuse it so that the caller can fall back."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_refusing = ContextVar("refusing", default=False)
-_announced = _on_purpose = False
+_forbidden = ContextVar("compilation_forbidden", default=False)
+_announced = _ahead_of_time = False
 
 
 class NotCompiled(Exception):
@@ -15,25 +15,25 @@ class NotCompiled(Exception):
 
 @contextmanager
 def without_compiling() -> Iterator[None]:
-    token = _refusing.set(True)
+    token = _forbidden.set(True)
     try:
         yield
     finally:
-        _refusing.reset(token)
+        _forbidden.reset(token)
 
 
 def compile_on_purpose() -> None:
-    """For a process that is there to compile: nothing is refused, and nothing is said."""
-    global _on_purpose
-    _on_purpose = True
+    """For ahead-of-time compilation: from now on, never refuse or announce a compilation."""
+    global _ahead_of_time
+    _ahead_of_time = True
 
 
 def before_compiling() -> None:
-    """Refuse, or tell a person at a terminal, once, what the first run is waiting for."""
+    """Raise under `without_compiling`; otherwise print a notice, once, if stderr is a terminal."""
     global _announced
-    if _on_purpose:
+    if _ahead_of_time:
         return
-    if _refusing.get():
+    if _forbidden.get():
         raise NotCompiled
     if not _announced and sys.stderr is not None and sys.stderr.isatty():
         _announced = True

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from metaseed.engine.assign import bounds, dense
-from metaseed.engine.jit import compiling
-from metaseed.engine.jit.simd import vector
+from metaseed.engine.jit import compiling, processor
 
 TALLY = """
 import numpy as np
@@ -38,7 +37,8 @@ def test_the_nearest_centre_kernel_uses_the_widest_registers():
     plain, labels = bounds.Bounds(np.empty(0, np.float32), -1), np.zeros(4, np.int32)
     centers, tile = bounds.Centers.of(X[:2], X[0]), np.zeros((5, bounds.WIDTH), np.float32)
     kernel(X, np.empty(0), centers, plain, labels, np.empty((0, 0)), bounds.Chunk.empty(), tile)
-    register = {128: "zmm", 64: "ymm", 32: "xmm"}[vector.VECTOR_BYTES]
+    features = processor.CPU_FEATURES
+    register = "zmm" if "avx512f" in features else "ymm" if "avx" in features else "xmm"
     (assembly,) = kernel.inspect_asm().values()
     assert len(re.findall(rf"(?:fmadd\d+|mul)ps\s.*%{register}", assembly)) >= 8
 
@@ -94,5 +94,6 @@ print(*run.inspect_asm().values())
 def test_each_processor_gets_its_instruction_for_8_bits(features, instruction):
     """The code is compiled but not run, so any x86 host checks them all."""
     environment = os.environ | {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    environment.pop("METASEED_VECTOR_BYTES", None)
     assembly = subprocess.check_output([sys.executable, "-c", ASSEMBLY], env=environment, text=True)
     assert len(re.findall(instruction, assembly)) >= 12

@@ -1,10 +1,6 @@
-"""numba's passes, less those that kernels have no use for.
-
-Like `backend`, this fails to import where numba's private parts have changed.
-"""
+"""numba's nopython pipeline without the passes that kernels do not need."""
 
 import operator
-from operator import attrgetter
 from typing import Any
 
 from numba import types
@@ -14,9 +10,7 @@ from numba.extending import intrinsic
 
 from metaseed.engine.jit.compiler.lowering import KernelLower
 
-attrgetter("lowering_class")(typed_passes.NativeLowering)
-
-# They serve closures, `with`, expressions on whole arrays, and the counting of references.
+# They serve closures, `with`, array expressions and reference counting.
 _UNUSED_PASSES = {
     untyped_passes.WithLifting,
     untyped_passes.InlineClosureLikes,
@@ -25,8 +19,8 @@ _UNUSED_PASSES = {
 }
 
 
-def _chooser(is_better: Any) -> Any:
-    """Python's `min` or `max` of numbers, for which numba compiles a function each time."""
+def _extremum(is_better: Any) -> Any:
+    """`min` or `max` of scalars as a select instruction; numba would compile a function."""
 
     @intrinsic
     def choose(typing: Any, *kinds: Any) -> Any:
@@ -47,21 +41,21 @@ def _chooser(is_better: Any) -> Any:
     return choose
 
 
-_DIRECT = {"min": _chooser(operator.lt), "max": _chooser(operator.gt)}
+_INLINE_BUILTINS = {"min": _extremum(operator.lt), "max": _extremum(operator.gt)}
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
-class _DirectBuiltins(FunctionPass):
-    _name = "metaseed_direct_builtins"
+class _InlineMinMax(FunctionPass):
+    _name = "metaseed_inline_min_max"
 
     def __init__(self) -> None:
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
         for block in state.func_ir.blocks.values():
-            for named in (each.value for each in block.find_insts(ir.Assign)):
-                if isinstance(named, ir.Global) and (named.value is min or named.value is max):
-                    named.value = _DIRECT[named.value.__name__]
+            for source in (each.value for each in block.find_insts(ir.Assign)):
+                if isinstance(source, ir.Global) and (source.value is min or source.value is max):
+                    source.value = _INLINE_BUILTINS[source.value.__name__]
         return True
 
 
@@ -74,7 +68,7 @@ class _Lowering(typed_passes.NativeLowering):
 class Compiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.add_pass_after(_DirectBuiltins, untyped_passes.IRProcessing)
+        pipeline.add_pass_after(_InlineMinMax, untyped_passes.IRProcessing)
         pipeline.passes = [
             (_Lowering if step is typed_passes.NativeLowering else step, description)
             for step, description in pipeline.passes

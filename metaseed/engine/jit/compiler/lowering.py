@@ -1,11 +1,10 @@
-"""Shorter LLVM code than numba's for what kernels use most: items, records and ranges.
+"""Shorter LLVM IR than numba's for what kernels use most: indexing, tuples and ranges.
 
-It runs as fast, but the time to compile goes with its length.
+It runs no faster, but compile time grows with the length of the IR. Indices are never checked.
 """
 
 import operator
 from collections import Counter
-from operator import attrgetter
 from typing import Any
 
 from llvmlite.ir import InsertValue, IRBuilder, PhiInstr
@@ -16,21 +15,21 @@ from numba.core.lowering import Lower
 
 from metaseed.engine.jit.simd.vector import address, field, loop_hint
 
-attrgetter("_find_singly_assigned_variable", "_cast_var", "setup_function")(Lower)
-
 
 class _Builder(IRBuilder):
-    def extract_value(self, record: Any, index: Any, name: str = "") -> Any:
-        """A field that was just put in is not taken out again."""
+    def extract_value(self, aggregate: Any, index: Any, name: str = "") -> Any:
+        """Fold `extractvalue` of an `insertvalue` into the value that was inserted."""
         path = [*index] if isinstance(index, list | tuple) else [index]
-        while type(record) is InsertValue and len(path) == len(record.indices) == 1:
-            if record.indices[0] == path[0]:
-                return record.value
-            record = record.aggregate
-        return super().extract_value(record, index, name)
+        while type(aggregate) is InsertValue and len(path) == len(aggregate.indices) == 1:
+            if aggregate.indices[0] == path[0]:
+                return aggregate.value
+            aggregate = aggregate.aggregate
+        return super().extract_value(aggregate, index, name)
 
 
-def _drop_unread_records(function: Any) -> None:
+def _drop_unused_inserts(function: Any) -> None:
+    """Dead code elimination, for `insertvalue` instructions."""
+
     def operands(step: Any) -> Any:
         return [value for value, _ in step.incomings] if type(step) is PhiInstr else step.operands
 
@@ -48,25 +47,25 @@ def _drop_unread_records(function: Any) -> None:
 
 
 def _start_range(builder: Any, given: Any, iterator: Any) -> Any:
-    """numba's iterator, which counts the turns that are left. A step of zero is not caught."""
+    """numba's range iterator, with the remaining trip count. A step of zero is not caught."""
     start, stop, step = cgutils.unpack_tuple(builder, given, 3)
     zero, one = step.type(0), step.type(1)
-    rising = builder.icmp_signed(">", step, zero)
-    span = builder.select(rising, builder.sub(stop, start), builder.sub(start, stop))
-    stride = builder.select(rising, step, builder.neg(step))
-    turns = builder.add(builder.udiv(builder.sub(span, one), stride), one)
-    turns = builder.select(builder.icmp_signed(">", span, zero), turns, zero)
-    at, left = (cgutils.alloca_once_value(builder, each) for each in (start, turns))
-    return cgutils.make_anonymous_struct(builder, [at, stop, step, left], iterator)
+    ascending = builder.icmp_signed(">", step, zero)
+    span = builder.select(ascending, builder.sub(stop, start), builder.sub(start, stop))
+    stride = builder.select(ascending, step, builder.neg(step))
+    trip_count = builder.add(builder.udiv(builder.sub(span, one), stride), one)
+    trip_count = builder.select(builder.icmp_signed(">", span, zero), trip_count, zero)
+    at, remaining = (cgutils.alloca_once_value(builder, each) for each in (start, trip_count))
+    return cgutils.make_anonymous_struct(builder, [at, stop, step, remaining], iterator)
 
 
 def _next_in_range(builder: Any, iterator: Any) -> Any:
-    at, step, turns = (builder.extract_value(iterator, place) for place in (0, 2, 3))
-    value, left = builder.load(at), builder.load(turns)
+    at, step, trip_count = (builder.extract_value(iterator, place) for place in (0, 2, 3))
+    value, remaining = builder.load(at), builder.load(trip_count)
     builder.store(builder.add(value, step), at)
-    builder.store(builder.sub(left, left.type(1), flags=["nsw"]), turns)
-    goes_on = builder.icmp_signed(">", left, left.type(0))
-    return cgutils.make_anonymous_struct(builder, [value, goes_on])
+    builder.store(builder.sub(remaining, remaining.type(1), flags=["nsw"]), trip_count)
+    is_valid = builder.icmp_signed(">", remaining, remaining.type(0))
+    return cgutils.make_anonymous_struct(builder, [value, is_valid])
 
 
 class KernelLower(Lower):
@@ -75,22 +74,22 @@ class KernelLower(Lower):
         self.builder.__class__ = _Builder
 
     def _find_singly_assigned_variable(self) -> None:
-        """These stay out of memory. numba would load a whole record to read one of its fields."""
+        """Keep more variables in SSA form: numba loads a whole struct to read one field."""
         super()._find_singly_assigned_variable()
         blocks, (uses, definitions) = self.blocks, compute_use_defs(self.blocks)
         counts = Counter(s.target.name for b in blocks.values() for s in b.find_insts(ir.Assign))
-        home = {name: at for at, names in definitions.items() for name in names}
+        defined_in = {name: at for at, names in definitions.items() for name in names}
         dominators = compute_cfg_from_blocks(blocks).dominators()
-        unsure = {
+        undominated = {
             name
             for at, names in uses.items()
             for name in names
-            if not (home.get(name, at) < at and home[name] in dominators.get(at, ()))
+            if not (defined_in.get(name, at) < at and defined_in[name] in dominators.get(at, ()))
         }
-        self._singly_assigned_vars |= {name for name in counts if counts[name] == 1} - unsure
+        self._singly_assigned_vars |= {name for name in counts if counts[name] == 1} - undominated
 
     def _item(self, array: Any, index: Any) -> Any:
-        """A pointer, if the index picks one number of an array."""
+        """The element's address, if the index selects one scalar of an array; otherwise None."""
         kinds = self.typeof(array.name), self.typeof(index.name)
         axes = kinds[1] if isinstance(kinds[1], types.BaseTuple) else kinds[1:]
         if not (isinstance(kinds[0], types.Array) and len(axes) == kinds[0].ndim):
@@ -136,7 +135,7 @@ class KernelLower(Lower):
             for block in self.function.blocks:
                 if block.terminator and start in block.terminator.operands:
                     block.terminator.set_metadata("llvm.loop", hint)
-        _drop_unread_records(self.function)
+        _drop_unused_inserts(self.function)
         return tail
 
     def lower_expr(self, kind: Any, expression: Any) -> Any:

@@ -1,12 +1,13 @@
-"""Dot products of 8-bit codes, for numba kernels.
+"""An int8 matrix-multiplication micro-kernel: dot products of six rows with 64 centres.
 
-A panel holds 64 centres as (groups of four features, 64) int32: four bytes in each item, each with
-128 added. Rows are signed bytes, row-major. Every host gets exact integers, in one of three ways:
+The centres are packed into a panel, as in BLAS: an int32 array of shape (n_features / 4, 64), whose
+items hold four codes each, made unsigned by adding 128. Rows are signed bytes, row-major. Every
+host gets exact integers, in one of three ways:
 
 - With VNNI, one instruction adds four products to a 32-bit sum.
-- With AVX2 alone, one instruction gives sums of two products, and a second adds them to *short
-  sums* of 16 bits. These are widened after every `RUN` features. Codes must keep to `PAIR_LIMIT`
-  and `RUN_LIMIT` for that, which costs normal data about half a bit.
+- With AVX2 alone, one instruction gives sums of two products, and a second adds them to 16-bit
+  accumulators (`SHORT_SUMS`). These are widened after every `RUN` features. To rule out overflow,
+  codes must respect `PAIR_LIMIT` and `RUN_LIMIT`, which costs Gaussian data about half a bit.
 - Other hosts widen the bytes first.
 """
 
@@ -18,34 +19,34 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from metaseed.engine.jit.processor import CPU_FEATURES
 from metaseed.engine.jit.simd.intrinsics import emit_lesser
 from metaseed.engine.jit.simd.vector import (
-    CPU_FEATURES,
     INT32,
     Vector,
     address,
+    broadcast,
     call_llvm,
     field,
-    folded,
     lanewise,
-    least,
-    plain_loop,
+    reduce_lanes,
+    rolled_loop,
     shuffle,
-    spread,
+    signed_min,
 )
 
 HAS_DOT_INSTRUCTION = bool({"avx512vnni", "avxvnni"} & CPU_FEATURES)
 SHORT_SUMS = "avx2" in CPU_FEATURES and not HAS_DOT_INSTRUCTION
-PRODUCTS_PER_FLOAT = 4 if HAS_DOT_INSTRUCTION else 2.5 if SHORT_SUMS else 0.5  # in equal time
+PRODUCTS_PER_FLOAT = 4 if HAS_DOT_INSTRUCTION else 2.5 if SHORT_SUMS else 0.5  # relative throughput
 PANEL = 64  # centres at a time
 ROWS = 6  # rows at a time
-RUN = 64  # features in two short sums: one takes the first pair of each group, one the second
+RUN = 64  # features for two 16-bit accumulators, which take alternate pairs
 # Limits on codes before rounding, which adds up to 1/2 to each.
 PAIR_LIMIT = 127  # on a pair's absolute sum: 255 times 128 still fits 16 bits
-RUN_LIMIT = math.sqrt(2**15 - 1) - math.sqrt(RUN / 2) / 2 - 0.01  # on a short sum's vector length
-# Lanes in a register, and registers of centres in one sweep: all accumulators stay in registers.
+RUN_LIMIT = math.sqrt(2**15 - 1) - math.sqrt(RUN / 2) / 2 - 0.01  # on the norm per accumulator
+# Lanes in a register, and registers of centres in one block: all accumulators stay in registers.
 _IS_512 = ("avx512bw" if SHORT_SUMS else "avx512vnni") in CPU_FEATURES
-_LANES, _ABREAST = (16, 4) if _IS_512 else (8, 2)
+_LANES, _BLOCK_REGISTERS = (16, 4) if _IS_512 else (8, 2)
 _REGISTER = ir.VectorType(INT32, _LANES)
 _WORDS = ir.VectorType(ir.IntType(16), 2 * _LANES)
 _BYTES = ir.VectorType(ir.IntType(8), 4 * _LANES)
@@ -95,7 +96,7 @@ def _widened(builder: Any, sums: Any) -> Any:
 
 
 def _products_of(width: int) -> Any:
-    floats, abreast = Vector(types.float32, width), min(_ABREAST, width // _LANES)
+    floats, registers = Vector(types.float32, width), min(_BLOCK_REGISTERS, width // _LANES)
 
     @intrinsic
     def products(
@@ -103,7 +104,7 @@ def _products_of(width: int) -> Any:
     ) -> Any:
         """Dot products of the six rows `chosen[start:]` with the first `count` centres.
 
-        The other lanes are finite, but mean nothing.
+        The other lanes are finite, but unspecified.
         """
         returns = types.UniTuple(floats, ROWS)
         omitted = not isinstance(count, types.Integer)
@@ -116,9 +117,9 @@ def _products_of(width: int) -> Any:
                 where = context.make_tuple(builder, kinds[1], index)
                 return address(context, builder, kinds, (array, where), INT32)
 
-            def repeated(pointer: Any, index: Any) -> Any:
+            def load_broadcast(pointer: Any, index: Any) -> Any:
                 value = builder.load(builder.gep(pointer, [index]), align=1)
-                return spread(context, builder, value, types.int32, Vector(types.int32, _LANES))
+                return broadcast(context, builder, value, types.int32, Vector(types.int32, _LANES))
 
             def register(pointer: Any, index: Any, offset: int) -> Any:
                 """The `offset`-th register from item `index` on."""
@@ -135,30 +136,33 @@ def _products_of(width: int) -> Any:
             centers = item(panel, values[4], size(0), size(0))
             groups = builder.extract_value(field(context, builder, panel, values[4], "shape"), 0)
             stop = size(width)
-            if not omitted and abreast * _LANES < width:
-                stop = least(builder, context.cast(builder, values[5], count, types.intp), stop)
+            if not omitted and registers * _LANES < width:
+                stop = signed_min(
+                    builder, context.cast(builder, values[5], count, types.intp), stop
+                )
             whole = ir.VectorType(INT32, width)
             totals = [cgutils.alloca_once(builder, whole) for _ in rows]
             for total in totals:
                 builder.store(whole(None), total)
             items = [builder.bitcast(total, INT32.as_pointer()) for total in totals]
-            sums = [[cgutils.alloca_once(builder, summed) for _ in range(abreast)] for _ in rows]
+            sums = [[cgutils.alloca_once(builder, summed) for _ in range(registers)] for _ in rows]
 
-            def sweep(run: Any, first: Any, last: Any, lane: Any) -> None:
+            def accumulate(run: Any, first: Any, last: Any, lane: Any) -> None:
                 """Add the groups from `first` to `last`, for the centres from `lane` on."""
                 for offset, slots in zip(starts, sums, strict=True):
                     for slot in slots:
-                        builder.store(builder.bitcast(repeated(offset, run), summed), slot)
-                with plain_loop(builder, first, last, size(1)) as group:
+                        builder.store(builder.bitcast(load_broadcast(offset, run), summed), slot)
+                with rolled_loop(builder, first, last, size(1)) as group:
                     line = builder.add(builder.mul(group, size(width)), lane)
-                    some = [
-                        builder.load(register(centers, line, i), align=1) for i in range(abreast)
+                    center_codes = [
+                        builder.load(register(centers, line, i), align=1) for i in range(registers)
                     ]
                     for row, slots in zip(features, sums, strict=True):
-                        four = repeated(row, group)
-                        for these, slot in zip(some, slots, strict=True):
+                        row_codes = load_broadcast(row, group)
+                        for center_code, slot in zip(center_codes, slots, strict=True):
                             builder.store(
-                                _add_products(builder, builder.load(slot), these, four), slot
+                                _add_products(builder, builder.load(slot), center_code, row_codes),
+                                slot,
                             )
                 for total, slots in zip(items, sums, strict=True):
                     for i, slot in enumerate(slots):
@@ -169,11 +173,11 @@ def _products_of(width: int) -> Any:
                         builder.store(builder.add(builder.load(place), more), place)
 
             length = size(RUN // 4) if SHORT_SUMS else groups
-            with plain_loop(builder, size(0), groups, length) as first:
+            with rolled_loop(builder, size(0), groups, length) as first:
                 run = builder.udiv(first, length)
-                last = least(builder, builder.add(first, length), groups)
-                with plain_loop(builder, size(0), stop, size(abreast * _LANES)) as lane:
-                    sweep(run, first, last, lane)
+                last = signed_min(builder, builder.add(first, length), groups)
+                with rolled_loop(builder, size(0), stop, size(registers * _LANES)) as lane:
+                    accumulate(run, first, last, lane)
             kind = context.get_value_type(floats)
             results = [builder.sitofp(builder.load(total), kind) for total in totals]
             return context.make_tuple(builder, returns, results)
@@ -184,13 +188,13 @@ def _products_of(width: int) -> Any:
 
 
 products = _products_of(PANEL)
-# With the parts exchanged: six centres, and a tile of rows as a narrow panel.
+# With the roles exchanged: six centres, and a tile of rows as a narrow panel.
 tile_products = _products_of(Vector(types.float32).count)
 
 
 @intrinsic
 def pair_sizes(_: Any, first: Any, second: Any) -> Any:
-    """What `PAIR_LIMIT` limits, for each pair of lanes of two vectors, in some order."""
+    """What `PAIR_LIMIT` limits, for each pair of lanes of two vectors, in an unspecified order."""
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
         n = first.count
@@ -206,7 +210,7 @@ def pair_sizes(_: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def short_totals(_: Any, vector: Any) -> Any:
-    """Four lanes: the total for the first short sum in two, and for the second in two."""
+    """Four lanes: the total for the first 16-bit accumulator twice, then that for the second."""
 
     def lower(_context: Any, builder: Any, _: Any, values: Any) -> Any:
         value, count = values[0], vector.count
@@ -249,5 +253,5 @@ def store_last_bytes(_: Any, array: Any, index: Any, first: Any, second: Any) ->
 
 @intrinsic
 def smallest(_: Any, vector: Any) -> Any:
-    """The least of lanes that are never NaN."""
-    return folded(vector, emit_lesser)
+    """The minimum over all lanes, none of which may be NaN."""
+    return reduce_lanes(vector, emit_lesser)

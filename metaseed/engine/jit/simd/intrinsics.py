@@ -1,4 +1,4 @@
-"""What kernels do with vectors: loads and stores, lane-wise functions, reductions and masks."""
+"""SIMD intrinsics for kernels: loads and stores, lane-wise functions, reductions and masks."""
 
 import math
 from typing import Any
@@ -10,19 +10,18 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
+from metaseed.engine.jit.processor import CPU_FEATURES, VECTOR_BYTES
 from metaseed.engine.jit.simd.vector import (
-    CPU_FEATURES,
     INT32,
-    VECTOR_BYTES,
     Vector,
     address,
+    broadcast,
     call_llvm,
     field,
-    folded,
     lanewise,
     operands,
+    reduce_lanes,
     shuffle,
-    spread,
 )
 
 _EIGHT_INTEGERS = ir.VectorType(INT32, 8)
@@ -46,12 +45,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 @intrinsic
 def lanes(_: Any, array: Any) -> Any:
-    """How many items of `array` make a vector; a constant to the compiler."""
+    """How many items of `array` make a vector; a compile-time constant."""
     return types.intp(array), lambda c, *_: c.get_constant(types.intp, Vector(array.dtype).count)
 
 
 def _filled(vector: Vector, like: Any, value: Any) -> Any:
-    return vector(like, value), lambda c, b, _, values: spread(c, b, values[1], value, vector)
+    return vector(like, value), lambda c, b, _, values: broadcast(c, b, values[1], value, vector)
 
 
 @intrinsic
@@ -68,7 +67,7 @@ def full_integer(_: Any, like: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at `array[index]`. Bounds are the caller's care."""
+    """The vector that starts at `array[index]`. Bounds are never checked."""
     vector = Vector(array.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -114,7 +113,7 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for the cache line of `array[index]`; it may lie out of bounds."""
+    """Prefetch the cache line of `array[index]`; it may lie out of bounds."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         emit_prefetch(builder, address(context, builder, signature.args, values, ir.IntType(8)))
@@ -194,12 +193,13 @@ def lane_of(_: Any, vector: Any, lane: Any) -> Any:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    return folded(vector, ir.IRBuilder.fadd)
+    """The sum of all lanes."""
+    return reduce_lanes(vector, ir.IRBuilder.fadd)
 
 
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
-    return folded(vector, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+    return reduce_lanes(vector, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 
 
 def _mask_bits(builder: Any, mask: Any) -> Any:
@@ -214,6 +214,7 @@ def bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
+    """The position of the lowest set bit of a non-zero integer."""
     return value(value), lambda _c, builder, _s, v: builder.cttz(v[0], cgutils.true_bit)
 
 
@@ -230,7 +231,7 @@ def _true_lanes(builder: Any, byte: Any) -> Any:
 
 @intrinsic
 def append_lanes(_: Any, array: Any, count: Any, first: Any, mask: Any) -> Any:
-    """Write `first + i` for each true lane i from `array[count]` on; return the new count.
+    """Compress-store `first + i` for each true lane i at `array[count]`; return the new count.
 
     The int32 array needs room for all lanes: what follows the new count is overwritten.
     """
@@ -239,12 +240,12 @@ def append_lanes(_: Any, array: Any, count: Any, first: Any, mask: Any) -> Any:
         pointer = address(context, builder, signature.args, values, INT32)
         flags = _mask_bits(builder, values[3])
         if "avx512f" in CPU_FEATURES:
-            base = spread(context, builder, values[2], first, Vector(types.int32, mask.count))
+            base = broadcast(context, builder, values[2], first, Vector(types.int32, mask.count))
             numbers = builder.add(base, base.type(list(range(mask.count))))
             call_llvm(builder, "masked.compressstore", ir.VoidType(), [numbers, pointer, values[3]])
         else:  # LLVM would branch on each lane
             width = min(8, mask.count)
-            base = spread(context, builder, values[2], first, Vector(types.int32, 8))
+            base = broadcast(context, builder, values[2], first, Vector(types.int32, 8))
             for lane in range(0, mask.count, 8):
                 byte = builder.and_(builder.lshr(flags, flags.type(lane)), flags.type(255))
                 numbers = builder.add(

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from metaseed.engine.jit.simd.vector import INT32, Vector, address, call_llvm, spread
+from metaseed.engine.jit.simd.vector import INT32, Vector, address, broadcast, call_llvm
 
 _FLOATS = Vector(types.float32)
 
@@ -39,17 +39,17 @@ def difference(
             if isinstance(count, types.NoneType):
                 value = builder.load(pointer, align=1)
             else:
-                stop = spread(context, builder, values[6], count, Vector(types.int32))
+                stop = broadcast(context, builder, values[6], count, Vector(types.int32))
                 mask = builder.icmp_signed("<", stop.type(list(range(exact.count))), stop)
                 value = _masked_load(builder, pointer, mask)
             if not isinstance(kinds[0].dtype, types.Integer):
                 return value
             return (builder.sitofp if kinds[0].dtype.signed else builder.uitofp)(value, wanted)
 
-        factors = spread(context, builder, values[4], factor, exact)
+        factors = broadcast(context, builder, values[4], factor, exact)
         parts = [loaded(0), factors, builder.fneg(loaded(2))]
         result = call_llvm(builder, "fmuladd", factors.type, parts)
-        result = builder.fmul(result, spread(context, builder, values[5], scale, exact))
+        result = builder.fmul(result, broadcast(context, builder, values[5], scale, exact))
         return (
             result if exact == _FLOATS else builder.fptrunc(result, context.get_value_type(_FLOATS))
         )

@@ -1,8 +1,8 @@
 """Distances from a tile of rows to centres: the arithmetic under every dense kernel.
 
-A tile holds one vector of rows, feature-major: shape (n_features, lanes). Distances are sums of
-squared differences. Unlike the dot-product form they lose nothing to cancellation, however far
-from the origin or from each other the groups lie.
+A tile is a block of rows in structure-of-arrays layout, one row in each SIMD lane: its shape is
+(n_features, lanes). Distances are sums of squared differences. Unlike the dot-product form they
+lose nothing to cancellation, however far from the origin or from each other the clusters lie.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline
+from metaseed.engine.jit.processor import VECTOR_BYTES
 from metaseed.engine.jit.simd.intrinsics import (
     fma,
     full,
@@ -23,7 +24,6 @@ from metaseed.engine.jit.simd.intrinsics import (
     where,
 )
 from metaseed.engine.jit.simd.tile_loops import four_distances, transpose
-from metaseed.engine.jit.simd.vector import VECTOR_BYTES
 
 Lanes = Any  # a simd.Vector
 
@@ -36,7 +36,7 @@ def per_line(array: ndarray) -> int:
 
 @inline
 def prefetch_row(rows: ndarray, row: int) -> None:
-    """Start loading a row, so that memory's delay passes during arithmetic."""
+    """Prefetch the start of a row, to hide memory latency behind arithmetic."""
     last = min(rows.shape[1], 128 * per_line(rows)) - 1
     for line in range(last // per_line(rows) + 1):
         prefetch(rows, (row, line * per_line(rows)))
@@ -47,7 +47,7 @@ def prefetch_row(rows: ndarray, row: int) -> None:
 def pack(
     rows: ndarray, chosen: ndarray, start: int, origin: ndarray, scale: float, tile: ndarray
 ) -> Lanes:
-    """Fill a float32 tile with `(row - origin) * scale`, and return its rows' squared lengths.
+    """Fill a float32 tile with `(row - origin) * scale`, and return its rows' squared norms.
 
     The rows are `chosen[start:]`, which ascend.
     """
@@ -66,7 +66,7 @@ def pack(
 def keep_two(
     cost: Lanes, center: int, best: Lanes, second: Lanes, label: Lanes
 ) -> tuple[Lanes, Lanes, Lanes]:
-    """Enter one more centre in the running lowest cost, second lowest and label."""
+    """Update the lowest cost, the runner-up's cost and the label with one more centre."""
     return (
         minimum(cost, best),
         minimum(maximum(best, cost), second),
@@ -80,7 +80,7 @@ def nearest_two(
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Lowest and second lowest squared distance, and label, among `listed[:count]`.
 
-    The list must go on to a multiple of four, with a centre that lies at infinity.
+    The list must be padded to a multiple of four with a centre that lies at infinity.
     """
     best = second = full(tile, np.inf)
     label = full_integer(tile, 0)

@@ -1,6 +1,6 @@
-"""The loops over a tile's features that set the kernels' speed, written in LLVM's IR.
+"""The innermost loops over a tile's features, written in LLVM IR.
 
-Written in numba, they reload their pointers in every turn, and are unrolled to no gain.
+Written in numba, they reload their pointers in every iteration, and are unrolled to no gain.
 """
 
 from functools import reduce
@@ -14,12 +14,12 @@ from numba.extending import intrinsic
 from metaseed.engine.jit.simd.intrinsics import emit_prefetch
 from metaseed.engine.jit.simd.vector import (
     Vector,
+    broadcast,
     call_llvm,
     field,
-    least,
-    plain_loop,
+    rolled_loop,
     shuffle,
-    spread,
+    signed_min,
 )
 
 _SIZE = cgutils.intp_t
@@ -33,7 +33,7 @@ def _extent(context: Any, builder: Any, kind: Any, array: Any, axis: int) -> Any
     return builder.extract_value(field(context, builder, kind, array, "shape"), axis)
 
 
-def _numbers(
+def _indices(
     context: Any, builder: Any, kind: Any, array: Any, first: Any, count: int
 ) -> list[Any]:
     """`count` items of an integer array, as indices."""
@@ -47,18 +47,20 @@ def _vector_at(builder: Any, items: Any, index: Any, count: int) -> Any:
     return builder.bitcast(builder.gep(items, [index]), kind.as_pointer())
 
 
-def _quad(builder: Any, items: Any, index: Any) -> Any:
+def _load_four(builder: Any, items: Any, index: Any) -> Any:
     return builder.load(_vector_at(builder, items, index, 4), align=1)
 
 
 def _four_columns(builder: Any, quads: list[Any]) -> list[Any]:
-    """The columns of some rows of four values, as vectors."""
+    """Transpose rows of four values into four column vectors."""
 
-    def joined(some: list[Any]) -> Any:
-        if len(some) == 1:
-            return some[0]
-        half = len(some) // 2
-        return shuffle(builder, joined(some[:half]), joined(some[half:]), list(range(8 * half)))
+    def joined(sources: list[Any]) -> Any:
+        if len(sources) == 1:
+            return sources[0]
+        half = len(sources) // 2
+        return shuffle(
+            builder, joined(sources[:half]), joined(sources[half:]), list(range(8 * half))
+        )
 
     def mixed(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
         size = len(quads)
@@ -85,23 +87,23 @@ def transpose(
             _data(context, builder, signature.args[i], values[i]) for i in (0, 3, 5)
         )
         d = _extent(context, builder, rows, values[0], 1)
-        last = builder.sub(d, least(builder, d, _SIZE(4)))
+        last = builder.sub(d, signed_min(builder, d, _SIZE(4)))
         padded = cgutils.alloca_once(builder, shifts.type.pointee, size=4)
         for i in map(_SIZE, range(4)):
-            shift = builder.gep(shifts, [least(builder, i, builder.sub(d, _SIZE(1)))])
+            shift = builder.gep(shifts, [signed_min(builder, i, builder.sub(d, _SIZE(1)))])
             builder.store(builder.load(shift), builder.gep(padded, [i]))
         shifts = builder.select(builder.icmp_signed("<", d, _SIZE(4)), padded, shifts)
         squares = cgutils.alloca_once(builder, context.get_value_type(vector))
         sums = [cgutils.alloca_once(builder, half) for _ in range(4)]
 
         def scaled(x: Any, shift: Any) -> Any:
-            factor = spread(context, builder, values[4], scale, Vector(rows.dtype, x.type.count))
+            factor = broadcast(context, builder, values[4], scale, Vector(rows.dtype, x.type.count))
             return builder.fmul(builder.fsub(x, shift), factor)
 
-        def columns(some: list[Any], first: Any) -> list[Any]:
+        def columns(sources: list[Any], first: Any) -> list[Any]:
             quads, shift = (
-                [_quad(builder, row, first) for row in some],
-                _quad(builder, shifts, first),
+                [_load_four(builder, row, first) for row in sources],
+                _load_four(builder, shifts, first),
             )
             if rows.dtype == types.float64:  # narrowed first, they take a third of the shuffles
                 return _four_columns(
@@ -110,18 +112,18 @@ def transpose(
             each = (shuffle(builder, shift, shift, [i] * count) for i in range(4))
             return list(map(scaled, _four_columns(builder, quads), each))
 
-        with plain_loop(builder, _SIZE(0), _SIZE(vector.count), _SIZE(count)) as lane:
+        with rolled_loop(builder, _SIZE(0), _SIZE(vector.count), _SIZE(count)) as lane:
             first = builder.add(values[2], lane)
-            numbers = _numbers(context, builder, chosen, values[1], first, count)
-            some = [builder.gep(data, [builder.mul(row, d)]) for row in numbers]
+            indices = _indices(context, builder, chosen, values[1], first, count)
+            sources = [builder.gep(data, [builder.mul(row, d)]) for row in indices]
             for total in sums:
                 builder.store(half(None), total)
-            with plain_loop(builder, _SIZE(0), d, _SIZE(4)) as fresh:
+            with rolled_loop(builder, _SIZE(0), d, _SIZE(4)) as column:
                 # The last four columns may overlap those before, or lie past a short row's end.
-                first, left = least(builder, fresh, last), builder.sub(d, fresh)
-                for i, (x, total) in enumerate(zip(columns(some, first), sums, strict=True)):
+                first, left = signed_min(builder, column, last), builder.sub(d, column)
+                for i, (x, total) in enumerate(zip(columns(sources, first), sums, strict=True)):
                     j = builder.add(first, _SIZE(i))
-                    is_new = builder.icmp_unsigned("<", builder.sub(j, fresh), left)
+                    is_new = builder.icmp_unsigned("<", builder.sub(j, column), left)
                     with builder.if_then(is_new, likely=True):
                         place = builder.add(builder.mul(j, _SIZE(vector.count)), lane)
                         builder.store(x, _vector_at(builder, out, place, count), align=1)
@@ -150,15 +152,15 @@ def transpose_codes(_: Any, codes: Any, chosen: Any, start: Any, tile: Any) -> A
             _extent(context, builder, tile, values[3], 0),
             _data(context, builder, tile, values[3]),
         )
-        with plain_loop(builder, _SIZE(0), _SIZE(width), _SIZE(count)) as lane:
+        with rolled_loop(builder, _SIZE(0), _SIZE(width), _SIZE(count)) as lane:
             first = builder.add(values[2], lane)
-            numbers = _numbers(context, builder, chosen, values[1], first, count)
+            indices = _indices(context, builder, chosen, values[1], first, count)
             data = _data(context, builder, codes, values[0])
-            some = [builder.gep(data, [builder.mul(row, length)]) for row in numbers]
-            some = [builder.bitcast(row, out.type) for row in some]
-            with plain_loop(builder, _SIZE(0), groups, _SIZE(4)) as group:
+            sources = [builder.gep(data, [builder.mul(row, length)]) for row in indices]
+            sources = [builder.bitcast(row, out.type) for row in sources]
+            with rolled_loop(builder, _SIZE(0), groups, _SIZE(4)) as group:
                 for i, words in enumerate(
-                    _four_columns(builder, [_quad(builder, row, group) for row in some])
+                    _four_columns(builder, [_load_four(builder, row, group) for row in sources])
                 ):
                     place = builder.add(
                         builder.mul(builder.add(group, _SIZE(i)), _SIZE(width)), lane
@@ -181,17 +183,17 @@ def four_distances(_: Any, tile: Any, centers: Any, listed: Any, start: Any) -> 
             _data(context, builder, centers, values[1]),
         )
         d = _extent(context, builder, tile, values[0], 0)
-        numbers = _numbers(context, builder, listed, values[2], values[3], 4)
+        indices = _indices(context, builder, listed, values[2], values[3], 4)
         length = _extent(context, builder, centers, values[1], 1)  # centres may be padded
-        rows = [builder.gep(table, [builder.mul(c, length)]) for c in numbers]
+        rows = [builder.gep(table, [builder.mul(c, length)]) for c in indices]
         kind = context.get_value_type(vector)
         sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in rows]
-        with plain_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
+        with rolled_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
             place = builder.mul(j, _SIZE(vector.count))
             x = builder.load(_vector_at(builder, features, place, vector.count), align=1)
             for row, total in zip(rows, sums, strict=True):
                 value = builder.load(builder.gep(row, [j]))
-                offset = builder.fsub(x, spread(context, builder, value, centers.dtype, vector))
+                offset = builder.fsub(x, broadcast(context, builder, value, centers.dtype, vector))
                 terms = [offset, offset, builder.load(total)]
                 builder.store(call_llvm(builder, "fmuladd", kind, terms), total)
         return context.make_tuple(builder, returns, [builder.load(total) for total in sums])
@@ -201,9 +203,10 @@ def four_distances(_: Any, tile: Any, centers: Any, listed: Any, start: Any) -> 
 
 @intrinsic
 def box_gaps(_: Any, lows: Any, highs: Any, first: Any, low: Any, high: Any) -> Any:
-    """Squared distances from one box to the boxes whose corners are the columns from `first` on.
+    """Least squared distances from the bounding box (`low`, `high`) to one vector of others.
 
-    A point is a box whose corners are the same.
+    Their corners are the columns of `lows` and `highs` from `first` on. A point is a box whose
+    corners coincide.
     """
     vector = Vector(lows.dtype)
 
@@ -219,13 +222,13 @@ def box_gaps(_: Any, lows: Any, highs: Any, first: Any, low: Any, high: Any) -> 
         def greater(*pair: Any) -> Any:
             return call_llvm(builder, "maxnum", kind, list(pair), fastmath=("nnan", "nsz"))
 
-        with plain_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
+        with rolled_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
             place = builder.add(builder.mul(j, width), values[2])
             starts, ends = (
                 builder.load(_vector_at(builder, a, place, vector.count), align=1) for a in many
             )
             start, end = (
-                spread(context, builder, builder.load(builder.gep(a, [j])), low.dtype, vector)
+                broadcast(context, builder, builder.load(builder.gep(a, [j])), low.dtype, vector)
                 for a in one
             )
             gap = greater(greater(builder.fsub(starts, end), builder.fsub(start, ends)), kind(None))
@@ -244,8 +247,9 @@ def _scores_of(count: int) -> Any:
     ) -> Any:
         """`halves[c] - centers[c] @ tile` for `count` centres c; past the end, the last again.
 
-        Each feature also asks for memory at the address `ahead`, which moves on by `stride`.
-        In a burst, such requests would stall the core.
+        With `halves` half the centres' squared norms, this ranks centres as distances do. Each
+        feature also prefetches the address `ahead`, which advances by `stride`: issued all at
+        once, the prefetches would stall the core.
         """
         vector = Vector(tile.dtype)
         returns = types.UniTuple(vector, count)
@@ -256,25 +260,26 @@ def _scores_of(count: int) -> Any:
                 for pair in zip(signature.args[:3], values[:3], strict=True)
             )
             k, length = (_extent(context, builder, centers, values[1], axis) for axis in (0, 1))
-            numbers = [builder.add(values[3], _SIZE(c)) for c in range(count)]
+            indices = [builder.add(values[3], _SIZE(c)) for c in range(count)]
             last = builder.sub(k, _SIZE(1))
             rows = [
-                builder.gep(table, [builder.mul(least(builder, c, last), length)]) for c in numbers
+                builder.gep(table, [builder.mul(signed_min(builder, c, last), length)])
+                for c in indices
             ]
 
-            def repeated(items: Any, index: Any) -> Any:
+            def load_broadcast(items: Any, index: Any) -> Any:
                 value = builder.load(builder.gep(items, [index]))
-                return spread(context, builder, value, tile.dtype, vector)
+                return broadcast(context, builder, value, tile.dtype, vector)
 
-            sums = [cgutils.alloca_once_value(builder, repeated(starts, c)) for c in numbers]
+            sums = [cgutils.alloca_once_value(builder, load_broadcast(starts, c)) for c in indices]
             d = _extent(context, builder, tile, values[0], 0)
-            with plain_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
+            with rolled_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
                 wanted = builder.add(values[4], builder.mul(j, values[5]))
                 emit_prefetch(builder, builder.inttoptr(wanted, ir.IntType(8).as_pointer()))
                 place = builder.mul(j, _SIZE(vector.count))
                 x = builder.load(_vector_at(builder, features, place, vector.count), align=1)
                 for row, total in zip(rows, sums, strict=True):
-                    terms = [builder.fneg(x), repeated(row, j), builder.load(total)]
+                    terms = [builder.fneg(x), load_broadcast(row, j), builder.load(total)]
                     builder.store(call_llvm(builder, "fmuladd", x.type, terms), total)
             return context.make_tuple(builder, returns, [builder.load(total) for total in sums])
 
@@ -283,5 +288,5 @@ def _scores_of(count: int) -> Any:
     return scores
 
 
-# Six centres fill the 16 registers of AVX2. With fours beside them, no even k wastes any work.
+# Six centres fill the 16 registers of AVX2. With blocks of four too, no even k wastes any work.
 six_scores, four_scores = _scores_of(6), _scores_of(4)

@@ -1,7 +1,7 @@
 """A vector type for numba kernels, on LLVM's portable vectors.
 
-A vector fills two of the host's registers, so that two chains of arithmetic are always in
-flight. Operators work lane by lane, and a scalar operand stands for itself in every lane.
+A vector fills two of the host's registers, so that two independent dependency chains hide
+the latency of arithmetic. Operators work lane by lane, and broadcast a scalar operand.
 """
 
 import operator
@@ -15,9 +15,8 @@ from numba.core import cgutils
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
-from metaseed.engine.jit.processor import CPU_FEATURES
+from metaseed.engine.jit.processor import VECTOR_BYTES
 
-VECTOR_BYTES = 128 if "avx512f" in CPU_FEATURES else 64 if "avx" in CPU_FEATURES else 32
 INT32 = ir.IntType(32)
 
 
@@ -39,11 +38,11 @@ def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
 
 
-def least(builder: Any, first: Any, second: Any) -> Any:
+def signed_min(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.icmp_signed("<", first, second), first, second)
 
 
-def spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+def broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     """`value` as a `vector`: itself, or a scalar cast and repeated."""
     if isinstance(given, Vector):
         return value
@@ -56,7 +55,7 @@ def spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -
 
 def operands(context: Any, builder: Any, given: Any, values: Any) -> list[Any]:
     vector = next(kind for kind in given if isinstance(kind, Vector))
-    return [spread(context, builder, *pair, vector) for pair in zip(values, given, strict=True)]
+    return [broadcast(context, builder, *pair, vector) for pair in zip(values, given, strict=True)]
 
 
 def field(context: Any, builder: Any, kind: Any, array: Any, name: str) -> Any:
@@ -69,7 +68,7 @@ def address(
 ) -> Any:
     """Pointer to `array[index]`, for (array, index) with an integer or a tuple as the index.
 
-    With `from_end`, a negative index counts from there.
+    With `from_end`, a negative index counts from the end of its axis. Bounds are not checked.
     """
     array, several = kinds[0], isinstance(kinds[1], types.BaseTuple)
     shape = field(context, builder, array, values[0], "shape")
@@ -101,7 +100,7 @@ def call_llvm(builder: Any, name: str, returns: Any, values: list[Any], **option
 
 
 def loop_hint(module: Any, name: str) -> Any:
-    """Metadata for the jumps back to the start of one loop."""
+    """LLVM metadata for the back edges of one loop."""
     hint = module.add_metadata([ir.MetaDataString(module, f"llvm.loop.{name}")])
     identity = ir.MDValue(module, [hint], name=str(len(module.metadata)))
     identity.operands = (identity, hint)  # LLVM wants a loop's metadata to start with itself
@@ -109,10 +108,10 @@ def loop_hint(module: Any, name: str) -> Any:
 
 
 @contextmanager
-def plain_loop(builder: Any, start: Any, stop: Any, step: Any) -> Iterator[Any]:
-    """A loop that runs at least once, and that LLVM leaves as it is. Yields the index.
+def rolled_loop(builder: Any, start: Any, stop: Any, step: Any) -> Iterator[Any]:
+    """A do-while loop that LLVM may not unroll. Yields the index.
 
-    Unrolling a body that fills the registers gains nothing, and multiplies the time to compile.
+    Unrolling a body that fills the registers gains nothing, and multiplies compile time.
     """
     entry, body, end = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(body)
@@ -127,7 +126,9 @@ def plain_loop(builder: Any, start: Any, stop: Any, step: Any) -> Iterator[Any]:
     builder.position_at_end(end)
 
 
-def _define(symbol: Callable[..., Any], on_floats: Any, on_integers: Any, mask: bool) -> None:
+def _define_operator(
+    symbol: Callable[..., Any], on_floats: Any, on_integers: Any, mask: bool
+) -> None:
     @templates.infer_global(symbol)
     class Typing(templates.AbstractTemplate):
         def generic(self, args: Any, _: Any) -> Any:
@@ -146,12 +147,12 @@ def _define(symbol: Callable[..., Any], on_floats: Any, on_integers: Any, mask: 
 
 
 _B = ir.IRBuilder
-_define(operator.add, _B.fadd, _B.add, mask=False)
-_define(operator.sub, _B.fsub, _B.sub, mask=False)
-_define(operator.mul, _B.fmul, _B.mul, mask=False)
-_define(operator.truediv, _B.fdiv, _B.sdiv, mask=False)
-_define(operator.and_, None, _B.and_, mask=False)
-_define(operator.or_, None, _B.or_, mask=False)
+_define_operator(operator.add, _B.fadd, _B.add, mask=False)
+_define_operator(operator.sub, _B.fsub, _B.sub, mask=False)
+_define_operator(operator.mul, _B.fmul, _B.mul, mask=False)
+_define_operator(operator.truediv, _B.fdiv, _B.sdiv, mask=False)
+_define_operator(operator.and_, None, _B.and_, mask=False)
+_define_operator(operator.or_, None, _B.or_, mask=False)
 for _symbol, _sign in (
     (operator.lt, "<"),
     (operator.gt, ">"),
@@ -159,7 +160,7 @@ for _symbol, _sign in (
     (operator.eq, "=="),
     (operator.ne, "!="),
 ):
-    _define(
+    _define_operator(
         _symbol,
         lambda builder, a, b, sign=_sign: builder.fcmp_ordered(sign, a, b),
         lambda builder, a, b, sign=_sign: builder.icmp_signed(sign, a, b),
@@ -176,7 +177,9 @@ def lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
     return next(kind for kind in kinds if isinstance(kind, Vector))(*kinds), lower
 
 
-def folded(vector: Vector, combine: Callable[..., Any]) -> Any:
+def reduce_lanes(vector: Vector, combine: Callable[..., Any]) -> Any:
+    """Signature and code of an intrinsic that combines all lanes, by a pairwise reduction."""
+
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         value, half = values[0], vector.count // 2
         while half:
