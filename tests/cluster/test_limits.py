@@ -184,7 +184,7 @@ def test_sparse_rows_give_what_dense_ones_do(width):
     assert np.array_equal(model.predict(csr_array(rows)), model.labels_)
 
 
-def test_missing_cells_count_for_nothing_and_a_row_of_them_for_no_size():
+def test_missing_values_count_for_nothing_and_a_row_of_them_for_no_size():
     rows = np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.nan, X)
     model, blank = fit(rows=rows, missing="ignore", equal_sizes=True), np.isnan(rows).all(axis=1)
     labels, counts = model.labels_[~blank], np.bincount(model.labels_[~blank])

@@ -10,12 +10,12 @@ from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.cluster.fit.reduction import Found, Reduction, Start
 from metaseed.engine.geometry.limited import Limited, LimitedStep
 from metaseed.engine.limits.assignment import Assignment
-from metaseed.engine.limits.balancing import sampled
-from metaseed.engine.limits.costs import Points
+from metaseed.engine.limits.balancing import stratified_sample
+from metaseed.engine.limits.costs import SizedPoints
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.lloyd.loop import lloyd
 from metaseed.engine.reduce.summary import summarise
-from metaseed.engine.refine.limited.descent import STRIDE
+from metaseed.engine.refine.constants import OVER_RELAXATION
 from metaseed.engine.refine.limited.refiner import LimitedRefiner
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
@@ -28,7 +28,7 @@ _MIDDLE_GAIN = 100  # times the effort's `min_gain`
 class Sampled(Reduction):
     """All rows or, where they are many, a sample with its share of the limits.
 
-    The means of cells serve only without limits, since one may have to cut through a cell.
+    Micro-clusters serve only without limits, since a limit may have to cut through one.
     """
 
     refiner: LimitedRefiner
@@ -40,13 +40,13 @@ class Sampled(Reduction):
         self._unlimited = unlimited = (
             not geometry.limits.lower.any() and geometry.limits.upper.min() >= geometry.total
         )
-        if unlimited and not (self._whole or points.gaps):  # cells also keep rare, far groups
+        if unlimited and not (self._whole or points.has_missing):  # they keep rare, far groups
             means, weights, _ = summarise(rows, size, rng)
-            points = Points(frozen(means), frozen(weights), NO_WEIGHTS, False)
+            points = SizedPoints(frozen(means), frozen(weights), NO_WEIGHTS, False)
             limits = limits._replace(upper=np.full(len(limits.upper), float(len(means))))
         elif not self._whole:
-            points, limits = sampled(points, limits, size, rng)
-        largest = (np.fmax if points.gaps else np.maximum).reduce(
+            points, limits = stratified_sample(points, limits, size, rng)
+        largest = (np.fmax if points.has_missing else np.maximum).reduce(
             abs(points.values), None, initial=0
         )
         if not float(largest) < 1e150:
@@ -55,30 +55,32 @@ class Sampled(Reduction):
         super().__init__(LimitedRefiner(points, limits, *given), geometry)
 
     def recover(self, found: Found, budget: Budget, rng: np.random.Generator) -> Start:
-        """Settle on a larger sample, whose passes cost far less than those on all rows."""
+        """Converge on a larger sample, whose iterations cost far less than those on all rows."""
         rows, centers, geometry = self._rows, found.centers, self._geometry
         size = rows.n_rows // _MIDDLE_SHARE
         if size > 2 * len(self.refiner.points) and budget.left and not self._unlimited:
-            points, limits = sampled(*geometry.problem(rows), size, rng)
-            if points.gaps or np.isfinite(points.values).all():  # or the last stage names the row
+            points, limits = stratified_sample(*geometry.problem(rows), size, rng)
+            if (
+                points.has_missing or np.isfinite(points.values).all()
+            ):  # or the last stage names the row
                 step = LimitedStep(points, limits, geometry, rows)
                 settled = lloyd(
                     step,
                     geometry.as_centers(centers),
                     min_gain=_MIDDLE_GAIN * budget.effort.min_gain,
                     lazy=True,
-                    stride=1.0 if geometry.spherical else STRIDE,
+                    stride=1.0 if geometry.spherical else OVER_RELAXATION,
                     deadline=budget.deadline,
                 )
                 centers = step.means(settled.centers)
         return self.lift(centers, budget)
 
     def lift(self, centers: ndarray, budget: Budget) -> Start:
-        prices = self.refiner.prices_at(centers) if self._whole else None
+        prices = self.refiner.duals_at(centers) if self._whole else None
         return Start(centers, replace(self._geometry, prices=prices))
 
     def greedy_seeds(self, k: int, budget: Budget, rng: np.random.Generator) -> ndarray:
-        return self.refiner.cast(
+        return self.refiner.matched_to_limits(
             self.refiner.free.seed(k, 1, rng, deadline=budget.deadline).centers[0]
         )
 
@@ -90,15 +92,15 @@ def labels_anew(
     k, weights = len(geometry.prices), frozen(weights)
     points = geometry.points(rows)._replace(weights=weights, sizes=weights)
     limits = Limits(*(limit * (weights.sum() / geometry.total) for limit in geometry.limits))
-    sample = sampled(points, limits, max(rows.n_rows, k), rng)
+    sample = stratified_sample(points, limits, max(rows.n_rows, k), rng)
     refiner = LimitedRefiner(*sample, geometry.fixed.astype(float), geometry.spherical, 1)
     refined = refiner.refine(refiner.seed(k, 2, rng).centers, rng, budget=1)
     centers, solver = (
         refined.centers[refined.sse.argmin()],
         Assignment(*sample, None, 1, rows.refuse_values),
     )
-    solver.follow(centers)
-    return np.asarray(replace(geometry, prices=solver.prices).nearest(rows, centers))
+    solver.solve(centers)
+    return np.asarray(replace(geometry, prices=solver.duals).nearest(rows, centers))
 
 
 class LimitedProblem(CentroidProblem):

@@ -1,10 +1,9 @@
-"""K-means with limits on the clusters' sizes (Bradley, Bennett and Demiriz 2000), or fixed centres.
+"""K-means with size limits (Bradley, Bennett and Demiriz 2000), or with fixed centres.
 
-Each cluster has a price, which is added to every squared distance to it. The fit finds the prices
-at which the cheapest clusters meet the limits, and new rows are labelled at the same prices.
+The dual variables of the limits, which users know as prices, are added to the squared distances.
+Under them the cheapest clusters meet the limits, and new rows are labelled in the same way.
 """
 
-import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -13,9 +12,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.limits.assignment import Assignment, measured
-from metaseed.engine.limits.balancing import label_all
-from metaseed.engine.limits.costs import Points, Tariff, move_to_means
+from metaseed.engine.limits.assignment import Assignment, cluster_sums
+from metaseed.engine.limits.balancing import label_all, stratified_sample
+from metaseed.engine.limits.costs import DualCenters, SizedPoints, move_to_means
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.lloyd.loop import Solution, lloyd
 from metaseed.engine.rows import masked
@@ -51,9 +50,8 @@ class Limited(Geometry):
 
     def view(self, rows: Rows) -> Rows:
         """Also notes the `sizes` of the rows that get a label. Outliers lose only their weight."""
-        viewed = copy.copy(self.inner.view(rows))
-        viewed.sizes = (viewed if self.blank_label < 0 else rows).weights
-        return viewed
+        viewed = self.inner.view(rows)
+        return viewed.with_sizes((viewed if self.blank_label < 0 else rows).weights)
 
     def complete(self, rows: Rows) -> Rows:
         return self.inner.complete(rows) if masked.has_missing(rows) else rows
@@ -68,13 +66,13 @@ class Limited(Geometry):
         return rows.per_row(partial(self._cheapest, centers), rows.pass_work(len(centers)))[0]
 
     def sse(self, rows: Rows, centers: ndarray) -> float:
-        """About the cheapest centres. Before the prices are known, that is a lower bound."""
+        """About the assigned centres. Before the dual variables are known, it is a lower bound."""
         return float(sum(rows.per_block(partial(self._sse, centers), rows.pass_work(len(centers)))))
 
     def _cheapest(self, centers: ndarray, block: Rows) -> tuple[ndarray]:
-        tariff = Tariff.of(centers, 0.0 if self.prices is None else self.prices)
-        labels, margins = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
-        if not label_all(self.points(block), tariff, labels, margins, 1):
+        dual_centers = DualCenters.of(centers, 0.0 if self.prices is None else self.prices)
+        labels, reduced_costs = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
+        if not label_all(self.points(block), dual_centers, labels, reduced_costs, 1):
             block.refuse_values()
         if masked.has_missing(block):
             labels[np.isnan(block.values()).all(axis=1)] = self.blank_label
@@ -82,7 +80,7 @@ class Limited(Geometry):
 
     def _sse(self, centers: ndarray, block: Rows) -> float:
         labels, each = self._cheapest(centers, block)[0], np.empty(block.n_rows)
-        return float(measured(self.points(block), centers, labels, each, 1).errors.sum())
+        return float(cluster_sums(self.points(block), centers, labels, each, 1).errors.sum())
 
     def check(self, rows: Rows) -> None:
         """Refuse the rows that a fit cannot take."""
@@ -94,14 +92,14 @@ class Limited(Geometry):
         if rows.sparse and rows.n_rows * rows.n_features > _LARGEST_DENSE_COPY:
             raise ValueError(f"{what} on sparse rows this wide; reduce them with TruncatedSVD.")
 
-    def points(self, rows: Rows) -> Points:
+    def points(self, rows: Rows) -> SizedPoints:
         """The rows, dense and at hand."""
         every = slice(None)
-        return Points(
+        return SizedPoints(
             rows.block(every), rows.block_weights(every), NO_WEIGHTS, masked.has_missing(rows)
         )
 
-    def problem(self, rows: Rows) -> tuple[Points, Limits]:
+    def problem(self, rows: Rows) -> tuple[SizedPoints, Limits]:
         """The rows with their sizes, and the limits. Equal sizes count as ones, which is exact."""
         points, sizes = self.points(rows), rows.sizes
         if sizes is None:
@@ -112,6 +110,17 @@ class Limited(Geometry):
         lower, upper = self.limits.eased()
         points = points if counts.all() else points._replace(sizes=frozen(counts * 1.0))
         return points, Limits(np.ceil(lower / unit), np.floor(upper / unit))
+
+    def resampled(
+        self, rows: Rows, weights: ndarray, rng: np.random.Generator
+    ) -> tuple[Rows, Self]:
+        """Unweighted rows drawn in proportion to `weights`, with the same shares as limits."""
+        weights, size = frozen(weights), max(rows.n_rows, len(self.limits.lower))
+        points = self.points(rows)._replace(weights=weights, sizes=weights)
+        limits = Limits(*(limit * (weights.sum() / self.total) for limit in self.limits))
+        sample, limits = stratified_sample(points, limits, size, rng)
+        drawn = self.view(Rows(sample.values, None, 1))
+        return drawn, replace(self, limits=limits, prices=None, total=float(size))
 
     def converge(
         self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
@@ -124,7 +133,7 @@ class Limited(Geometry):
         solution = lloyd(
             step, centers, tol=tol and tol * self.complete(rows).mean_variance(), **options
         )
-        fitted = replace(self, prices=step.solver.untied_prices())
+        fitted = replace(self, prices=step.solver.strict_duals())
         if rows.sizes is not None and len(idle := np.flatnonzero(rows.sizes == 0)):
             solution.labels[idle] = fitted.nearest(rows.part(idle, rows.threads), solution.centers)
         return solution, fitted
@@ -147,34 +156,36 @@ class Limited(Geometry):
 class LimitedStep:
     """A `Step` on `points`, which are the `rows` or a sample of them."""
 
-    def __init__(self, points: Points, limits: Limits, geometry: Limited, rows: Rows) -> None:
+    def __init__(self, points: SizedPoints, limits: Limits, geometry: Limited, rows: Rows) -> None:
         self._points, self._geometry, self._threads = points, geometry, rows.threads
         given = limits, geometry.prices, rows.threads, rows.refuse_values
         self.solver, self._each = Assignment(points, *given), np.empty(len(points.values))
-        self._column_means = masked.column_means(rows) if points.gaps else None
+        self._column_means = masked.column_means(rows) if points.has_missing else None
 
     def assignment(self) -> tuple[ndarray, ndarray]:
-        return self.solver.labels.copy(), np.empty(0, int)  # ties are settled by the limits
+        return self.solver.labels.copy(), np.empty(0, int)  # ties are decided by the limits
 
     def assign(self, centers: ndarray) -> None:
-        self.solver.follow(centers)
-        self._sums = measured(self._points, centers, self.solver.labels, self._each, self._threads)
-        self.mass = self._sums.mass
+        self.solver.solve(centers)
+        self._sums = cluster_sums(
+            self._points, centers, self.solver.labels, self._each, self._threads
+        )
+        self.mass = self._sums.total_weight
 
     def means(self, centers: ndarray) -> ndarray:
         exact, geometry = centers.astype(float), self._geometry
         given = self._sums, self._each.copy(), len(geometry.fixed), bool(geometry.spherical)
         move_to_means(self._points, *given, exact)
-        if self._column_means is not None:  # for the cells that no row of a cluster has
-            unseen = (self._sums.absent >= self.mass[:, None]) & (self.mass > 0)[:, None]
+        if self._column_means is not None:  # for the features that no row of a cluster has
+            unseen = (self._sums.missing_weight >= self.mass[:, None]) & (self.mass > 0)[:, None]
             unseen[: len(geometry.fixed)] = False
             exact = np.where(unseen, self._column_means, exact)
         means = exact.astype(centers.dtype)
-        # A mean's last bits depend on the centre that it is reckoned from, and may never settle.
+        # A mean's last bits depend on the centre that it is computed from, and may never converge.
         last_bits = (2 * np.finfo(centers.dtype).eps) ** 2 * np.einsum("ij,ij->i", exact, exact)
         stays = squared_shifts(centers, means) <= last_bits
         means[stays] = centers[stays]
         return means
 
     def measure(self, centers: ndarray) -> Totals:
-        return Totals(self._sums.offsets, self._sums.mass, self._sums.errors)
+        return Totals(self._sums.offsets, self._sums.total_weight, self._sums.errors)

@@ -1,1 +1,1 @@
-"""Assigning rows to clusters of limited size."""
+"""The assignment step of K-means under size limits: a transportation problem."""

@@ -1,4 +1,4 @@
-"""The assignment of all rows to centres within the limits, pass after pass."""
+"""The assignment of whole rows to centres within the limits, iteration after iteration."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -11,14 +11,14 @@ from scipy.sparse.csgraph import connected_components
 
 from metaseed.engine import threads
 from metaseed.engine.limits import costs, packing, transport
-from metaseed.engine.limits.balancing import Balancer, label_all
-from metaseed.engine.limits.costs import Points, Sums, Tariff
-from metaseed.engine.limits.flow import LISTED, PRICE, Flow
+from metaseed.engine.limits.balancing import MultiscaleSolver, label_all
+from metaseed.engine.limits.costs import ClusterSums, DualCenters, SizedPoints
+from metaseed.engine.limits.flow import DUAL, PRICED, Flow
 from metaseed.engine.limits.sizes import ROUNDING, Limits
 from metaseed.engine.rows.dense import Rows
 
 _POOL = 40, 1 << 22  # rows a cluster that may be repacked, and the most distances of theirs kept
-_TIE = 1e-9, 1e-13  # rounding may be this share of two prices, but not this of the highest
+_TIE = 1e-9, 1e-13  # rounding may be this share of two duals, but not this of the highest
 _PATIENCE = 40  # calls of `repack`, beside one for every few clusters
 
 
@@ -36,19 +36,19 @@ def needed_bytes(rows: Rows, n_searched: int, k: int) -> float:
     )
 
 
-def measured(
-    points: Points, centers: ndarray, labels: ndarray, each: ndarray, n_threads: int
-) -> Sums:
+def cluster_sums(
+    points: SizedPoints, centers: ndarray, labels: ndarray, each: ndarray, n_threads: int
+) -> ClusterSums:
     """`costs.add_up` for all rows, on several threads."""
     exact, (n, d) = np.array(centers, float, order="C"), points.values.shape
 
-    def add_span(span: slice) -> Sums:
-        sums = Sums.zeros(*exact.shape)
+    def add_span(span: slice) -> ClusterSums:
+        sums = ClusterSums.zeros(*exact.shape)
         costs.add_up(points, span.start, span.stop, labels, exact, sums, each)
         return sums
 
     parts = threads.run(add_span, threads.split(n, n * (4 + d / 3), most=4), n_threads)
-    return Sums(*(reduce(np.add, column) for column in zip(*parts, strict=True)))
+    return ClusterSums(*(reduce(np.add, column) for column in zip(*parts, strict=True)))
 
 
 class Assignment:
@@ -59,56 +59,58 @@ class Assignment:
 
     def __init__(
         self,
-        points: Points,
+        points: SizedPoints,
         limits: Limits,
-        prices: ndarray | None,
+        duals: ndarray | None,
         n_threads: int,
         refuse: Callable[[], NoReturn],
     ) -> None:
-        self._points, self._limits, self.prices = points, limits, prices
+        self._points, self._limits, self.duals = points, limits, duals
         self._n_threads, self._refuse = n_threads, refuse
-        self._balancer = Balancer(points, limits)
-        self._flow = self._balancer.flow
-        self.labels = self._flow.shares.labels
+        self._solver = MultiscaleSolver(points, limits)
+        self._flow = self._solver.flow
+        self.labels = self._flow.allocation.labels
         self._last: ndarray | None = None  # the labels of the last call
-        self._doubtful = prices is None  # whether the prices are likely to be far off
+        self._cold = duals is None  # whether the duals are likely to be far off
 
-    def follow(self, centers: ndarray) -> None:
-        """Set `labels` and `prices` for these centres."""
-        self._tariff = tariff = Tariff.of(centers, 0.0 if self.prices is None else self.prices)
-        given = self._n_threads, self._refuse, self._doubtful, self._last
-        self._doubtful = self._balancer.solve(tariff, *given) > self._balancer.far_off
-        posted = tariff._replace(prices=tariff.prices.copy())
-        transport.post_prices(posted, self._flow)
-        self.prices = posted.prices[: len(centers)]
-        if self._flow.shares.n_parts[0] or not self._is_valid(self.labels):
+    def solve(self, centers: ndarray) -> None:
+        """Set `labels` and `duals` for these centres."""
+        self._dual_centers = dual_centers = DualCenters.of(
+            centers, 0.0 if self.duals is None else self.duals
+        )
+        given = self._n_threads, self._refuse, self._cold, self._last
+        self._cold = self._solver.solve(dual_centers, *given) > self._solver.largest_excess
+        updated = dual_centers._replace(duals=dual_centers.duals.copy())
+        transport.store_duals(updated, self._flow)
+        self.duals = updated.duals[: len(centers)]
+        if self._flow.allocation.n_parts[0] or not self._is_valid(self.labels):
             self.labels[:] = self._whole_rows(centers)
         self._last = self.labels.copy()
 
-    def untied_prices(self) -> ndarray:
-        """Prices at which a row ties only if it could trade places with others at no cost.
+    def strict_duals(self) -> ndarray:
+        """Strictly complementary dual variables: a row ties only if another assignment is optimal.
 
-        Shortest paths leave a row on the border of most clusters. Each such border is shifted a
-        little, in the order in which they lead on to each other.
+        Shortest paths leave arcs of zero reduced cost, each a row on a boundary. Those that lie on
+        no cycle are made positive, by raising the dual variables in topological order.
         """
-        assert self.prices is not None
-        prices, k = self.prices, len(self.prices)
-        if self._flow.shares.n_parts[0] or not (prices.any() or self._flow.nodes[LISTED].any()):
-            return prices
-        transport.list_the_rest(self._points, self._tariff, self._flow)
-        keys = self._flow.borders.cheapest[:k, :k]
-        slack = keys + (prices - prices[:, None])
-        raised = np.abs(self._flow.nodes[PRICE, :k]) + np.abs(prices)
-        tight = slack <= np.minimum(_TIE[0] * (raised + raised[:, None]), _TIE[1] * raised.max())
+        assert self.duals is not None
+        duals, k = self.duals, len(self.duals)
+        if self._flow.allocation.n_parts[0] or not (duals.any() or self._flow.nodes[PRICED].any()):
+            return duals
+        transport.price_all(self._points, self._dual_centers, self._flow)
+        keys = self._flow.arcs.costs[:k, :k]
+        reduced = keys + (duals - duals[:, None])
+        raised = np.abs(self._flow.nodes[DUAL, :k]) + np.abs(duals)
+        tight = reduced <= np.minimum(_TIE[0] * (raised + raised[:, None]), _TIE[1] * raised.max())
         groups = connected_components(csr_array(tight), connection="strong")[1]
         old, new = (groups[ends] for ends in np.nonzero(tight))
         old, new, depths = old[old != new], new[old != new], np.zeros(k)
         while (depths[new] <= depths[old]).any():
             np.maximum.at(depths, new, depths[old] + 1)
         fall = depths[groups][:, None] - depths[groups]
-        shrinks = ~tight & (fall > 0) & np.isfinite(slack)
-        step = (slack[shrinks] / (fall[shrinks] + 1)).min(initial=raised.max() / k)
-        return np.asarray(prices + step * depths[groups])
+        shrinks = ~tight & (fall > 0) & np.isfinite(reduced)
+        step = (reduced[shrinks] / (fall[shrinks] + 1)).min(initial=raised.max() / k)
+        return np.asarray(duals + step * depths[groups])
 
     def _is_valid(self, labels: ndarray) -> bool:
         """Counts of rows always are. Sums of weights may be off by the flow's rounding."""
@@ -117,9 +119,9 @@ class Assignment:
 
     def _whole_rows(self, centers: ndarray) -> ndarray:
         """The transport's labels, rounded and repacked, or the last ones if they cost less."""
-        points, shares, limits = self._points, self._flow.shares, self._limits
+        points, allocation, limits = self._points, self._flow.allocation, self._limits
         labels = self.labels.copy()
-        (rows, clusters), amounts = shares.parts[:, : shares.n_parts[0]], shares.amounts
+        (rows, clusters), amounts = allocation.parts[:, : allocation.n_parts[0]], allocation.amounts
         largest_last = amounts[: len(rows)].argsort()
         labels[rows[largest_last]] = clusters[largest_last]
         pool = self._pool(centers)
@@ -137,31 +139,37 @@ class Assignment:
             )
         each_row, lowest, best = np.empty(len(labels)), np.inf, valid[0]
         for each in reversed(valid if len(valid) > 1 else []):  # of equals, the older stays
-            measured(points, centers, each, each_row, self._n_threads)
+            cluster_sums(points, centers, each, each_row, self._n_threads)
             if (cost := each_row @ points.sizes) < lowest * (1 - ROUNDING):
                 lowest, best = cost, each
         return best
 
     def _pool(self, centers: ndarray) -> tuple[ndarray, ndarray]:
         """The rows nearest to each cluster's borders, and what each cluster costs them."""
-        assert self.prices is not None
+        assert self.duals is not None
         points, k, n = self._points, len(centers), len(self.labels)
-        tariff, chosen = Tariff.of(centers, self.prices), np.flatnonzero(points.sizes)
+        dual_centers, chosen = DualCenters.of(centers, self.duals), np.flatnonzero(points.sizes)
         size = max(min(_POOL[0] * k, _POOL[1] // k), 4 * k)
         if len(chosen) > 2 * size:
-            homes, margins = np.empty(n, np.int32), np.empty(n)
-            label_all(points, tariff, homes, margins, self._n_threads)
-            usual = np.bincount(homes, margins, k) / np.maximum(np.bincount(homes, None, k), 1) ** 2
-            ranks = margins[chosen] / np.maximum(usual, np.finfo(float).tiny ** 0.5)[homes[chosen]]
+            homes, reduced_costs = np.empty(n, np.int32), np.empty(n)
+            label_all(points, dual_centers, homes, reduced_costs, self._n_threads)
+            usual = (
+                np.bincount(homes, reduced_costs, k)
+                / np.maximum(np.bincount(homes, None, k), 1) ** 2
+            )
+            ranks = (
+                reduced_costs[chosen]
+                / np.maximum(usual, np.finfo(float).tiny ** 0.5)[homes[chosen]]
+            )
             chosen = np.sort(chosen[np.argpartition(ranks, size)[:size]])
         table = np.empty((k, len(chosen)))
-        costs.fill_table(points, tariff, chosen, tariff.scratch(), table)
+        costs.fill_table(points, dual_centers, chosen, dual_centers.scratch(), table)
         table -= table.min(axis=0)
         table *= points.sizes[chosen]
         return chosen, table
 
     def _repacked(self, labels: ndarray, chosen: ndarray, table: ndarray) -> ndarray | None:
-        assert self.prices is not None
+        assert self.duals is not None
         sizes, k = self._points.sizes, len(table)
         # The first fine is a small part of what it costs a row to take its second cluster.
         second = np.partition(table, 1, axis=0)[1].sum() / sizes[chosen].sum()
@@ -171,7 +179,7 @@ class Assignment:
             labels[chosen],
             np.bincount(labels, sizes, k),
             *self._limits.eased(ROUNDING / 2),
-            self.prices,
+            self.duals,
             np.full(k, second / 4 or table.max() or 1.0),
             np.ones(k, bool),
             np.empty(len(chosen), np.int32),

@@ -1,7 +1,7 @@
-"""Priced distances from rows to centres, in float64. A NaN cell counts for nothing.
+"""Squared distances plus dual variables, in float64. Missing values are left out of a distance.
 
-A row belongs to the cluster whose squared distance plus price is lowest. No function here keeps
-more than four rows' distances.
+A row belongs to the cluster where that sum is lowest, so the clusters are the cells of a power
+diagram (Aurenhammer, Hoffmann and Aronov 1998). Only four rows' distances are held at a time.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,7 @@ from metaseed.engine.jit.simd.intrinsics import (
 from metaseed.engine.jit.simd.tile import Lanes
 
 AT_ONCE = 4  # rows that meet a panel of centres together
-Four = tuple[int, int, int, int]
+FourRows = tuple[int, int, int, int]
 
 
 def padded(k: int) -> int:
@@ -36,48 +36,48 @@ def padded(k: int) -> int:
     return (k // width + 1) * width
 
 
-class Points(NamedTuple):
+class SizedPoints(NamedTuple):
     values: ndarray  # (n, d)
-    weights: ndarray  # (n,): each row's pull on its centre; empty for ones
+    weights: ndarray  # (n,): each row's weight in its cluster's mean; empty for ones
     sizes: ndarray  # (n,): what each row counts toward the limits; empty for ones
-    gaps: bool  # whether a cell may be NaN
+    has_missing: bool  # whether a value may be NaN
 
 
-class Tariff(NamedTuple):
-    """What it costs a row to join each cluster."""
+class DualCenters(NamedTuple):
+    """Centres with their dual variables, laid out for the kernels."""
 
     panels: ndarray  # (panels, d, lanes): the centres, which lie along the vector
-    prices: ndarray  # (padded,): infinite past the last cluster
-    numbers: ndarray  # (padded,): 0, 1, 2 ... as floats
-    # (k,) or empty. A row's distance to its `homes` cluster is raised by this share, times its
-    # weight: it has drawn that centre toward itself, and Hartigan's rule discounts that.
-    restlessness: ndarray
+    duals: ndarray  # (padded,): infinite past the last cluster
+    indices: ndarray  # (padded,): 0, 1, 2 ... as floats
+    # (k,) or empty. The Hartigan correction: a row's distance to its cluster in `homes` is raised
+    # by this share times its weight, since the row has drawn that mean toward itself.
+    hartigan: ndarray
     homes: ndarray
 
     @classmethod
-    def of(cls, centers: ndarray, prices: ndarray | float = 0.0) -> "Tariff":
+    def of(cls, centers: ndarray, duals: ndarray | float = 0.0) -> "DualCenters":
         (k, d), width = centers.shape, lane_count(np.float64)
         panels = aligned_zeros((-(-k // width), d, width), np.float64)
         lay_out(np.array(centers, float, order="C"), panels)
-        posted = np.full(padded(k), np.inf)
-        posted[:k] = prices
-        numbers = np.arange(padded(k), dtype=float)
-        return cls(panels, posted, numbers, np.empty(0), np.empty(0, np.int32))
+        updated = np.full(padded(k), np.inf)
+        updated[:k] = duals
+        indices = np.arange(padded(k), dtype=float)
+        return cls(panels, updated, indices, np.empty(0), np.empty(0, np.int32))
 
     def scratch(self) -> ndarray:
-        return aligned_zeros((AT_ONCE, len(self.prices)), np.float64)
+        return aligned_zeros((AT_ONCE, len(self.duals)), np.float64)
 
 
-class Sums(NamedTuple):
-    """A partition, measured against its centres."""
+class ClusterSums(NamedTuple):
+    """Each cluster's sums about its centre."""
 
     offsets: ndarray  # (k, d): weighted sum of row minus centre
-    absent: ndarray  # (k, d): the weight of the rows that lack the cell
-    mass: ndarray  # (k,)
+    missing_weight: ndarray  # (k, d): the weight of the rows that lack the feature
+    total_weight: ndarray  # (k,)
     errors: ndarray  # (k,)
 
     @classmethod
-    def zeros(cls, k: int, d: int) -> "Sums":
+    def zeros(cls, k: int, d: int) -> "ClusterSums":
         return cls(np.zeros((k, d)), np.zeros((k, d)), np.zeros(k), np.zeros(k))
 
 
@@ -99,16 +99,18 @@ def lay_out(centers: ndarray, panels: ndarray) -> None:
 
 
 @inline
-def _costs(p: Points, t: Tariff, rows: Four, low: int, high: int, step: int, out: ndarray) -> None:
+def _costs(
+    p: SizedPoints, dc: DualCenters, rows: FourRows, low: int, high: int, step: int, out: ndarray
+) -> None:
     """To the centres in the panels from `low` to `high`."""
     x0, x1 = p.values[np.uint64(rows[0])], p.values[np.uint64(rows[1])]
     x2, x3 = p.values[np.uint64(rows[2])], p.values[np.uint64(rows[3])]
     for panel in range(low, high + 1, step):
         s0 = s1 = s2 = s3 = full(out, 0.0)
         for j in range(p.values.shape[1]):
-            c = load(t.panels, (panel, j, 0))
+            c = load(dc.panels, (panel, j, 0))
             e0, e1, e2, e3 = c - x0[j], c - x1[j], c - x2[j], c - x3[j]
-            if p.gaps:
+            if p.has_missing:
                 s0, s1 = s0 + maximum(e0 * e0, 0.0), s1 + maximum(e1 * e1, 0.0)
                 s2, s3 = s2 + maximum(e2 * e2, 0.0), s3 + maximum(e3 * e3, 0.0)
             else:
@@ -119,89 +121,99 @@ def _costs(p: Points, t: Tariff, rows: Four, low: int, high: int, step: int, out
         store(out, (1, first), s1)
         store(out, (2, first), s2)
         store(out, (3, first), s3)
-    if t.restlessness.shape[0]:
+    if dc.hartigan.shape[0]:
         for place in range(AT_ONCE):
-            home = t.homes[rows[place]]
+            home = dc.homes[rows[place]]
             if home >= 0:
-                out[place, home] *= 1 + t.restlessness[home] * amount(p.weights, rows[place])
+                out[place, home] *= 1 + dc.hartigan[home] * amount(p.weights, rows[place])
 
 
 @inline
-def four_costs(p: Points, t: Tariff, rows: Four, out: ndarray) -> None:
+def four_costs(p: SizedPoints, dc: DualCenters, rows: FourRows, out: ndarray) -> None:
     """The squared distances of four rows to every centre."""
-    _costs(p, t, rows, 0, t.panels.shape[0] - 1, 1, out)
+    _costs(p, dc, rows, 0, dc.panels.shape[0] - 1, 1, out)
 
 
 @inline
-def pair_costs(p: Points, t: Tariff, rows: Four, a: int, b: int, out: ndarray) -> None:
+def pair_costs(
+    p: SizedPoints, dc: DualCenters, rows: FourRows, a: int, b: int, out: ndarray
+) -> None:
     """As `four_costs`, to the last bit, but only the columns a and b are sure to be right."""
     low, high = min(a, b) // lanes(out), max(a, b) // lanes(out)
-    _costs(p, t, rows, low, high, max(high - low, 1), out)
+    _costs(p, dc, rows, low, high, max(high - low, 1), out)
 
 
 @kernel
 def label(
-    p: Points,
-    t: Tariff,
+    p: SizedPoints,
+    dc: DualCenters,
     start: int,
     stop: int,
     labels: ndarray,
-    margins: ndarray,
-    floors: ndarray,
+    reduced_costs: ndarray,
+    initial_costs: ndarray,
     costs: ndarray,
 ) -> bool:
-    """Give rows their cheapest cluster, and the margin by which the second is dearer.
+    """Give each row its cheapest cluster, and the reduced cost of its runner-up centre.
 
-    A tie goes to the lower number. Returns False at a row that is not finite. Unless it is
-    empty, `floors[a, b]` receives the least that a row of cluster a is farther from b, in squares.
+    A tie goes to the lower number. Returns False at a row that is not finite. Unless it is empty,
+    `initial_costs[a, b]` receives the cost of the arc from a to b, as defined in `arcs`.
     """
     last, finite = stop - 1, True
-    for home in range(floors.shape[0]):
-        for first in range(0, floors.shape[1], lanes(floors)):
-            store(floors, (home, first), full(floors, np.inf))
+    for home in range(initial_costs.shape[0]):
+        for first in range(0, initial_costs.shape[1], lanes(initial_costs)):
+            store(initial_costs, (home, first), full(initial_costs, np.inf))
     for i in range(start, stop, AT_ONCE):
-        four_costs(p, t, (i, min(i + 1, last), min(i + 2, last), min(i + 3, last)), costs)
+        four_costs(p, dc, (i, min(i + 1, last), min(i + 2, last), min(i + 3, last)), costs)
         for place in range(min(AT_ONCE, stop - i)):
             best = second = full(costs, np.inf)
             which = full(costs, 0.0)
-            for panel in range(t.panels.shape[0]):
+            for panel in range(dc.panels.shape[0]):
                 first = panel * lanes(costs)
-                cost = load(costs, (place, first)) + load(t.prices, first)
-                which = where(cost < best, load(t.numbers, first), which)
+                cost = load(costs, (place, first)) + load(dc.duals, first)
+                which = where(cost < best, load(dc.indices, first), which)
                 best, second = minimum(cost, best), minimum(maximum(best, cost), second)
             least = lowest(best)
             chosen = lowest(where(best == least, which, np.inf))
             row = np.uint64(i + place)
             labels[row] = int(chosen)
-            margins[row] = lowest(where(which == chosen, second, best)) - least
+            reduced_costs[row] = lowest(where(which == chosen, second, best)) - least
             finite &= least < np.inf
-            if floors.shape[0] and least < np.inf:
+            if initial_costs.shape[0] and least < np.inf:
                 home = int(chosen)
                 own = costs[place, home]
-                for panel in range(t.panels.shape[0]):
+                for panel in range(dc.panels.shape[0]):
                     first = panel * lanes(costs)
                     key = load(costs, (place, first)) - own
-                    store(floors, (home, first), lesser(key, load(floors, (home, first))))
+                    store(
+                        initial_costs,
+                        (home, first),
+                        lesser(key, load(initial_costs, (home, first))),
+                    )
     return finite
 
 
 @kernel
-def fill_table(p: Points, t: Tariff, rows: ndarray, costs: ndarray, out: ndarray) -> None:
-    """The priced distances of a few rows, as `out[cluster, place]`."""
+def fill_table(
+    p: SizedPoints, dc: DualCenters, rows: ndarray, costs: ndarray, out: ndarray
+) -> None:
+    """Squared distance plus dual variable of a few rows, as `out[cluster, place]`."""
     for place in range(rows.shape[0]):
-        four_costs(p, t, (rows[place], rows[place], rows[place], rows[place]), costs)
+        four_costs(p, dc, (rows[place], rows[place], rows[place], rows[place]), costs)
         for c in range(out.shape[0]):
-            out[c, place] = costs[0, c] + t.prices[c]
+            out[c, place] = costs[0, c] + dc.duals[c]
 
 
 @inline
-def add_row(p: Points, row: int, weight: float, centers: ndarray, c: int, sums: Sums) -> float:
+def add_row(
+    p: SizedPoints, row: int, weight: float, centers: ndarray, c: int, sums: ClusterSums
+) -> float:
     """Count a row, or a part of one, in cluster c. Returns its squared distance."""
     i, home, cost = np.uint64(row), np.uint64(c), 0.0
-    if p.gaps:
+    if p.has_missing:
         for j in range(centers.shape[1]):
             offset = p.values[i, j] - centers[home, j]
-            sums.absent[home, j] += weight * (offset != offset)
+            sums.missing_weight[home, j] += weight * (offset != offset)
             offset = offset if offset == offset else 0.0
             sums.offsets[home, j] += weight * offset
             cost += offset * offset
@@ -210,14 +222,20 @@ def add_row(p: Points, row: int, weight: float, centers: ndarray, c: int, sums: 
             offset = p.values[i, j] - centers[home, j]
             sums.offsets[home, j] += weight * offset
             cost += offset * offset
-    sums.mass[home] += weight
+    sums.total_weight[home] += weight
     sums.errors[home] += weight * cost
     return cost
 
 
 @kernel
 def add_up(
-    p: Points, start: int, stop: int, labels: ndarray, centers: ndarray, sums: Sums, each: ndarray
+    p: SizedPoints,
+    start: int,
+    stop: int,
+    labels: ndarray,
+    centers: ndarray,
+    sums: ClusterSums,
+    each: ndarray,
 ) -> None:
     """Add the rows that have a label to `sums`. `each` receives their squared distances."""
     for i in range(start, stop):
@@ -228,7 +246,7 @@ def add_up(
 
 
 @part
-def put_on_row(p: Points, row: int, centers: ndarray, c: int) -> None:
+def put_on_row(p: SizedPoints, row: int, centers: ndarray, c: int) -> None:
     for j in range(centers.shape[1]):
         if p.values[row, j] == p.values[row, j]:
             centers[c, j] = p.values[row, j]
@@ -236,7 +254,12 @@ def put_on_row(p: Points, row: int, centers: ndarray, c: int) -> None:
 
 @kernel
 def move_to_means(
-    p: Points, sums: Sums, each: ndarray, n_fixed: int, spherical: bool, centers: ndarray
+    p: SizedPoints,
+    sums: ClusterSums,
+    each: ndarray,
+    n_fixed: int,
+    spherical: bool,
+    centers: ndarray,
 ) -> float:
     """Move the centres that are not fixed, and return the SSE that this saves.
 
@@ -244,8 +267,8 @@ def move_to_means(
     """
     gain, d = 0.0, centers.shape[1]
     for c in range(n_fixed, centers.shape[0]):
-        mass = sums.mass[c]
-        if mass <= 0:
+        total_weight = sums.total_weight[c]
+        if total_weight <= 0:
             far, farthest = -1, 0.0
             for i in range(each.shape[0]):
                 if each[i] > farthest and amount(p.weights, i) > 0:
@@ -256,14 +279,14 @@ def move_to_means(
             continue
         square = 0.0
         for j in range(d):
-            seen = mass - sums.absent[c, j]
-            if seen > 1e-12 * mass:  # less is rounding
+            seen = total_weight - sums.missing_weight[c, j]
+            if seen > 1e-12 * total_weight:  # less is rounding
                 shift = sums.offsets[c, j] / seen
                 centers[c, j] += shift
                 gain += seen * shift * shift
             square += centers[c, j] ** 2
         if spherical and square > 0:
-            gain -= mass * (1 - square**0.5) ** 2
+            gain -= total_weight * (1 - square**0.5) ** 2
             for j in range(d):
                 centers[c, j] /= square**0.5
     return gain

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
 
-_HIGHEST_FINE = 1e15  # times the first: beyond it, costs no longer count at all
+_HIGHEST_PENALTY = 1e15  # times the first: beyond it, costs no longer count at all
 
 
 class Pool(NamedTuple):
@@ -25,39 +25,39 @@ class Pool(NamedTuple):
     loads: ndarray  # (k,)
     lower: ndarray
     upper: ndarray
-    prices: ndarray
-    fines: ndarray  # (k,): for each unit outside the limits, beyond what the price makes up for
+    duals: ndarray
+    penalties: ndarray  # (k,): for each unit outside the limits, beyond what the price makes up for
     unsettled: ndarray  # (k,) bool
     members: ndarray  # (m,)
 
 
 @inline
-def _burden(pool: Pool, c: int, load: float) -> float:
+def _penalty(pool: Pool, c: int, load: float) -> float:
     """The fine, and the price of the room left unused. With `costs`, it adds up to the SSE."""
-    price, over, under = pool.prices[c], load - pool.upper[c], pool.lower[c] - load
-    unused = price * max(-over, 0.0) if price > 0 else -price * max(-under, 0.0)
-    return unused + pool.fines[c] * max(over, under, 0.0)
+    dual, over, under = pool.duals[c], load - pool.upper[c], pool.lower[c] - load
+    unused = dual * max(-over, 0.0) if dual > 0 else -dual * max(-under, 0.0)
+    return unused + pool.penalties[c] * max(over, under, 0.0)
 
 
 @part
 def _improve(pool: Pool, a: int) -> bool:
     """Make the best move or swap that involves cluster a, if there is one that gains."""
     costs, sizes, labels, loads = pool.costs, pool.sizes, pool.labels, pool.loads
-    own, count, dearest = _burden(pool, a, loads[a]), 0, 0.0
+    own, count, dearest = _penalty(pool, a, loads[a]), 0, 0.0
     for i in range(labels.shape[0]):
         if labels[i] == a:
             pool.members[count], count, dearest = i, count + 1, max(dearest, costs[a, i])
     best, leaver, comer, partner = 0.0, -1, -1, -1
     for i in pool.members[:count]:
-        relief = own - _burden(pool, a, loads[a] - sizes[i]) + costs[a, i]
+        relief = own - _penalty(pool, a, loads[a] - sizes[i]) + costs[a, i]
         for b in range(loads.shape[0]):
-            theirs = _burden(pool, b, loads[b])
-            gain = relief + theirs - costs[b, i] - _burden(pool, b, loads[b] + sizes[i])
+            theirs = _penalty(pool, b, loads[b])
+            gain = relief + theirs - costs[b, i] - _penalty(pool, b, loads[b] + sizes[i])
             if b != a and gain > best + 1e-9 * (own + theirs + dearest):
                 best, leaver, comer, partner = gain, int(i), -1, b
     for j in range(labels.shape[0]):
         b = int(labels[j])
-        theirs = _burden(pool, b, loads[b])
+        theirs = _penalty(pool, b, loads[b])
         most, rounding = own + theirs + costs[b, j] - costs[a, j], own + theirs + costs[b, j]
         if b == a or most + dearest <= best:
             continue
@@ -67,7 +67,7 @@ def _improve(pool: Pool, a: int) -> bool:
             if out >= 0:
                 gain, change = gain + costs[a, out] - costs[b, out], change - sizes[out]
             if gain > best:
-                gain -= _burden(pool, a, loads[a] + change) + _burden(pool, b, loads[b] - change)
+                gain -= _penalty(pool, a, loads[a] + change) + _penalty(pool, b, loads[b] - change)
                 if gain > best + 1e-9 * (rounding + dearest):
                     best, leaver, comer, partner = gain, out, j, b
     for row, old, new in (leaver, a, partner), (comer, partner, a):
@@ -92,11 +92,13 @@ def repack(pool: Pool, raises: ndarray, highest: float) -> bool:
                 pool.unsettled[c] = False
         for c in range(k):
             if not pool.lower[c] <= pool.loads[c] <= pool.upper[c]:
-                pool.fines[c] *= raises[turn % raises.shape[0]]
+                pool.penalties[c] *= raises[turn % raises.shape[0]]
                 pool.unsettled[c], broken, turn = True, True, turn + 1
-                if pool.fines[c] > highest:
+                if pool.penalties[c] > highest:
                     for other in range(k):
-                        pool.fines[other] = max(pool.fines[other] / 4, highest / _HIGHEST_FINE)
+                        pool.penalties[other] = max(
+                            pool.penalties[other] / 4, highest / _HIGHEST_PENALTY
+                        )
         if not broken:
             return True
     return False
@@ -104,7 +106,7 @@ def repack(pool: Pool, raises: ndarray, highest: float) -> bool:
 
 def repacked(pool: Pool, rounds: int) -> bool:
     """Run the search, in calls that are short enough for Ctrl-C. The pool holds the result."""
-    rng, highest = np.random.default_rng(0), _HIGHEST_FINE * pool.fines.max()
+    rng, highest = np.random.default_rng(0), _HIGHEST_PENALTY * pool.penalties.max()
     # Unequal raises keep two clusters from handing one row back and forth for ever.
     return any(repack(pool, rng.uniform(1.2, 2.2, 256), highest) for _ in range(rounds))
 

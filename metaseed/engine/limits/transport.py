@@ -1,237 +1,238 @@
-"""The cheapest assignment within the limits, by successive shortest paths between clusters.
+"""Min-cost flow by successive shortest paths (Ahuja, Magnanti and Orlin 1993, section 9.7).
 
-Every row stays in the cluster that is cheapest at the current prices. Load goes from a cluster
-with too much to one with too little, along a chain of borders, and prices rise by just what makes
-those moves free. What a cluster's limits allow flows on to a sink, node
-k. From the last pass's prices, only rows near the borders are ever looked at.
+Rows are contracted out of the network, as in Tokuyama and Nakano (1995): nodes 0 to k - 1 are the
+clusters, and node k is a sink that takes from each any load within its limits. The invariant is
+that every row lies where its squared distance plus the cluster's dual variable is lowest. Dijkstra
+on reduced costs finds a path from a node with excess to one with a deficit, and one row crosses
+each of its arcs. With a warm start, only rows near the cluster boundaries are ever examined.
 """
 
 import numpy as np
 
 from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.simd.intrinsics import full, lanes, lesser, load, maximum, store, where
-from metaseed.engine.limits.borders import NO_ROW, held, refresh, shift
-from metaseed.engine.limits.costs import Points, Tariff, amount, lowest
+from metaseed.engine.limits.arcs import NO_ROW, held, refresh, shift
+from metaseed.engine.limits.costs import DualCenters, SizedPoints, amount, lowest
 from metaseed.engine.limits.flow import (
     COUNT,
-    CRUMB,
     DISTANCE,
+    DUAL,
     EXCESS,
-    LISTED,
     LOWER,
     MOVED,
+    NEXT_SOURCE,
     OPEN_DISTANCE,
-    OPEN_PRICE,
+    OPEN_DUAL,
+    OUTFLOW,
     PARENT,
-    PRICE,
-    QUOTA,
-    REACH,
-    TURN,
+    PRICED,
+    THRESHOLD,
+    TOLERANCE,
     UPPER,
     WORK,
     Flow,
 )
-from metaseed.engine.limits.queues import enqueue, list_cluster, refill, renew
+from metaseed.engine.limits.pricing import enqueue, price_arc, price_cluster, reprice
 
-_CRUMB = 1e-10  # of the mean load: less than this is rounding
+_TOLERANCE = 1e-10  # of the mean load: a smaller excess is rounding error
 
 
 @inline
-def _set_quota(f: Flow, c: int, quota: float) -> None:
-    """The load that a cluster is to end with, which it passes to the sink."""
-    k, nodes = f.borders.lengths.shape[0], f.nodes
-    nodes[QUOTA, c] = quota
-    f.borders.cheapest[c, k] = 0.0 if quota < nodes[UPPER, c] - f.account[CRUMB] else np.inf
-    f.borders.cheapest[k, c] = 0.0 if quota > nodes[LOWER, c] + f.account[CRUMB] else np.inf
+def _set_outflow(f: Flow, c: int, outflow: float) -> None:
+    """Set the flow from a cluster to the sink, and the two residual arcs between them."""
+    k, nodes = f.arcs.lengths.shape[0], f.nodes
+    nodes[OUTFLOW, c] = outflow
+    f.arcs.costs[c, k] = 0.0 if outflow < nodes[UPPER, c] - f.counters[TOLERANCE] else np.inf
+    f.arcs.costs[k, c] = 0.0 if outflow > nodes[LOWER, c] + f.counters[TOLERANCE] else np.inf
 
 
 @kernel
-def begin(p: Points, t: Tariff, f: Flow) -> float:
-    """Take stock of rows that have just been labelled, and return the load that must move."""
-    k, nodes, total = f.borders.lengths.shape[0], f.nodes, 0.0
+def initialize(p: SizedPoints, dc: DualCenters, f: Flow) -> float:
+    """Set up the pseudoflow of freshly labelled rows, and return its total excess."""
+    k, nodes, total = f.arcs.lengths.shape[0], f.nodes, 0.0
     for c in range(k + 1):
-        nodes[EXCESS, c] = nodes[REACH, c] = nodes[LISTED, c] = nodes[COUNT, c] = 0.0
-    for i in range(f.margins.shape[0]):
-        home, size = np.uint64(f.shares.labels[i]), amount(p.sizes, i)
+        nodes[EXCESS, c] = nodes[THRESHOLD, c] = nodes[PRICED, c] = nodes[COUNT, c] = 0.0
+    for i in range(f.reduced_costs.shape[0]):
+        home, size = np.uint64(f.allocation.labels[i]), amount(p.sizes, i)
         if size > 0:
             nodes[EXCESS, home] += size
             nodes[COUNT, home] += 1
-            nodes[REACH, home] += f.margins[i]
-    f.starts[0] = f.starts[1] = f.account[MOVED] = 0
+            nodes[THRESHOLD, home] += f.reduced_costs[i]
+    f.starts[0] = f.starts[1] = f.counters[MOVED] = 0
     for c in range(1, k):
         f.starts[c + 1] = f.starts[c] + nodes[COUNT, c - 1]
-    for i in range(f.margins.shape[0]):
+    for i in range(f.reduced_costs.shape[0]):
         if amount(p.sizes, i) > 0:  # a row of no size never moves
-            following = np.uint64(f.shares.labels[i] + 1)
+            following = np.uint64(f.allocation.labels[i] + 1)
             place = np.uint64(f.starts[following])
-            f.first_rows[place], f.first_margins[place] = i, f.margins[i]
+            f.first_rows[place], f.first_reduced_costs[place] = i, f.reduced_costs[i]
             f.starts[following] += 1
     counted = imbalance = 0.0
     for c in range(k):
         total, counted = total + nodes[EXCESS, c], counted + nodes[COUNT, c]
-    f.account[CRUMB], f.shares.n_parts[0], nodes[PRICE, k] = _CRUMB * total / k, 0, 0.0
+    f.counters[TOLERANCE], f.allocation.n_parts[0], nodes[DUAL, k] = _TOLERANCE * total / k, 0, 0.0
     for c in range(k):
-        nodes[PRICE, c] = price = t.prices[c]
-        # A cluster that charges must be full, and one that pays must be at its least.
-        wish = total if price > 0 else 0.0 if price < 0 else nodes[EXCESS, c]
-        _set_quota(f, c, min(max(wish, nodes[LOWER, c]), nodes[UPPER, c]))
-        nodes[EXCESS, c] -= nodes[QUOTA, c]
+        nodes[DUAL, c] = dual = dc.duals[c]
+        # Complementary slackness: a nonzero dual variable puts the outflow at a limit.
+        wanted = total if dual > 0 else 0.0 if dual < 0 else nodes[EXCESS, c]
+        _set_outflow(f, c, min(max(wanted, nodes[LOWER, c]), nodes[UPPER, c]))
+        nodes[EXCESS, c] -= nodes[OUTFLOW, c]
         nodes[EXCESS, k] -= nodes[EXCESS, c]
         imbalance += abs(nodes[EXCESS, c]) / k
     for c in range(k):
-        # Were margins spread evenly, this reach would hold a few times the rows that must move.
+        # With uniform reduced costs, a few times the rows that must move would lie below this.
         wanted = 4 + 2 * (imbalance + abs(nodes[EXCESS, c])) * counted / total
-        reach = nodes[REACH, c] * wanted / nodes[COUNT, c] ** 2
-        nodes[REACH, c] = reach if reach > 0 else np.inf
-    f.account[WORK] += 5 * f.margins.shape[0]
+        threshold = nodes[THRESHOLD, c] * wanted / nodes[COUNT, c] ** 2
+        nodes[THRESHOLD, c] = threshold if threshold > 0 else np.inf
+    f.counters[WORK] += 5 * f.reduced_costs.shape[0]
     return imbalance * k / 2
 
 
 @inline
 def _origin(f: Flow, node: int, row: int, source: int) -> int:
-    """A split row may cross several borders of a path. It goes at once, however small its parts."""
+    """Where a split row enters the path. It skips ahead, so its small parts are no bottleneck."""
     while node != source:
         before = int(f.nodes[PARENT, node])
-        if before == f.borders.lengths.shape[0] or f.borders.fronts[before, node] != row:
+        if before == f.arcs.lengths.shape[0] or f.arcs.heads[before, node] != row:
             break
         node = before
     return node
 
 
 @inline
-def _move(p: Points, t: Tariff, f: Flow, row: int, old: int, new: int, moved: float) -> None:
-    b, s, is_new = f.borders, f.shares, True
+def _move(
+    p: SizedPoints, dc: DualCenters, f: Flow, row: int, old: int, new: int, moved: float
+) -> None:
+    arcs, s, is_new = f.arcs, f.allocation, True
     if s.labels[row] == old and moved == amount(p.sizes, row):
         s.labels[row] = new
     else:
         is_new = shift(s, row, amount(p.sizes, row), old, new, moved)
-    if f.margins[row] >= 0:
-        f.account[MOVED] += 1
-        f.margins[row] = -f.account[MOVED]
-    place = int(-1 - f.margins[row])
+    if f.reduced_costs[row] >= 0:
+        f.counters[MOVED] += 1
+        f.reduced_costs[row] = -f.counters[MOVED]
+    place = int(-1 - f.reduced_costs[row])
     f.moved[0, place], f.moved[1, place] = row, s.labels[row]
-    for other in range(b.lengths.shape[0]):
-        if b.fronts[np.uint64(old), other] == row:
-            refresh(b, s, old, other)
-    if is_new and f.nodes[LISTED, new]:
+    for other in range(arcs.lengths.shape[0]):
+        if arcs.heads[np.uint64(old), other] == row:
+            refresh(arcs, s, old, other)
+    if is_new and f.nodes[PRICED, new]:
         f.members[0] = row
-        enqueue(p, t, f, new, np.int64(1))
-    f.account[WORK] += 150 + 3 * b.lengths.shape[0]
+        enqueue(p, dc, f, new, np.int64(1))
+    f.counters[WORK] += 150 + 3 * arcs.lengths.shape[0]
 
 
 @inline
-def _shortest_path(p: Points, t: Tariff, f: Flow, source: int) -> int:
-    """Dijkstra, to the nearest node that lacks load, or -1. Raises prices to make the path free."""
-    nodes, k, width = f.nodes, f.borders.lengths.shape[0], lanes(f.nodes)
+def _shortest_path(p: SizedPoints, dc: DualCenters, f: Flow, source: int) -> int:
+    """Dijkstra to the nearest deficit node, or -1. The path gets a reduced cost of zero."""
+    nodes, k, width = f.nodes, f.arcs.lengths.shape[0], lanes(f.nodes)
     for first in range(0, nodes.shape[1], width):
         store(nodes, (DISTANCE, first), full(nodes, np.inf))
         store(nodes, (OPEN_DISTANCE, first), full(nodes, np.inf))
-        store(nodes, (OPEN_PRICE, first), load(nodes, (PRICE, first)))
-    node, far, lack = source, 0.0, -f.account[CRUMB] / (k + 2)
+        store(nodes, (OPEN_DUAL, first), load(nodes, (DUAL, first)))
+    node, far, lack = source, 0.0, -f.counters[TOLERANCE] / (k + 2)
     while nodes[EXCESS, node] >= lack:
-        if node < k and not nodes[LISTED, node]:
-            list_cluster(p, t, f, node)
+        if node < k and not nodes[PRICED, node]:
+            price_cluster(p, dc, f, node)
         at = np.uint64(node)
-        nodes[DISTANCE, at], nodes[OPEN_DISTANCE, at], nodes[OPEN_PRICE, at] = far, np.inf, np.inf
-        least, which, base = full(nodes, np.inf), full(nodes, 0.0), far - nodes[PRICE, at]
+        nodes[DISTANCE, at], nodes[OPEN_DISTANCE, at], nodes[OPEN_DUAL, at] = far, np.inf, np.inf
+        least, which, base = full(nodes, np.inf), full(nodes, 0.0), far - nodes[DUAL, at]
         for first in range(0, nodes.shape[1], width):
             known = load(nodes, (OPEN_DISTANCE, first))
-            through = (
-                load(f.borders.cheapest, (at, first)) + load(nodes, (OPEN_PRICE, first)) + base
-            )
+            through = load(f.arcs.costs, (at, first)) + load(nodes, (OPEN_DUAL, first)) + base
             parents = where(through < known, float(node), load(nodes, (PARENT, first)))
             store(nodes, (PARENT, first), lesser(parents, float(k)))  # or it is a slow masked store
             known = lesser(through, known)
             store(nodes, (OPEN_DISTANCE, first), known)
-            which = where(known < least, load(t.numbers, first), which)
+            which = where(known < least, load(dc.indices, first), which)
             least = lesser(known, least)
-        f.account[WORK] += 30 + 0.6 * k
+        f.counters[WORK] += 30 + 0.6 * k
         nearest = lowest(least)
         if nearest == np.inf:
             return -1
         node, far = int(lowest(where(least == nearest, which, np.inf))), max(far, nearest)
     for first in range(0, nodes.shape[1], width):
         rise = maximum(far - load(nodes, (DISTANCE, first)), 0.0)
-        store(nodes, (PRICE, first), load(nodes, (PRICE, first)) + rise)
+        store(nodes, (DUAL, first), load(nodes, (DUAL, first)) + rise)
     return node
 
 
 @inline
-def _capacity(p: Points, t: Tariff, f: Flow, source: int, target: int) -> float:
-    """The load that the path can carry: none if it rests on a bound, which is then renewed."""
-    nodes, k, node, dry = f.nodes, f.borders.lengths.shape[0], target, False
+def _capacity(p: SizedPoints, dc: DualCenters, f: Flow, source: int, target: int) -> float:
+    """The path's residual capacity: 0 if an arc's cost is only a bound, which is then repriced."""
+    nodes, k, node, exhausted = f.nodes, f.arcs.lengths.shape[0], target, False
     most = min(nodes[EXCESS, source], -nodes[EXCESS, target])
     while node != source:
         before = int(nodes[PARENT, node])
         if node == k:
-            most = min(most, nodes[UPPER, before] - nodes[QUOTA, before])
+            most = min(most, nodes[UPPER, before] - nodes[OUTFLOW, before])
         elif before == k:
-            most = min(most, nodes[QUOTA, node] - nodes[LOWER, node])
-        elif f.borders.fronts[before, node] == NO_ROW:
-            renew(p, t, f, before, node)
-            dry = True
+            most = min(most, nodes[OUTFLOW, node] - nodes[LOWER, node])
+        elif f.arcs.heads[before, node] == NO_ROW:
+            reprice(p, dc, f, before, node)
+            exhausted = True
         else:
-            row = np.int64(f.borders.fronts[before, node])
+            row = np.int64(f.arcs.heads[before, node])
             before = _origin(f, before, row, source)
-            most = min(most, held(p, f.shares, row, before))
+            most = min(most, held(p, f.allocation, row, before))
         node = before
-    return 0.0 if dry else most
+    return 0.0 if exhausted else most
 
 
 @kernel
-def settle(p: Points, t: Tariff, f: Flow, most_work: float) -> bool:
-    """Meet the limits. False: the work is spent, so call again."""
-    nodes, k = f.nodes, f.borders.lengths.shape[0]
-    source, idle, stop = int(f.account[TURN]), 0, f.account[WORK] + most_work
-    # Clusters take turns, so that no price runs far ahead of the others. Only ties among rows with
-    # sizes could split more rows than there is room for, and the caller mends what is then left.
-    while idle <= k and f.shares.n_parts[0] + 2 * k < f.shares.amounts.shape[0]:
-        if f.account[WORK] > stop:
-            f.account[TURN] = source
+def augment(p: SizedPoints, dc: DualCenters, f: Flow, most_work: float) -> bool:
+    """Augment until no excess is left. False if `most_work` ran out first, so call again."""
+    nodes, k = f.nodes, f.arcs.lengths.shape[0]
+    source, idle, stop = int(f.counters[NEXT_SOURCE]), 0, f.counters[WORK] + most_work
+    # Clusters take turns, so that no dual variable runs far ahead. Only ties among weighted rows
+    # could split more rows than there is room for, and the caller repairs what is then left.
+    while idle <= k and f.allocation.n_parts[0] + 2 * k < f.allocation.amounts.shape[0]:
+        if f.counters[WORK] > stop:
+            f.counters[NEXT_SOURCE] = source
             return False
         source, idle = source + 1 if source < k else 0, idle + 1
-        if nodes[EXCESS, source] <= f.account[CRUMB]:
+        if nodes[EXCESS, source] <= f.counters[TOLERANCE]:
             continue
-        node = target = _shortest_path(p, t, f, source)
+        node = target = _shortest_path(p, dc, f, source)
         if target < 0:
             continue
-        moved, idle = _capacity(p, t, f, source, target), 0
+        moved, idle = _capacity(p, dc, f, source, target), 0
         nodes[EXCESS, source] -= moved
         nodes[EXCESS, target] += moved
         while moved and node != source:
             before = int(nodes[PARENT, node])
             if node == k:
-                _set_quota(f, before, nodes[QUOTA, before] + moved)
+                _set_outflow(f, before, nodes[OUTFLOW, before] + moved)
             elif before == k:
-                _set_quota(f, node, nodes[QUOTA, node] - moved)
+                _set_outflow(f, node, nodes[OUTFLOW, node] - moved)
             else:
-                row = np.int64(f.borders.fronts[before, node])
+                row = np.int64(f.arcs.heads[before, node])
                 before = _origin(f, before, row, source)
-                _move(p, t, f, row, before, node, moved)
+                _move(p, dc, f, row, before, node, moved)
             node = before
-    f.account[TURN] = 0
+    f.counters[NEXT_SOURCE] = 0
     return True
 
 
 @kernel
-def post_prices(t: Tariff, f: Flow) -> None:
-    """Make the flow's prices the tariff's. A cluster that neither limit holds back is free."""
-    k, cheapest = f.borders.lengths.shape[0], f.borders.cheapest
+def store_duals(dc: DualCenters, f: Flow) -> None:
+    """Copy the flow's dual variables to `dc`, shifted to be 0 where no limit is active."""
+    k, costs = f.arcs.lengths.shape[0], f.arcs.costs
     for c in range(k):
-        price = f.nodes[PRICE, c] - f.nodes[PRICE, k]
-        price = price if cheapest[c, k] else min(price, 0.0)
-        t.prices[c] = price if cheapest[k, c] else max(price, 0.0)
+        dual = f.nodes[DUAL, c] - f.nodes[DUAL, k]
+        dual = dual if costs[c, k] else min(dual, 0.0)
+        dc.duals[c] = dual if costs[k, c] else max(dual, 0.0)
 
 
 @kernel
-def list_the_rest(p: Points, t: Tariff, f: Flow) -> None:
-    """So that every border's `cheapest` is known, or has a bound that the prices are clear of."""
-    b, k, prices = f.borders, f.borders.lengths.shape[0], f.nodes[PRICE]
+def price_all(p: SizedPoints, dc: DualCenters, f: Flow) -> None:
+    """Make the cost of every arc exact, or a bound whose reduced cost is positive."""
+    arcs, k, duals = f.arcs, f.arcs.lengths.shape[0], f.nodes[DUAL]
     for home in range(k):
-        if not f.nodes[LISTED, home]:
-            list_cluster(p, t, f, np.int64(home))
+        if not f.nodes[PRICED, home]:
+            price_cluster(p, dc, f, np.int64(home))
         for other in range(k):
-            rounding = 1e-9 * (abs(prices[home]) + abs(prices[other]) + abs(prices[k]))
-            clear = prices[home] - prices[other] + rounding
-            while b.fronts[home, other] == NO_ROW and b.cheapest[home, other] <= clear:
-                refill(p, t, f, np.int64(home), np.int64(other))
+            rounding = 1e-9 * (abs(duals[home]) + abs(duals[other]) + abs(duals[k]))
+            clear = duals[home] - duals[other] + rounding
+            while arcs.heads[home, other] == NO_ROW and arcs.costs[home, other] <= clear:
+                price_arc(p, dc, f, np.int64(home), np.int64(other))

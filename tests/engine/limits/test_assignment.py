@@ -6,20 +6,22 @@ from scipy.optimize import linear_sum_assignment, linprog
 from scipy.sparse import eye_array, kron, vstack
 from sklearn.datasets import make_blobs
 
-from metaseed.engine.limits import balancing, borders
+from metaseed.engine.limits import arcs, balancing
 from metaseed.engine.limits.assignment import Assignment
-from metaseed.engine.limits.costs import Points
+from metaseed.engine.limits.costs import SizedPoints
 from metaseed.engine.limits.flow import WORK
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 
 KINDS = {
-    "cloud": lambda rng, n, d: rng.normal(size=(n, d)),
+    "gaussian": lambda rng, n, d: rng.normal(size=(n, d)),
     "grid with ties": lambda rng, n, d: rng.integers(4, size=(n, d)).astype(float),
     "duplicates": lambda rng, n, d: rng.normal(size=(3, d))[rng.integers(3, size=n)],
     "one point": lambda rng, n, d: np.ones((n, d)),
     "far groups": lambda rng, n, d: rng.normal(size=(n, d)) + 1e3 * rng.poisson(0.5, (n, 1)),
-    "gaps": lambda rng, n, d: np.where(rng.random((n, d)) < 0.2, np.nan, rng.normal(size=(n, d))),
+    "missing": lambda rng, n, d: np.where(
+        rng.random((n, d)) < 0.2, np.nan, rng.normal(size=(n, d))
+    ),
 }
 
 
@@ -28,7 +30,7 @@ def squared(X, centers):
 
 
 def assignment(X, limits, sizes=NO_WEIGHTS):
-    points = Points(frozen(X), frozen(sizes), frozen(sizes), bool(np.isnan(X).any()))
+    points = SizedPoints(frozen(X), frozen(sizes), frozen(sizes), bool(np.isnan(X).any()))
     return Assignment(points, limits, None, 1, pytest.fail)
 
 
@@ -64,12 +66,12 @@ def least_fractional_cost(costs, sizes, limits):
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_is_the_optimal_one_as_the_centres_move(kind, short_queues, monkeypatch):
     if short_queues:
-        monkeypatch.setattr(borders, "_depth", lambda *_: 2)
+        monkeypatch.setattr(arcs, "_depth", lambda *_: 2)
     for seed in range(15):
         rng, X, centers, limits = case(kind, seed)
         solver = assignment(X, limits)
         for _ in range(3):
-            solver.follow(centers)
+            solver.solve(centers)
             costs, counts = squared(X, centers), np.bincount(solver.labels, None, len(centers))
             assert (limits.lower <= counts).all()
             assert (counts <= limits.upper).all()
@@ -80,7 +82,7 @@ def test_it_is_the_optimal_one_as_the_centres_move(kind, short_queues, monkeypat
 
 @pytest.mark.parametrize("straight_to_samples", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_prices_prove_it_optimal_on_many_rows(kind, straight_to_samples, monkeypatch):
+def test_dual_variables_prove_it_optimal_on_many_rows(kind, straight_to_samples, monkeypatch):
     if straight_to_samples:
         monkeypatch.setattr(balancing, "_LEVEL_WORK", 1)
     rng = np.random.default_rng(0)
@@ -88,63 +90,63 @@ def test_prices_prove_it_optimal_on_many_rows(kind, straight_to_samples, monkeyp
     centers = np.nan_to_num(X[:k])
     solver = assignment(X, Limits(np.full(k, 800.0), np.full(k, 1100.0)))
     for step in 1, 0.1, 0:
-        solver.follow(centers)
-        priced, counts = squared(X, centers) + solver.prices, np.bincount(solver.labels)
+        solver.solve(centers)
+        priced, counts = squared(X, centers) + solver.duals, np.bincount(solver.labels)
         assert (priced[np.arange(len(X)), solver.labels] - priced.min(axis=1)).max() < 1e-7
         assert 800 <= counts.min() <= counts.max() <= 1100
-        assert (counts[solver.prices > 0] == 1100).all()
-        assert (counts[solver.prices < 0] == 800).all()
+        assert (counts[solver.duals > 0] == 1100).all()
+        assert (counts[solver.duals < 0] == 800).all()
         centers = centers + step * rng.normal(size=centers.shape)
 
 
 def test_far_groups_cost_little_more_than_labelling():
-    """Equal sizes cut through these groups, so every pass moves the prices a long way."""
+    """Equal sizes cut through these groups, so every pass moves the dual variables a long way."""
     rng, n, k = np.random.default_rng(0), 100_000, 80
     X = make_blobs(rng.multinomial(n, rng.dirichlet(np.full(k, 3.0))), 16, random_state=0)[0]
     solver, centers, passes = assignment(X, Limits(*np.full((2, k), n / k))), X[:k], []
-    balancer = solver._balancer
+    multiscale = solver._solver
     for _ in range(5):
-        balancer.flow.account[WORK] = 0
-        solver.follow(centers)
-        passes.append(balancer.flow.account[WORK] / balancer.pass_work)
+        multiscale.flow.counters[WORK] = 0
+        solver.solve(centers)
+        passes.append(multiscale.flow.counters[WORK] / multiscale.pass_work)
         centers = np.array([X[solver.labels == c].mean(axis=0) for c in range(k)])
     assert np.mean(passes) < 4
 
 
-@pytest.mark.parametrize("kind", ["cloud", "far groups"])
-def test_the_prices_alone_repeat_the_labels(kind):
+@pytest.mark.parametrize("kind", ["gaussian", "far groups"])
+def test_the_dual_variables_alone_repeat_the_labels(kind):
     for seed in range(70):
         rng, X, centers, limits = case(kind, seed, most_rows=400)
         centers = centers + rng.normal(size=centers.shape)
         solver = assignment(X, limits)
-        for _ in range(1 + seed % 2):  # a second pass begins with rows on the borders
-            solver.follow(centers)
-        priced = squared(X, centers) + solver.untied_prices()
+        for _ in range(1 + seed % 2):  # a second pass begins with rows on the boundaries
+            solver.solve(centers)
+        priced = squared(X, centers) + solver.strict_duals()
         assert np.array_equal(priced.argmin(axis=1), solver.labels)
 
 
-def test_a_split_row_may_cross_several_borders():
+def test_a_split_row_may_cross_several_arcs():
     """To rows this close together, every way between two clusters costs the same."""
     for seed in range(200):
         rng = np.random.default_rng(seed)
         X, sizes = 1e-60 * rng.normal(size=(30, 2)), rng.lognormal(size=30).clip(max=3)
         limits = Limits(np.zeros(7), np.full(7, sizes.sum() / 6))
         solver = assignment(X, limits, sizes)
-        solver.follow(rng.normal(size=(7, 2)) * 10.0 ** rng.choice([0, -60], (7, 1)))
+        solver.solve(rng.normal(size=(7, 2)) * 10.0 ** rng.choice([0, -60], (7, 1)))
         assert limits.hold_for(np.bincount(solver.labels, sizes, 7))
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_with_weights_the_prices_are_those_of_the_linear_program(kind):
+def test_with_weights_the_dual_variables_are_those_of_the_linear_program(kind):
     for seed in range(5):
         rng, X, centers, _ = case(kind, seed)
         sizes, centers = rng.uniform(0.1, 2, len(X)), centers[:6]
         even = np.full(len(centers), sizes.sum() / len(centers))
         limits = Limits(0.85 * even, 1.1 * even)
         solver = assignment(X, limits, sizes)
-        solver.follow(centers)
-        costs, prices = squared(X, centers), solver.prices
-        dual = sizes @ (costs + prices).min(axis=1)
-        dual -= prices @ np.where(prices > 0, limits.upper, limits.lower)
+        solver.solve(centers)
+        costs, duals = squared(X, centers), solver.duals
+        dual = sizes @ (costs + duals).min(axis=1)
+        dual -= duals @ np.where(duals > 0, limits.upper, limits.lower)
         assert dual == pytest.approx(least_fractional_cost(costs, sizes, limits), 1e-6, 1e-6)
         assert limits.hold_for(np.bincount(solver.labels, sizes))
