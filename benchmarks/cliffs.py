@@ -23,7 +23,6 @@ from metaseed import KMeans, RobustKMeans
 from metaseed.cluster.fit import pipeline
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.plans.by_geometry import plans_for
-from metaseed.cluster.fit.reduction import Summarised
 from metaseed.cluster.validation import as_rows
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.rows.dense import Rows
@@ -68,9 +67,7 @@ def route(n, d, k, kind, effort):
     rows = as_rows(rows_of(n, d, kind), None, None) if kind == "sparse" else rows
     plan = plans_for(rows, k, Geometry(), Budget.of(effort))[0]
     reduced = plan.size < n / (1 if "Quantized" in type(plan).__name__ else 2)
-    reviewed = (
-        reduced and plan.effort.review and n <= Summarised.most_reviewed(plan.rows, plan.size)
-    )
+    reviewed = reduced and getattr(plan, "can_recover", False)
     notes = "reduced" * reduced, "reviewed" * bool(reviewed), "exact" * (n <= pipeline.EXACT_UP_TO)
     return type(plan), " ".join(filter(None, [type(plan).__name__, *notes]))
 

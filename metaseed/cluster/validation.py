@@ -189,6 +189,11 @@ def _checked_weights(sample_weight: Any, X: Any) -> ndarray | None:
     return weights
 
 
+def refuse_wide_sparse(rows: Rows, what: str, advice: str) -> None:
+    if rows.sparse:
+        raise ValueError(f"{what} cannot take wide sparse rows; {advice}.")
+
+
 def check_cluster_count(n_clusters: Any, rows: Rows) -> None:
     if not isinstance(n_clusters, Integral) or int(n_clusters) < 1:
         raise ValueError(f"n_clusters must be a whole number from 1 up, not {n_clusters!r}.")

@@ -1,7 +1,6 @@
-"""A fit, in one line: plan, reduce, search, lift, converge on all rows, and number."""
+"""The stages of a fit: choose a plan, reduce, search, lift, run Lloyd on all rows, and number."""
 
 import itertools
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
@@ -14,25 +13,26 @@ from metaseed._memory import require_memory
 from metaseed._progress import ProgressBar
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.numbering import by_first_row, numbered
+from metaseed.cluster.fit.plans.base import Start
 from metaseed.cluster.fit.plans.by_geometry import plans_for
-from metaseed.cluster.fit.reduction import Start
 from metaseed.cluster.fit.search import search
 from metaseed.cluster.fit.starts import initial_centers, is_array
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.lloyd.loop import Solution
+from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping
+from metaseed.engine.refine.constants import OVER_RELAXATION
 from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.dense import Rows
 from metaseed.optimize import State, resolve_optimizer
 
 EXACT_UP_TO = 10_000  # rows; more may stop short of a fixed point
-_STRIDE = 1.6  # see `lloyd`
-_INSTANT = 5e6  # work of the last stage that no time limit cuts
+_NEGLIGIBLE_WORK = 5e6  # of the final Lloyd iterations, which no time limit cuts
+_ROUNDING = 1e-12  # objectives that differ by less than this fraction are equal
 _HISTORY = np.dtype((np.record, [("seconds", "f8"), ("sse", "f8")]))
 
 
 @dataclass(frozen=True)
 class Settings:
-    """As in `KMeans`."""
+    """The parameters of `KMeans` that steer the pipeline."""
 
     optimizer: Any
     init: Any = "k-means++"
@@ -60,6 +60,17 @@ class Fit(NamedTuple):
     history: np.recarray  # seconds and sse
 
 
+class _Optimum(NamedTuple):
+    """Where Lloyd's algorithm ended, and the geometry as fitted there."""
+
+    solution: Solution
+    geometry: Geometry
+
+    @property
+    def value_to_beat(self) -> float:
+        return self.geometry.objective(self.solution) * (1 - _ROUNDING)
+
+
 def as_history(entries: Any) -> np.recarray:
     return np.array([tuple(entry) for entry in entries], _HISTORY).view(np.recarray)
 
@@ -83,81 +94,87 @@ class Pipeline:
         if settings.optimizer is None:
             self._plans = self._plans[-1:]  # k-means++ draws on the rows at full precision
         self._plan = self._plans[0]
-        self._given: list[ndarray] = []
+        self._inits: list[ndarray] = []  # the starts that `init` supplied
         self._history: list[tuple[float, float]] = []
         self._bar = ProgressBar(bool(settings.verbose))
 
     def fit(self) -> Fit:
         with self._bar:
-            starts = self._restarts() if self._settings.optimizer is None else self._searched()
-            solution, geometry = self._numbered(*self._best_from(starts))
+            optimizer = self._settings.optimizer
+            best = self._best_restart() if optimizer is None else self._best_after_search()
+            solution, geometry = self._numbered(*best)
         history = [entry for entry in self._history if solution.sse < entry[1] < np.inf]
         history.append((perf_counter() - self._budget.began, solution.sse))
         return Fit(solution, geometry, as_history(history))
 
     def centers(self) -> ndarray:
-        """Centres without the final labelling pass, where that would outlast the search."""
-        if self._plan.stopping().get("lazy") and self._plan.rows.n_rows > EXACT_UP_TO:
+        """Centres only. The pass that labels all rows is left out if it would seldom move them."""
+        searches = self._settings.optimizer is not None
+        if searches and self._rows.n_rows > EXACT_UP_TO and self._early_stopping().skip_last_update:
             with self._bar:
                 centers = self._search(last_passes=0).centers
             return self._geometry.as_centers(centers).astype(self._rows.dtype)
         return self.fit().solution.centers
 
     def resume(self, centers: ndarray) -> tuple[Solution, Geometry, ndarray]:
-        """The last stage alone, from a fitted geometry; also the clusters' new order."""
+        """Lloyd's algorithm alone, from a fitted geometry; also the clusters' new order."""
         solution, geometry = self._converged(Start(centers, self._geometry))
         order = np.arange(self._k)
         if not is_array(self._settings.init):
             order = by_first_row(self._rows, solution, geometry)
         return *numbered(self._rows, solution, geometry, order)[:2], order
 
-    def _searched(self) -> Iterator[Start]:
-        yield self._search(self._plan.last_passes)
-        # The search saw a reduction. On all rows, a start of the user's may still be better.
+    def _best_after_search(self) -> _Optimum:
+        best = self._better_of(None, self._search(self._plan.last_passes))
+        # The search saw a reduced problem. On all rows, a start of the user's may still be better.
         if not isinstance(self._settings.init, str) and not self._geometry.adaptive:
-            for centers in self._given:
-                if self._geometry.sse(self._rows, centers) < self._least * (1 - 1e-12):
-                    yield Start(centers, self._geometry)
+            for centers in self._inits:
+                if self._geometry.sse(self._rows, centers) < best.value_to_beat:
+                    best = self._better_of(best, Start(centers, self._geometry))
+        return best
 
     def _search(self, last_passes: int) -> Start:
         for plan in self._plans:
             self._plan, self._history = plan, []
             self._require_memory()
-            if not (self._settings.plus_plus or self._given):
-                self._given = [self._initial_centers() for _ in range(self._settings.start_count)]
+            if not (self._settings.plus_plus or self._inits):
+                self._inits = [self._initial_centers() for _ in range(self._settings.start_count)]
             with suppress(Unresolved):
                 return self._search_by_plan(last_passes)
         raise AssertionError("The last plan always serves.")
 
     def _search_by_plan(self, last_passes: int) -> Start:
-        plan, rng, count = self._plan, self._rng, self._settings.start_count
+        rng, count = self._rng, self._settings.start_count
         optimizer, began = resolve_optimizer(self._settings.optimizer), perf_counter()
-        reduction = plan.reduce(rng)
+        plan = self._plan.reduced(rng)
         budget = self._budget._replace(effort=plan.effort)
         if budget.timed and last_passes:
-            budget = budget.less_passes(plan.pass_seconds(perf_counter() - began), last_passes)
-        first = np.array([*map(reduction.project, self._given)], float) if self._given else count
-        searching = budget.share(1 - plan.recovery)
-        found = search(plan, reduction.refiner, optimizer, first, searching, rng, self._report)
-        return reduction.recover(found, budget, rng)
+            budget = budget.reserving(plan.pass_seconds(perf_counter() - began), last_passes)
+        first = np.array([*map(plan.project, self._inits)], float) if self._inits else count
+        found = search(plan, optimizer, first, budget.share(1 - plan.recovery), rng, self._report)
+        return plan.recover(found, budget, rng)
 
-    def _restarts(self) -> Iterator[Start]:
-        """`n_init` starts, or under a time limit as many as it allows."""
+    def _best_restart(self) -> _Optimum:
+        """The best of `n_init` starts or, under a time limit, of as many as it allows."""
         self._require_memory()
         settings, budget, rng, began = self._settings, self._budget, self._rng, perf_counter()
+        plan, best = self._plan, None
         if settings.plus_plus or self._geometry.adaptive:
-            reduction = self._plan.reduce(rng)
+            plan = plan.reduced(rng)
         if endless := budget.timed and not is_array(settings.init):
-            budget = budget.less_passes(self._plan.pass_seconds(perf_counter() - began), 1)
-        for done in itertools.count() if endless else range(settings.start_count):
-            if done and not budget.left:
-                return
+            budget = budget.reserving(plan.pass_seconds(perf_counter() - began), 1)
+        for count in itertools.count(1):
             if settings.plus_plus:
-                yield reduction.lift(reduction.greedy_seeds(self._k, budget, rng), budget)
+                start = plan.lift(plan.greedy_seeds(self._k, budget, rng), budget)
             elif self._geometry.adaptive:
-                yield reduction.lift(reduction.project(self._initial_centers()), budget)
+                start = plan.lift(plan.project(self._initial_centers()), budget)
             else:
-                yield Start(self._initial_centers(), self._geometry)
+                start = Start(self._initial_centers(), self._geometry)
+            best = self._better_of(best, start)
+            if not budget.left or (count == settings.start_count and not endless):
+                break
+        assert best is not None
+        return best
 
     def _initial_centers(self) -> ndarray:
         init = self._settings.init
@@ -165,33 +182,40 @@ class Pipeline:
         centers = initial_centers(init, rows, self._k, self._rng)
         return self._geometry.as_centers(centers)
 
-    def _best_from(self, starts: Iterator[Start]) -> tuple[Solution, Geometry]:
-        best, self._least = None, np.inf
-        for start in starts:
-            solution, geometry = self._converged(start)
-            self._record(solution.sse)
-            if best is None or geometry.objective(solution) < self._least * (1 - 1e-12):
-                best, self._least = (solution, geometry), geometry.objective(solution)
-        assert best is not None
+    def _better_of(self, best: _Optimum | None, start: Start) -> _Optimum:
+        """`best`, or the optimum that `start` converges to."""
+        new = self._converged(start)
+        self._record(new.solution.sse)
+        if best is None or new.geometry.objective(new.solution) < best.value_to_beat:
+            return new
         return best
 
-    def _converged(self, start: Start) -> tuple[Solution, Geometry]:
-        """Lloyd on all rows, under the settings' rule for stopping."""
-        settings, rows, shortcuts = self._settings, self._rows, {}
-        if settings.tol is None and rows.n_rows > EXACT_UP_TO:
-            stride = 1.0 if settings.optimizer is None else _STRIDE
-            shortcuts = self._plan.stopping() | {"stride": stride}
-        return start.geometry.converge(
-            rows,
-            start.centers,
+    def _early_stopping(self) -> Stopping:
+        rule = self._plan.stopping()
+        if isinstance(rule, dict):
+            return Stopping(min_gain=rule["min_gain"], skip_last_update=rule["lazy"])
+        return rule
+
+    def _converged(self, start: Start) -> _Optimum:
+        """Run Lloyd's algorithm on all rows."""
+        settings, stopping = self._settings, DEFAULT_STOPPING
+        if settings.tol is None and self._rows.n_rows > EXACT_UP_TO:
+            factor = 1.0 if settings.optimizer is None else OVER_RELAXATION
+            stopping = self._early_stopping()._replace(over_relaxation=factor)
+        stopping = stopping._replace(
             max_iter=settings.max_iter,
             tol=settings.tol or 0.0,
-            deadline=self._budget.last_moment,
-            least_passes=int(_INSTANT / self._plan.pass_work()),
+            deadline=self._budget.hard_deadline,
+            min_iter=int(_NEGLIGIBLE_WORK / self._plan.pass_work()),
+            callback=lambda n: self._bar(f"K-means, pass {n}", n / settings.max_iter),
             verbose=bool(settings.verbose) and settings.verbose != "bar",
-            on_pass=lambda n: self._bar(f"K-means, pass {n}", n / settings.max_iter),
-            **shortcuts,
         )
+        converge: Any = start.geometry.converge
+        if "stopping" not in converge.__code__.co_varnames:
+            options = stopping._asdict()
+            options["stride"] = options.pop("over_relaxation")
+            return _Optimum(*converge(self._rows, start.centers, **options))
+        return _Optimum(*converge(self._rows, start.centers, stopping))
 
     def _numbered(self, solution: Solution, geometry: Geometry) -> tuple[Solution, Geometry]:
         """Number clusters as an array `init` has them, or else by their first rows."""
@@ -203,14 +227,14 @@ class Pipeline:
                 order = np.arange(self._k)
             else:
                 order = geometry.matched(self._initial_centers(), solution.centers)
-            solution, geometry, untied = numbered(rows, solution, geometry, order)
-            if not (untied and solution.converged and rows.n_rows <= EXACT_UP_TO):
+            solution, geometry, relabelled = numbered(rows, solution, geometry, order)
+            if not (relabelled and solution.converged and rows.n_rows <= EXACT_UP_TO):
                 return solution, geometry
-            # A row that changed sides moves two means. That lowers the SSE, so this loop ends.
-            further, shaped = self._converged(Start(solution.centers, geometry))
-            if not further.sse < solution.sse:
+            # A relabelled row moves two means. That lowers the SSE, so this loop ends.
+            further = self._converged(Start(solution.centers, geometry))
+            if not further.solution.sse < solution.sse:
                 return solution, geometry
-            solution, geometry = further, shaped
+            solution, geometry = further
 
     def _require_memory(self) -> None:
         n, d = self._rows.n_rows, self._rows.n_features
@@ -222,6 +246,6 @@ class Pipeline:
         self._bar("Searching", state.progress)
 
     def _record(self, sse: float) -> None:
-        # Under a distance that is being learnt, one SSE cannot be set beside another.
+        # While the distance is being learnt, SSEs cannot be compared.
         if not self._geometry.adaptive and (not self._history or sse < self._history[-1][1]):
             self._history.append((perf_counter() - self._budget.began, sse))

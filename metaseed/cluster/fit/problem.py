@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.fit.objectives import Scorer, objective_title
-from metaseed.cluster.validation import as_rows, check_cluster_count
+from metaseed.cluster.validation import as_rows, check_cluster_count, refuse_wide_sparse
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine.crossover import Assigning, taken_regions
@@ -19,7 +19,7 @@ from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.blocks import frozen
 from metaseed.optimize import Problem
 
-LONGEST_CANDIDATE = 300  # passes; past that, a fresh candidate pays more than a longer one
+MAX_CANDIDATE_ITERATIONS = 300  # past that, a new candidate gains more than further iterations
 _LARGEST_EXACT = 100_000
 _PROTOCOLS = True, False, "step", "final"
 _PLAIN_BATCH_WORK = 2e7  # between two looks at the clock
@@ -87,10 +87,7 @@ class CentroidProblem(Problem):
     ) -> None:
         rows = as_rows(X, sample_weight, n_jobs)
         check_cluster_count(n_clusters, rows)
-        if rows.sparse:
-            raise ValueError(
-                "CentroidProblem cannot take wide sparse rows; pass the optimizer to KMeans."
-            )
+        refuse_wide_sparse(rows, "CentroidProblem", "pass the optimizer to KMeans")
         if np.ndim(refine) or refine not in _PROTOCOLS:
             given = "an array; known classes go in labels=" if np.ndim(refine) else repr(refine)
             raise ValueError(f'refine must be True, False, "step" or "final", not {given}.')
@@ -128,7 +125,7 @@ class CentroidProblem(Problem):
         self.refine, self.objective, self.labels = True, "sse", None
         self.batch_size = 2 if refiner.side_by_side else 1
         self.first_candidates = np.empty((0, self.dim))
-        self.candidate_work = LONGEST_CANDIDATE * refiner.pass_work(k)
+        self.candidate_work = MAX_CANDIDATE_ITERATIONS * refiner.pass_work(k)
         self.deadline = np.inf
         self._refiner = refiner
         self._rng: np.random.Generator | None = None

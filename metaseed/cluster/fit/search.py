@@ -1,4 +1,4 @@
-"""The search: an optimizer looks for centres in a reduction of the rows."""
+"""The global search: an optimizer looks for centres in a plan's reduced problem."""
 
 import math
 from collections.abc import Callable
@@ -8,28 +8,28 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.fit.plans.base import Plan
-from metaseed.cluster.fit.reduction import Found
+from metaseed.cluster.fit.plans.base import Plan, SearchResult
 from metaseed.engine.refine.refiner import Refiner
 from metaseed.optimize import Optimizer, State, minimize
 
-_AGREEING = 0.75  # of a generational optimizer's candidates must end at the best, to stop early
+_MIN_AGREEMENT = 0.75  # of a generational optimizer's candidates reach the best, to stop early
 
 
 def search(
     plan: Plan,
-    refiner: Refiner,
     optimizer: Optimizer,
     first: ndarray | int,
     budget: Budget,
     rng: np.random.Generator,
     report: Callable[[State], None],
-) -> Found:
+) -> SearchResult:
     """The best centres that the budget buys.
 
-    `first` holds starts, (m, k, d), that are all tried; or it says how many seeds are.
+    `plan` is reduced. `first` holds initial centres, (m, k, d), that are all tried, or else the
+    number of k-means++ seedings to try.
     """
-    effort, problem = plan.effort, plan.problem.on(refiner, plan.k)
+    effort, refiner = plan.effort, plan.refiner
+    problem = plan.problem.on(refiner, plan.k)
     problem.deadline = budget.deadline
     if isinstance(first, int):
         first = problem.centers(problem.sample(first if first > 1 else 0, rng))
@@ -37,17 +37,20 @@ def search(
         first = _best_first(refiner, first, budget.share(0.5), rng)
     problem.first_candidates = first.reshape(-1, problem.dim)
 
-    work, shares, most_candidates = plan.allowance(len(refiner.points))
-    limits: dict[str, Any] = {"max_work": work, "max_evals": most_candidates}
+    work, min_candidates, max_candidates = plan.allowance(len(refiner.points))
+    limits: dict[str, Any] = {"max_work": work, "max_evals": max_candidates}
     agreement: float = effort.agreement
-    if optimizer.generational:  # that work would go on its first population, and teach it nothing
-        limits, shares = {"max_evals": effort.evaluations}, max(shares, effort.candidates)
-        agreement = max(agreement, _AGREEING * effort.evaluations)
+    if optimizer.generational:  # that work would not outlast its first generation
+        limits, min_candidates = (
+            {"max_evals": effort.evaluations},
+            max(min_candidates, effort.candidates),
+        )
+        agreement = max(agreement, _MIN_AGREEMENT * effort.evaluations)
     if budget.timed:
         limits, agreement = {"time_limit": max(budget.left, 1e-6)}, math.inf
-        work = math.inf if shares == 1 else limits["time_limit"] * 1e9 * refiner.n_threads
-    problem.candidate_work = min(problem.candidate_work, work / shares)
-    if refiner.side_by_side:  # larger batches keep more threads busy, but are bred from older news
+        work = math.inf if min_candidates == 1 else limits["time_limit"] * 1e9 * refiner.n_threads
+    problem.candidate_work = min(problem.candidate_work, work / min_candidates)
+    if refiner.side_by_side:  # larger batches use more threads, but an older population
         problem.batch_size = 2 * int(min(max(work / problem.candidate_work / 40, 1), 8))
 
     def is_over(sse: float) -> bool:
@@ -55,18 +58,18 @@ def search(
 
     def watch(state: State) -> bool:
         report(state)
-        # Threads that share a candidate cannot begin one in the last moment.
+        # Where all threads work on one candidate, do not begin one that cannot get halfway.
         too_late = not refiner.side_by_side and budget.left < state.seconds / state.n_evals / 2
         return is_over(state.fun) or too_late
 
     result = minimize(problem, optimizer, random_state=rng, callback=watch, **limits)
-    return Found(problem.centers(result.x), result.fun, is_over(result.fun))
+    return SearchResult(problem.centers(result.x), result.fun, is_over(result.fun))
 
 
 def _best_first(
     refiner: Refiner, starts: ndarray, budget: Budget, rng: np.random.Generator
 ) -> ndarray:
-    """The starts after a descent, as many as there is time for."""
+    """The starts after one descent each, best first; only as many as there is time for."""
     step = (refiner.n_threads if refiner.side_by_side else 1) if budget.timed else len(starts)
     found = [
         refiner.refine(starts[at : at + step], rng, budget=1, deadline=budget.deadline)

@@ -1,4 +1,4 @@
-"""First centres: the forms of `init`."""
+"""Initial centres: the forms of `init`."""
 
 from typing import Any
 
@@ -7,9 +7,7 @@ from numpy import ndarray
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.masked import FilledRows
 
 
 def is_array(init: Any) -> bool:
@@ -25,7 +23,8 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
         return rows.block(np.sort(chosen)).copy()
     if callable(init):
         rows.check_finite()
-        init = init(_expendable(rows), k, random_state=np.random.RandomState(rng.integers(2**32)))
+        random_state = np.random.RandomState(rng.integers(2**32))
+        init = init(rows.copy_for_user(), k, random_state=random_state)
     init = init.toarray() if issparse(init) else init
     if np.ndim(init) != 2:
         raise ValueError(f"init must have shape (n_clusters, n_features), not {np.shape(init)}.")
@@ -41,10 +40,3 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
                 f"the number of {what} {wanted}."
             )
     return centers
-
-
-def _expendable(rows: Rows) -> Any:
-    """The rows for a callable `init`, which scikit-learn lets shuffle or overwrite them."""
-    if isinstance(rows.X, np.memmap) and not isinstance(rows, FilledRows):
-        return frozen(rows.X)  # it may not fit in memory
-    return rows.X.astype(rows.dtype) if issparse(rows.X) else np.array(rows.block(slice(None)))

@@ -1,4 +1,7 @@
-"""Lloyd's loop over all rows. It takes its assignment step as a part."""
+"""Lloyd's algorithm (Lloyd 1982), with optional over-relaxation of the centre update.
+
+The assignment step is a parameter, so every geometry and every kind of storage runs this loop.
+"""
 
 from collections.abc import Callable
 from time import perf_counter
@@ -10,15 +13,43 @@ from numpy import ndarray
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.tracking import squared_shifts
 
-_RENUMBERED = 1 << 16  # labels at a time
-_SLOWER = 1.3  # a pass and the closing totals, against the pass before
+_RELABEL_BLOCK = 1 << 16  # labels renumbered at a time, so that no copy of them is large
+_TIME_MARGIN = 1.3  # time of one more iteration and the final totals, in previous iterations
+
+
+class Stopping(NamedTuple):
+    """When Lloyd's algorithm stops short of a fixed point, and how it runs until then."""
+
+    max_iter: int = 300
+    tol: float = 0.0  # converged once the centres' summed squared shift is at most this
+    min_gain: float = 0.0  # converged once an update lowers the SSE by less than this fraction
+    skip_last_update: bool = False  # drop the update that converged, which saves an assignment
+    deadline: float = np.inf  # on `perf_counter`; no iteration starts that might end after it
+    min_iter: int = 0  # iterations that the deadline does not cut
+    over_relaxation: float = 1.0  # from 1 to 2, centres overshoot their means; the SSE still falls
+    callback: Callable[[int], bool | None] | None = None  # gets the iteration count; True stops
+    verbose: bool = False  # print scikit-learn's log, which scripts are known to read
+
+    def __or__(self, old: dict[str, Any]) -> Any:
+        return self._replace(**{OLD_NAMES.get(name, name): value for name, value in old.items()})
+
+
+DEFAULT_STOPPING = Stopping()
+OLD_NAMES = {
+    "lazy": "skip_last_update",
+    "stride": "over_relaxation",
+    "least_passes": "min_iter",
+    "on_pass": "callback",
+}
 
 
 class Solution(NamedTuple):
+    """Centres, and the partition that they induce."""
+
     centers: ndarray
     labels: Any  # None from a step that keeps none
     errors: ndarray  # SSE of each cluster
-    mass: ndarray  # weight of each cluster
+    mass: ndarray  # total weight of each cluster
     n_iter: int
     converged: bool
     unsure: ndarray | None = None  # the rows that may tie between centres; None if any may
@@ -28,28 +59,26 @@ class Solution(NamedTuple):
         return float(self.errors.sum())
 
     def reordered(self, order: ndarray) -> "Solution":
-        """This solution, and its array of labels, with the number i for cluster `order[i]`."""
+        """This solution with the number i for cluster `order[i]`. Labels are changed in place."""
         numbers, labels = order.argsort().astype(np.int32), self.labels
         if labels is not None:
-            for start in range(0, len(labels), _RENUMBERED):
-                some = labels[start : start + _RENUMBERED]
-                numbers.take(some, out=some, mode="clip")
+            for start in range(0, len(labels), _RELABEL_BLOCK):
+                block = labels[start : start + _RELABEL_BLOCK]
+                numbers.take(block, out=block, mode="clip")
         return self._replace(
-            centers=self.centers[order],
-            errors=self.errors[order],
-            mass=self.mass[order],
+            centers=self.centers[order], errors=self.errors[order], mass=self.mass[order]
         )
 
 
 class Step(Protocol):
-    """What the loop needs of the rows, wherever they lie and however distance is measured."""
+    """The assignment and update steps, for any storage of the rows and any distance."""
 
     def assignment(self) -> tuple[ndarray | None, ndarray | None]:
-        """The last one's labels and unsure rows, as in `Solution`."""
+        """The last assignment's labels and possible ties, as in `Solution`."""
 
     @property
     def mass(self) -> ndarray:
-        """The weight of each cluster."""
+        """The total weight of each cluster."""
 
     def assign(self, centers: ndarray) -> None:
         """Give every row a cluster."""
@@ -58,82 +87,70 @@ class Step(Protocol):
         """The best centres for the last assignment, which was to `centers`."""
 
     def measure(self, centers: ndarray) -> Totals:
-        """Totals of the last assignment, free of any rounding that passes have built up."""
+        """Totals of the last assignment, free of the rounding error of running sums."""
 
 
-def _only_rounding(centers: ndarray, means: ndarray, shifts: ndarray, totals: Totals) -> bool:
-    """Whether each shift is lost in its cluster's spread, or in the last bit of its mean."""
-    lost = 1e-20 * totals.errors / np.where(totals.mass > 0, totals.mass, np.inf)
+def _is_fixed_point(centers: ndarray, means: ndarray, shifts: ndarray, totals: Totals) -> bool:
+    """Whether each shift is negligible beside its cluster's variance, or its mean's last bit."""
+    negligible = 1e-20 * totals.errors / np.where(totals.mass > 0, totals.mass, np.inf)
     last_bit = max(1.5 * np.finfo(means.dtype).eps, 1e-15)  # float64 means round several times
     return all(
-        (abs(means[c] - centers[c]) <= last_bit * abs(means[c]) + lost[c] ** 0.5).all()
-        for c in np.flatnonzero(shifts > lost)
+        (abs(means[c] - centers[c]) <= last_bit * abs(means[c]) + negligible[c] ** 0.5).all()
+        for c in np.flatnonzero(shifts > negligible)
     )
 
 
 def lloyd(
-    step: Step,
-    centers: ndarray,
-    *,
-    max_iter: int = 300,
-    tol: float = 0.0,
-    min_gain: float = 0.0,
-    lazy: bool = False,
-    stride: float = 1.0,
-    deadline: float = np.inf,
-    least_passes: int = 0,
-    on_pass: Callable[[int], bool | None] | None = None,
-    verbose: bool = False,
+    step: Step, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING, **old: Any
 ) -> Solution:
-    """Alternate assignment and means, from `centers` and in their type.
+    """Alternate assignment and update, from `centers` and in their dtype.
 
-    The loop ends at a fixed point, when the centres' summed squared move is at most `tol`, when
-    moving them lowers the SSE by less than the share `min_gain`, or when `on_pass` returns True.
-    After `least_passes`, it also ends where one more might pass `deadline`, on `perf_counter`.
-    If `lazy`, the move that meets a stop rule is not made, which saves a pass.
-    With `stride` between 1 and 2, centres overshoot their means, which still lowers the SSE and
-    takes fewer passes. The labels returned always belong to the centres returned.
-    `verbose` prints scikit-learn's log, which scripts are known to read.
+    The labels returned always belong to the centres returned.
     """
-    say = print if verbose else lambda _: None
-    say("Initialization complete")
+    if old:
+        stopping = stopping | old
+    log = print if stopping.verbose else lambda _: None
+    log("Initialization complete")
     began = perf_counter()
     step.assign(centers)
-    totals = step.measure(centers) if min_gain else None
-    least_gain = min_gain * totals.errors.sum() if totals else 0.0
-    faint = (1e-12 * float(max(centers.max(), -centers.min()))) ** 2
-    converged, n_iter, filled = False, 0, 0
-    while n_iter < max_iter and not converged:
-        if verbose:
+    totals = step.measure(centers) if stopping.min_gain else None
+    min_decrease = stopping.min_gain * totals.errors.sum() if totals else 0.0
+    tiny_shift = (1e-12 * float(max(centers.max(), -centers.min()))) ** 2
+    converged, n_iter, n_nonempty = False, 0, 0
+    while n_iter < stopping.max_iter and not converged:
+        if stopping.verbose:
             totals = totals or step.measure(centers)
-            say(f"Iteration {n_iter}, inertia {totals.errors.sum()}.")
+            log(f"Iteration {n_iter}, inertia {totals.errors.sum()}.")
         n_iter += 1
         means = step.means(centers)
         shifts = squared_shifts(centers, means)
-        if totals is None and shifts.max() <= faint:
-            # Running sums keep the rounding of every row that passed through: look afresh.
+        if totals is None and shifts.max() <= tiny_shift:
+            # Running sums keep the rounding error of every row that came and went: recompute them.
             totals = step.measure(centers)
             means = step.means(centers)
             shifts = squared_shifts(centers, means)
-        if totals is not None and _only_rounding(centers, means, shifts, totals):
+        if totals is not None and _is_fixed_point(centers, means, shifts, totals):
             converged = True
-            say(f"Converged at iteration {n_iter - 1}: strict convergence.")
+            log(f"Converged at iteration {n_iter - 1}: strict convergence.")
             break
-        mass = step.mass
-        converged = bool(shifts.sum() <= tol or (mass @ shifts < least_gain and mass.all()))
+        weights, within_tol = step.mass, shifts.sum() <= stopping.tol
+        converged = bool(within_tol or (weights @ shifts < min_decrease and weights.all()))
         if converged:
-            rule = f"center shift {shifts.sum()} within tolerance {tol}"
-            rule = rule if shifts.sum() <= tol else "passes no longer pay"
-            say(f"Converged at iteration {n_iter - 1}: {rule}.")
+            rule = f"center shift {shifts.sum()} within tolerance {stopping.tol}"
+            rule = rule if within_tol else "passes no longer pay"
+            log(f"Converged at iteration {n_iter - 1}: {rule}.")
         now = perf_counter()
-        late, began = n_iter > least_passes and now + _SLOWER * (now - began) > deadline, now
-        # Time is no reason to leave clusters empty, while passes still fill them.
-        filled, before = int(np.count_nonzero(mass)), filled
-        if (late and filled in (len(mass), before)) or (converged and lazy):
+        late = n_iter > stopping.min_iter and now + _TIME_MARGIN * (now - began) > stopping.deadline
+        began = now
+        # The deadline does not leave clusters empty while iterations still fill them.
+        n_nonempty, before = int(np.count_nonzero(weights)), n_nonempty
+        if late and n_nonempty in (len(weights), before):
             break
-        last = n_iter == max_iter or bool(on_pass and on_pass(n_iter))
-        if stride > 1 and not (converged or last) and mass.all():
-            means += (stride - 1) * (means - centers)
+        if converged and stopping.skip_last_update:
+            break
+        last = n_iter == stopping.max_iter or bool(stopping.callback and stopping.callback(n_iter))
+        if stopping.over_relaxation > 1 and not (converged or last) and weights.all():
+            means += (stopping.over_relaxation - 1) * (means - centers)
         centers, totals = means, None
         step.assign(centers)
         if last:

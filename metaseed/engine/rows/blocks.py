@@ -110,7 +110,24 @@ class Blocks:
     @property
     def resident(self) -> bool:
         """Whether the rows are at hand, and not on other machines or in a long file."""
-        return self.local and memory.may_keep(self.X, self.n_rows * self.n_features)
+        return self.may_copy(self.n_rows * self.n_features)
+
+    def may_copy(self, n_bytes: float) -> bool:
+        """Whether this process may hold something of this size that is made from all rows."""
+        return self.local and memory.may_keep(self.X, n_bytes)
+
+    @property
+    def n_local_rows(self) -> int:
+        """The number of rows whose labels and other per-row results this process holds."""
+        return int(self.n_rows) if self.local else 0
+
+    def working_bytes(self, n_bytes: float) -> float:
+        """This process's memory for a task that takes `n_bytes` if it sees all rows at once."""
+        return n_bytes if self.resident else memory.SPARE / 2 * self.local
+
+    def rows_per_part(self, n_values: int) -> int:
+        """How many rows make a `part` of about this many values."""
+        return 1 + n_values // int(self.n_features)
 
     def with_sizes(self, sizes: ndarray | None) -> Self:
         """The same rows, each counting this much toward size limits."""

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ _USUAL_PASSES = 5  # that a tracker serves
 _SHORT_BLOCK = 1 << 19  # values in a block for one thread
 _LONG_BLOCK = 1 << 23  # values in a block that all threads share
 _FAN_IN = 8
+_WORTH_TIMING = 0.01  # estimated seconds of an iteration, from which some rows are timed
+SLOW_MACHINE = 2  # a slow machine's time, over the estimated work
 
 
 class Rows(Blocks):
@@ -49,6 +52,17 @@ class Rows(Blocks):
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         found = self.blank.take(self.blank.searchsorted(chosen), mode="clip")
         return np.flatnonzero(found == chosen)
+
+    def labels_and_totals(self, centers: ndarray) -> tuple[Any, Totals]:
+        """The partition by nearest centre."""
+        labels = self.nearest(centers)
+        return labels, self.measure(centers, labels) if self.local else self.partition(centers)
+
+    def copy_for_user(self) -> Any:
+        """All values, for code that may overwrite them. A mapped file is read-only, not copied."""
+        if isinstance(self.X, np.memmap) and type(self) is Rows:
+            return frozen(self.X)
+        return np.array(self.block(slice(None)))
 
     def transformed(self, function: Callable[["Rows"], "Rows"]) -> "Rows":
         """The rows that `function` makes of these, one by one."""
@@ -107,6 +121,35 @@ class Rows(Blocks):
     def pass_work(self, k: int) -> float:
         """Work per row of comparing it with k centres."""
         return int8_filter.pass_work(self, k)
+
+    def iteration_work(self, k: int) -> float:
+        """Work of a Lloyd iteration that skips no row: the assignment, and the clusters' sums."""
+        return self.n_rows * (self.pass_work(k) + (0 if self.sparse else self.n_features / 2))
+
+    @property
+    def late_iteration_cost(self) -> int:
+        """Relative cost of an iteration near convergence, when bounds skip most rows in memory."""
+        return 1 if self.resident else 10
+
+    def iteration_seconds(self, work: float, last_pass: float, k: int | None = None) -> float:
+        """The expected time of an iteration of this `work`. Another pass just took `last_pass`.
+
+        Give `k` for a Euclidean iteration: a long one is then timed on some of the rows.
+        """
+        estimate = work / 1e9 / self.threads
+        if not self.local:
+            return max(last_pass, estimate)
+        if k is None or self.sparse or estimate < _WORTH_TIMING:
+            return SLOW_MACHINE * estimate
+        # Laying the centres out takes as long as labelling several rows for each.
+        count = max(self.n_rows // 32, min(self.n_rows // 8, 16 * k), 1)
+        centers, began = self.block(slice(k)), perf_counter()
+        self.part(slice(count), self.threads).partition(centers)
+        return min((perf_counter() - began) * self.n_rows / count, 2 * SLOW_MACHINE * estimate)
+
+    def tracker_bytes(self, k: int) -> int:
+        """The memory that Lloyd's algorithm takes in this process, in proportion to the rows."""
+        return int8_filter.tracker_bytes(self, k) if self.local else 0
 
     def tracker(self, centers: ndarray) -> Tracker:
         """What follows the nearest centres as they move on from `centers`."""

@@ -33,6 +33,9 @@ class SparseRows(Rows):
         csr.spread_out(self.matrix, np.array(chosen, np.int64), block)
         return frozen(block)
 
+    def copy_for_user(self) -> Any:
+        return self.X.astype(self.dtype)
+
     def first_not_finite(self) -> tuple[int, int, float] | None:
         finite = np.isfinite(self.matrix.values)
         if finite.all():
@@ -66,6 +69,12 @@ class WideSparseRows(SparseRows):
         if self.X.nnz < self.n_features / 4:
             return np.empty((0, len(centers.exact)), dtype)
         return csr.as_table(centers.exact, scale, dtype)
+
+    def rows_per_part(self, n_values: int) -> int:
+        return 1 + int(n_values / (1 + self.X.nnz / self.n_rows))
+
+    def tracker_bytes(self, k: int) -> int:
+        return 24 * int(self.n_rows)
 
     def tracker(self, centers: ndarray) -> Tracker:
         return Recount(self, self.assign)

@@ -12,7 +12,7 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from metaseed import KMeans, Optimizer, OutlierDetector, RobustKMeans
+from metaseed import KMeans, Optimizer, OutlierDetector, RobustKMeans, seed_centers
 from metaseed.engine import threads
 from metaseed.methods import GFPAKMeans
 
@@ -132,3 +132,12 @@ def test_centres_in_another_order_of_columns_are_refused(parameter):
     frame = pd.DataFrame(IRIS, columns=list("abcd"))
     with pytest.raises(ValueError, match=f"{parameter} has the columns"):
         KMeans(3, **{parameter: frame[list("dcba")][::50]}).fit(frame)
+
+
+@pytest.mark.parametrize("n_rows", [10_000, 10_001])
+@pytest.mark.parametrize("optimizer", [None, "memetic"])
+def test_seed_centers_takes_size_limits_with_or_without_a_search(n_rows, optimizer):
+    means = np.array([[0.0, 0], [10, 0], [20, 0]])
+    X = means[np.arange(n_rows) % 3] + np.random.default_rng(0).normal(size=(n_rows, 2))
+    centers = seed_centers(X, 3, 0, optimizer=optimizer, equal_sizes=True, effort="fast")
+    np.testing.assert_allclose(centers[centers[:, 0].argsort()], means, atol=0.3)

@@ -1,1 +1,1 @@
-"""The ways to make a problem small enough to search."""
+"""Plans: each reduces the rows to a problem that is small enough to search, and maps back."""

@@ -1,91 +1,135 @@
-"""What a plan is. Costs are formulas, in rough nanoseconds of one core, so a seed repeats."""
+"""The interface of a plan, with the defaults for a search on a weighted subset of the rows.
+
+Work is estimated by formula, in rough nanoseconds of one core, so that a seed repeats.
+"""
 
 import math
 from abc import ABC, abstractmethod
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.problem import CentroidProblem
-from metaseed.cluster.fit.reduction import Reduction
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.rows import int8_filter
+from metaseed.engine.lloyd.loop import Stopping
+from metaseed.engine.refine.refiner import Refiner
+from metaseed.engine.rows.dense import SLOW_MACHINE as SLOW_MACHINE
 from metaseed.engine.rows.dense import Rows
-
-_WORTH_TIMING = 0.01  # seconds of a pass, from which a share of it is timed
-_TIMED_SHARE = 32
-SLOW_MACHINE = 2  # times the estimated work
 
 
 class Allowance(NamedTuple):
-    """What an effort buys under a plan."""
+    """What the search may spend."""
 
     work: float  # in all
-    shares: int  # the least number of candidates that share it
-    most_candidates: int | None = None
+    min_candidates: int  # the work is divided among at least this many
+    max_candidates: int | None = None
+
+
+class SearchResult(NamedTuple):
+    """The best candidate of a search, in the coordinates of the reduced problem."""
+
+    centers: ndarray
+    sse: float
+    agreed: bool  # whether enough candidates ended there to trust it
+
+
+class Start(NamedTuple):
+    """Where Lloyd's algorithm on all rows begins."""
+
+    centers: ndarray
+    geometry: Geometry
 
 
 class Plan(ABC):
-    """A reduction of the rows and a refiner for it. No plan knows the optimizer."""
+    """A reduction of the rows, the local search on it, and their cost. It knows no optimizer.
 
-    last_passes = 10  # over all rows, for which a time limit leaves room
-    recovery = 0.0  # the share of a time limit for winning back what the reduction hid
+    A subclass must define `reduce`. One that changes coordinates also defines `project` and `lift`.
+    """
+
+    last_passes = 10  # Lloyd iterations on all rows, for which a time limit leaves room
+    recovery = 0.0  # the fraction of a time limit that is kept for `recover`
     problem = CentroidProblem
-    exact = False  # whether any candidate comes back as the optimum
+    exact = False  # whether every candidate is refined to the global optimum
+    refiner: Any  # what `reduce` returned; only the result of `reduced` has it
 
     def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
         self.rows, self.k, self.geometry = rows, k, geometry
         self.effort = budget.effort_for(rows.n_rows, self.n_features, k)
 
+    @abstractmethod
+    def reduce(self, rng: np.random.Generator) -> Refiner | Any:
+        """Build the local search on the reduced rows, and store on `self` what `lift` needs.
+
+        Raises ValueError at a row that is not finite.
+        """
+
+    def reduced(self, rng: np.random.Generator) -> Self:
+        """A copy that holds the reduction, so that dropping the copy frees its memory."""
+        plan = object.__new__(type(self))
+        vars(plan).update(vars(self))
+        plan.refiner = plan.reduce(rng)
+        if hasattr(old := plan.refiner, "recover"):  # a `Reduction`
+            names = "refiner", "project", "greedy_seeds", "lift", "recover"
+            vars(plan).update({name: getattr(old, name) for name in names})
+        return plan
+
+    def project(self, centers: ndarray) -> ndarray:
+        """Map centres of the rows into the reduced problem."""
+        return centers
+
+    def lift(self, centers: ndarray, budget: Budget) -> Start:
+        """Map centres of the reduced problem back to the rows."""
+        return Start(centers, self.geometry)
+
+    def recover(self, found: SearchResult, budget: Budget, rng: np.random.Generator) -> Start:
+        """Lift the search's result, and improve it where the reduction has lost detail."""
+        return self.lift(found.centers, budget)
+
+    def greedy_seeds(self, k: int, budget: Budget, rng: np.random.Generator) -> ndarray:
+        """Greedy k-means++ seeds in the reduced problem, for a fit without a search."""
+        return self.refiner.seed(k, 1, rng, deadline=budget.deadline).centers[0]
+
     @property
     def n_features(self) -> int:
-        """Of the reduction."""
+        """The reduced problem's number of features."""
         return int(self.rows.n_features)
 
-    @abstractmethod
-    def reduce(self, rng: np.random.Generator) -> Reduction:
-        """Raises ValueError at a row that is not finite."""
+    @property
+    def size(self) -> int:
+        """The number of points to which many rows are reduced."""
+        return self.effort.summary_size(self.k, self.n_features)
 
-    @abstractmethod
     def allowance(self, n_points: int) -> Allowance:
-        """For a reduction of this many points."""
-
-    @abstractmethod
-    def search_bytes(self) -> float:
-        """The peak of memory beside the input, up to the end of the search."""
+        """What a search on this many points may spend."""
+        work = self.effort.work(self.rows.n_rows, n_points, self.n_features, self.k)
+        return Allowance(work, self.effort.candidates)
 
     def cost(self) -> float:
-        """Up to the end of the search. A plan that has no rival need not say."""
+        """The work of reduction and search. Only plans that compete for the same rows define it."""
         return math.inf
 
-    def stopping(self) -> dict[str, Any]:
-        """The options of `lloyd` by which many rows may stop short of a fixed point."""
-        # Late passes are cheap only where bounds let them skip rows, and none need be fetched.
-        return {"min_gain": self.effort.min_gain * (1 if self.rows.resident else 10)}
+    def stopping(self) -> Stopping | Any:
+        """The rule by which Lloyd's algorithm may stop short of a fixed point, on many rows."""
+        return Stopping(min_gain=self.effort.min_gain * self.rows.late_iteration_cost)
 
     def pass_work(self) -> float:
-        """Of labelling all rows, and adding them up."""
-        rows = self.rows
-        return rows.n_rows * (rows.pass_work(self.k) + (0 if rows.sparse else rows.n_features / 2))
+        """The work of one Lloyd iteration on all rows."""
+        return self.rows.iteration_work(self.k)
 
     def pass_seconds(self, reducing: float) -> float:
-        """The same on this machine, now, where `reduce` has taken `reducing` seconds."""
-        rows, estimate = self.rows, self.pass_work() / 1e9 / self.rows.threads
-        if not rows.local:
-            return max(reducing, estimate)
-        if rows.sparse or self.geometry.adaptive or estimate < _WORTH_TIMING:
-            return SLOW_MACHINE * estimate
-        # Laying the centres out takes as long as labelling several rows for each.
-        count = max(rows.n_rows // _TIMED_SHARE, min(rows.n_rows // 8, 16 * self.k), 1)
-        centers, began = rows.block(slice(self.k)), perf_counter()
-        rows.part(slice(count), rows.threads).partition(centers)
-        return min((perf_counter() - began) * rows.n_rows / count, 2 * SLOW_MACHINE * estimate)
+        """The time of that iteration on this machine, given that `reduce` took `reducing`."""
+        k = None if self.geometry.adaptive else self.k
+        return self.rows.iteration_seconds(self.pass_work(), reducing, k)
+
+    def search_bytes(self) -> float:
+        """Peak memory beside the input, up to the end of the search."""
+        n, d = self.rows.n_rows, self.n_features
+        summarising = self.rows.working_bytes(n * d) if n > 4 * self.size else 0
+        return max(summarising, 20 * min(n, 2 * self.size) * (d + 2))
 
     def needed_bytes(self) -> float:
-        rows, k = self.rows, self.k
-        last_stage = 48 * k * rows.n_features
-        if rows.local:
-            last_stage += 24 * rows.n_rows if rows.sparse else int8_filter.tracker_bytes(rows, k)
-        return max(self.search_bytes(), last_stage)
+        """Peak memory beside the input, for the whole fit."""
+        lloyd = 48 * self.k * self.rows.n_features + self.rows.tracker_bytes(self.k)
+        return max(self.search_bytes(), lloyd)
