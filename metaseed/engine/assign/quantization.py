@@ -1,4 +1,4 @@
-"""Rows and centres rounded to 8 bits a feature, with what the rounding lost."""
+"""Symmetric scalar quantization to 8 bits, with a step and an error bound for each row."""
 
 import math
 from typing import NamedTuple
@@ -33,11 +33,12 @@ from metaseed.engine.jit.simd.intrinsics import (
 from metaseed.engine.jit.simd.tile import Lanes
 
 _ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
-_ROOM, _FAINT = np.float32(1.001), np.float32(1e-6)  # factors that cover float32's own rounding
-_PER_REACH = _ROOM / np.float32(PAIR_LIMIT)
-_PER_LENGTH = _ROOM / np.float32(RUN_LIMIT if SHORT_SUMS else np.inf)
-_SMALLEST_STEP = np.float32(1e-12)  # a row of zeros needs one too
-_LARGEST_STEP = 1e12  # beyond this, squared distances come near float32's limit
+# These two cover float32's own rounding.
+_RELATIVE_MARGIN, _ROUNDING_ERROR = np.float32(1.001), np.float32(1e-6)
+_STEP_PER_PAIR = _RELATIVE_MARGIN / np.float32(PAIR_LIMIT)
+_STEP_PER_NORM = _RELATIVE_MARGIN / np.float32(RUN_LIMIT if SHORT_SUMS else np.inf)
+_MIN_STEP = np.float32(1e-12)  # a row of zeros needs one too
+_MAX_STEP = 1e12  # beyond this, squared distances come near float32's limit
 
 
 class Grid(NamedTuple):
@@ -48,8 +49,8 @@ class Grid(NamedTuple):
 
     @classmethod
     def around(cls, sample: ndarray) -> "Grid":
-        """The grid for rows like these. It withstands a few stray ones."""
-        with np.errstate(all="ignore"):  # `encode` turns down rows that are not finite
+        """The grid for rows like these. A median of means withstands a few outliers."""
+        with np.errstate(all="ignore"):  # `encode_row` refuses rows that are not finite
             groups = np.array_split(sample, min(7, len(sample)))
             means = np.sort([group.mean(axis=0, dtype=np.float64) for group in groups], axis=0)
             origin = means[len(means) // 2].astype(sample.dtype)
@@ -96,22 +97,23 @@ class Codes(NamedTuple):
 @inline
 def _step(row: ndarray) -> tuple[np.float32, np.float32]:
     """The finest step at which `int8.products` is exact, and the row's squared length."""
-    reach = zero = full(row, 0.0)
+    widest_pair = zero = full(row, 0.0)
     square = longest = short_totals(zero)
     for first in range(0, row.shape[0], RUN):
         squares = zero
         for j in range(0, RUN, 2 * lanes(row)):
             x, y = load(row, first + j), load(row, first + j + lanes(row))
-            reach, squares = maximum(pair_sizes(x, y), reach), fma(x, x, fma(y, y, squares))
+            widest_pair = maximum(pair_sizes(x, y), widest_pair)
+            squares = fma(x, x, fma(y, y, squares))
         sums = short_totals(squares)
         square, longest = square + sums, maximum(sums, longest)
-    step = max(largest(reach) * _PER_REACH, np.sqrt(largest(longest)) * _PER_LENGTH)
-    return max(step, _SMALLEST_STEP), lane_of(square, 0) + lane_of(square, 2)
+    step = max(largest(widest_pair) * _STEP_PER_PAIR, np.sqrt(largest(longest)) * _STEP_PER_NORM)
+    return max(step, _MIN_STEP), lane_of(square, 0) + lane_of(square, 2)
 
 
 @inline
 def _rounded(row: ndarray, j: int, inverse: np.float32) -> tuple[Lanes, Lanes]:
-    """Integers that end in the codes, and what the rounding lost."""
+    """Integers whose last bytes are the codes, and the quantization errors."""
     x = load(row, j)
     shifted = fma(x, inverse, _ROUNDER)  # vector operators are never reassociated
     return reinterpreted(shifted), fma(x, inverse, _ROUNDER - shifted)
@@ -119,10 +121,10 @@ def _rounded(row: ndarray, j: int, inverse: np.float32) -> tuple[Lanes, Lanes]:
 
 @inline
 def encode_row(row: ndarray, codes: Codes, i: int, with_error: bool = True) -> bool:
-    """Round a float32 row that is on the grid, and padded with zeros.
+    """Quantize a float32 row that is on the grid, and padded with zeros.
 
     A row that is not finite, or lies too far out, gets no step and an infinite length.
-    Not `with_error`, it is quicker, and the error is set to infinity.
+    `with_error=False` is quicker, and sets the error to infinity.
     """
     step, square = _step(row)
     inverse, offset, lost = np.float32(1) / step, 0, full(row, 0.0)
@@ -141,8 +143,9 @@ def encode_row(row: ndarray, codes: Codes, i: int, with_error: bool = True) -> b
                 codes.offsets[i, 0] = offset = offset + lane_of(totals, 0) + lane_of(totals, 2)
     error = np.float32(np.inf)
     if with_error:  # the last term covers float32's own rounding, on the way to the grid and above
-        error = step * (np.sqrt(total(lost)) * _ROOM + _FAINT) + np.sqrt(square) * _FAINT
-    fits = bool((step < _LARGEST_STEP) & (square < np.inf))
+        in_steps = np.sqrt(total(lost)) * _RELATIVE_MARGIN + _ROUNDING_ERROR
+        error = step * in_steps + np.sqrt(square) * _ROUNDING_ERROR
+    fits = bool((step < _MAX_STEP) & (square < np.inf))
     codes.steps[i], codes.errors[i] = (step, error) if fits else (np.float32(0), np.float32(0))
     codes.squares[i] = square if fits else np.inf
     return fits
@@ -184,7 +187,7 @@ class Panels(NamedTuple):
 
 
 @inline
-def place(words: ndarray, centers: Codes, center: int, panels: Panels, slot: int) -> None:
+def put_in_panel(words: ndarray, centers: Codes, center: int, panels: Panels, slot: int) -> None:
     """Put one centre into the panels. `words` is `centers.values` viewed as int32."""
     c, panel, lane = np.uint64(center), np.uint64(slot // PANEL), np.uint64(slot % PANEL)
     for group in range(panels.values.shape[1]):
@@ -195,4 +198,4 @@ def place(words: ndarray, centers: Codes, center: int, panels: Panels, slot: int
 @kernel
 def _fill_panels(words: ndarray, centers: Codes, panels: Panels) -> None:
     for c in range(words.shape[0]):
-        place(words, centers, c, panels, c)
+        put_in_panel(words, centers, c, panels, c)

@@ -21,7 +21,7 @@ VALUE_WORK = 100  # of one pass, for each value
 
 
 class Values(NamedTuple):
-    """Distinct and ascending, with their_weights positive weights."""
+    """Distinct and ascending, with their positive weights."""
 
     values: ndarray
     weights: ndarray

@@ -1,4 +1,4 @@
-"""The 8-bit screen gives the labels that float64 arithmetic gives."""
+"""The 8-bit filter gives the labels that float64 arithmetic gives."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans as Reference
 
 from metaseed import KMeans
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.int8_filter import ScreenPass
+from metaseed.engine.rows.int8_filter import FilterPass
 from metaseed.engine.rows.tracking import DensePass, MarginTracker
 
 DTYPES = [np.float32, np.float64]
@@ -53,9 +53,9 @@ def assert_nearest(X, centers, labels):
 
 
 def screened(X, centers, n_jobs=None):
-    screen, labels = ScreenPass(Rows(X, n_jobs=n_jobs), centers), np.zeros(len(X), np.int32)
-    screen.label(labels)
-    return screen, labels
+    filter_pass, labels = FilterPass(Rows(X, n_jobs=n_jobs), centers), np.zeros(len(X), np.int32)
+    filter_pass.label(labels)
+    return filter_pass, labels
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -64,13 +64,13 @@ def screened(X, centers, n_jobs=None):
     [noise, decaying, counts, far_from_the_origin, tiny, huge, uneven_lengths, a_few_huge_rows],
 )
 @pytest.mark.parametrize(
-    ("n", "d", "k", "keep"), [(1101, 37, 70, True), (500, 130, 193, False), (777, 64, 5, True)]
+    ("n", "d", "k", "cache"), [(1101, 37, 70, True), (500, 130, 193, False), (777, 64, 5, True)]
 )
-def test_labels_are_nearest_while_centres_move(make, dtype, n, d, k, keep):
+def test_labels_are_nearest_while_centres_move(make, dtype, n, d, k, cache):
     X = make(np.random.default_rng(d), n, d).astype(dtype)
     centers = X[:k].copy()
-    screen = ScreenPass(Rows(X), centers, keep)
-    tracker, sums = MarginTracker(screen), 0
+    filter_pass = FilterPass(Rows(X), centers, cache)
+    tracker, sums = MarginTracker(filter_pass), 0
     for _ in range(6):
         sums = sums + tracker.follow(centers)
         labels = tracker._marks & tracker._label_bits  # `labels` would drop the margins
@@ -78,14 +78,14 @@ def test_labels_are_nearest_while_centres_move(make, dtype, n, d, k, keep):
         np.testing.assert_array_equal(sums[:, -1], np.bincount(labels, minlength=k))
         for c in np.unique(labels):
             centers[c] = X[labels == c].mean(axis=0, dtype=float)
-    assert screen.coded
+    assert filter_pass.quantized
 
 
 def test_rows_too_far_out_for_codes_are_labelled_all_the_same():
     X = noise(np.random.default_rng(0), 600, 70)
     X[100::50] *= np.logspace(8, 13, 10)[:, None]
-    screen, labels = screened(X, X[:60])
-    assert screen.coded
+    filter_pass, labels = screened(X, X[:60])
+    assert filter_pass.quantized
     assert_nearest(X, X[:60], labels)
 
 
@@ -95,16 +95,16 @@ def test_rounding_errors_that_all_point_one_way_do_not_mislead():
     centers = np.zeros((2, 128))
     centers[0, 1], centers[1, 2:] = 12, 1.25
     X = np.vstack([np.zeros((299, 128)), row])
-    screen, labels = screened(X, centers)
-    assert screen.coded
+    filter_pass, labels = screened(X, centers)
+    assert filter_pass.quantized
     assert labels[-1] == cdist([row], centers).argmin() == 1
 
 
 def test_ties_go_to_the_first_centre():
     X = noise(np.random.default_rng(0), 600, 64)
     centers = np.tile(X[:50], (3, 1))
-    screen, labels = screened(X, centers)
-    assert screen.coded
+    filter_pass, labels = screened(X, centers)
+    assert filter_pass.quantized
     assert np.array_equal(labels, cdist(X, X[:50]).argmin(axis=1))
 
 
@@ -116,8 +116,8 @@ def test_groups_too_far_apart_for_8_bits_go_to_the_dense_kernel(offset, stays):
     X[1::3] -= offset
     X[2::3, 0] += offset
     X = X.astype(np.float32)
-    screen, labels = screened(X, X[:20], n_jobs=1)
-    assert bool(screen.coded) == stays
+    filter_pass, labels = screened(X, X[:20], n_jobs=1)
+    assert bool(filter_pass.quantized) == stays
     assert_nearest(X, X[:20], labels)
 
 
@@ -136,7 +136,7 @@ def test_lloyd_follows_scikit_learn_on_any_number_of_threads(monkeypatch):
         one.predict(X)
 
 
-@pytest.mark.parametrize("kind", [DensePass, ScreenPass])
+@pytest.mark.parametrize("kind", [DensePass, FilterPass])
 def test_rounding_that_piles_up_over_many_features_does_not_mislead(kind):
     # Each row adds up 4,000 equal terms, whose float32 errors do not cancel.
     level = np.linspace(0.5 - 2e-5, 0.5 + 2e-5, 400)
@@ -160,7 +160,7 @@ def hard_rows(rng):
     return X.astype(rng.choice(DTYPES))
 
 
-@pytest.mark.parametrize("kind", [DensePass, partial(ScreenPass, keep=True)])
+@pytest.mark.parametrize("kind", [DensePass, partial(FilterPass, cache=True)])
 def test_labels_are_nearest_on_random_hard_rows(kind):
     for rng in np.random.default_rng(0).spawn(60):
         X = hard_rows(rng)

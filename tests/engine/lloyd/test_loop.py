@@ -6,7 +6,7 @@ from metaseed import KMeans
 from metaseed.engine.lloyd.loop import lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.int8_filter import ScreenPass
+from metaseed.engine.rows.int8_filter import FilterPass
 from metaseed.engine.rows.tracking import DensePass, MarginTracker
 
 TYPES = [np.float32, np.float64]
@@ -111,7 +111,7 @@ def test_the_thread_count_changes_no_byte(dtype):
         assert one.sse == other.sse
 
 
-@pytest.mark.parametrize("kind", [DensePass, ScreenPass])
+@pytest.mark.parametrize("kind", [DensePass, FilterPass])
 def test_rows_that_tie_are_among_the_few_unsure(kind):
     X = np.random.default_rng(5).integers(-9, 10, (3000, 40)).astype(np.float32)
     tracker = MarginTracker(kind(Rows(X), X[:30]))

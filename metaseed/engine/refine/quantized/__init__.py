@@ -1,17 +1,26 @@
-"""A search for many centres, or among wide rows, whose cost hardly grows with k.
+"""K-means for many clusters or wide rows, at a cost that hardly grows with k.
 
-Cells are halved, those that gain most first, until there are k. Then, in rounds, each row chooses
-among 64 centres near its own by 8-bit products, near ties are looked at again, and where halving
-one cluster gains more than joining two others costs, a centre moves over.
+Bisecting K-means gives a start. Each iteration then makes split-merge moves (`split_merge`),
+reassigns every row among 64 centres near its own by 8-bit products (`neighbours`), and applies
+Hartigan's method to the near ties (`near_ties`).
 """
 
 from metaseed.engine.refine.quantized.costs import (
+    iteration_work,
     needed_bytes,
-    round_work,
     searched_rows,
     seed_work,
 )
 from metaseed.engine.refine.quantized.points import WIDEST
 from metaseed.engine.refine.quantized.refiner import QuantizedRefiner
 
-__all__ = ["WIDEST", "QuantizedRefiner", "needed_bytes", "round_work", "searched_rows", "seed_work"]
+round_work = iteration_work
+
+__all__ = [
+    "WIDEST",
+    "QuantizedRefiner",
+    "iteration_work",
+    "needed_bytes",
+    "searched_rows",
+    "seed_work",
+]

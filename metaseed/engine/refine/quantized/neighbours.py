@@ -1,6 +1,8 @@
-"""Moving rows among the centres near their own, by 8-bit products. All choices are approximate.
+"""Approximate assignment among the centres near a row's own, by 8-bit products.
 
-A cell's rows and its candidate centres are both rounded as residuals from the cell's centre.
+This is the idea of k²-means (Agustsson, Timofte and Van Gool 2017), with Hartigan's criterion in
+place of the plain distance. A cluster's rows and its candidate centres are both quantized as
+residuals from the cluster's centre.
 """
 
 from typing import NamedTuple
@@ -8,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.assign.quantization import Codes, Panels, encode_row, place
+from metaseed.engine.assign.quantization import Codes, Panels, encode_row, put_in_panel
 from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.jit.simd.int8 import PANEL, ROWS, load_panel, products, smallest
 from metaseed.engine.jit.simd.intrinsics import (
@@ -25,80 +27,77 @@ from metaseed.engine.jit.simd.intrinsics import (
     where,
 )
 from metaseed.engine.jit.simd.tile import Lanes
-from metaseed.engine.refine.quantized.cells import (
-    Members,
-    Sums,
+from metaseed.engine.refine.quantized.clusters import (
+    GroupedRows,
+    UnmovedTotals,
     add_scaled,
-    leaving_cost,
+    removal_gain,
     residual,
     subtract,
     weight_of,
 )
-from metaseed.engine.refine.quantized.ties import Ties
+from metaseed.engine.refine.quantized.near_ties import NearTies
 
-_NARROW = 48  # up to this many features, rounding to 8 bits takes longer than it saves
+_MAX_FLOAT_FEATURES = 48  # up to here, quantizing takes longer than it saves
 
 
 class Candidates(NamedTuple):
-    """The centres that each group of rows may choose from."""
+    """The centres that each batch of a cluster's rows may choose from."""
 
-    groups: ndarray  # (g, 5): a span of rows, their cell, and a span of `listed`
+    batches: ndarray  # (batches, 5): a span of positions, their cluster, and a span of `listed`
     listed: ndarray
     centers: ndarray
-    # How far a row of weight one would pull each centre towards itself; negative if it is unused.
-    pulls: ndarray
-    partners: ndarray  # receives, for each cell, the candidate that it would be cheapest to join
+    inverse_weights: ndarray  # of the clusters, for Hartigan's criterion; negative if empty
+    merge_partners: ndarray  # output: for each cluster, the candidate of least Ward cost
 
 
-class Scratch(NamedTuple):
+class NeighbourScratch(NamedTuple):
+    """One thread's memory for `ROWS` rows and their candidates. A *slot* holds one candidate."""
+
     residuals: ndarray  # (ROWS, padded d)
     codes: Codes
     words: ndarray  # `codes.values` as int32
-    numbers: ndarray  # 0 to ROWS - 1
+    row_numbers: ndarray  # 0 to ROWS - 1
     weights: ndarray
-    dots: ndarray  # (ROWS, slots in the panels)
-    leaders: ndarray  # the cheapest centre in each lane
-    sources: ndarray  # (ROWS, PANEL): in `near_centers`, the panel that each lane's lies in
+    dots: ndarray  # (ROWS, slots)
+    lane_best: ndarray  # the cheapest centre in each lane
+    best_panels: ndarray  # (ROWS, PANEL): in `near_centers`, the panel of each lane's best
     panels: Panels
-    floats: ndarray  # (d, slots): takes the panels' place where rows are narrow, or else is empty
-    ids: ndarray  # of the centres in the panels
-    pulls: ndarray
+    floats: ndarray  # (d, slots): replaces the panels where rows are narrow, or else is empty
+    ids: ndarray  # by slot: the candidate's cluster
+    inverse_weights: ndarray  # by slot
 
     @classmethod
-    def empty(cls, d: int, candidates: int) -> "Scratch":
+    def empty(cls, d: int, candidates: int) -> "NeighbourScratch":
         codes, panels = Codes.empty(ROWS, d), Panels.empty(candidates, d)
-        residuals, slots = aligned_zeros(codes.values.shape, np.float32), len(panels.base)
-        weights, dots = np.zeros(ROWS, np.float32), aligned_zeros((ROWS, slots), np.float32)
-        numbers, words = np.arange(ROWS, dtype=np.int32), codes.values.view(np.int32)
-        ids, pulls = np.zeros(slots, np.int32), np.zeros(slots, np.float32)
-        floats = aligned_zeros((d if d <= _NARROW else 0, slots), np.float32)
+        slots = len(panels.base)
         return cls(
-            residuals,
-            codes,
-            words,
-            numbers,
-            weights,
-            dots,
-            ids[:PANEL].copy(),
-            dots[:, :PANEL].copy(),
-            panels,
-            floats,
-            ids,
-            pulls,
+            residuals=aligned_zeros(codes.values.shape, np.float32),
+            codes=codes,
+            words=codes.values.view(np.int32),
+            row_numbers=np.arange(ROWS, dtype=np.int32),
+            weights=np.zeros(ROWS, np.float32),
+            dots=aligned_zeros((ROWS, slots), np.float32),
+            lane_best=np.zeros(PANEL, np.int32),
+            best_panels=np.zeros((ROWS, PANEL), np.float32),
+            panels=panels,
+            floats=aligned_zeros((d if d <= _MAX_FLOAT_FEATURES else 0, slots), np.float32),
+            ids=np.zeros(slots, np.int32),
+            inverse_weights=np.zeros(slots, np.float32),
         )
 
 
 @part
-def _encode(s: Scratch, count: int) -> None:
+def _encode(s: NeighbourScratch, count: int) -> None:
     for r in range(count):
         encode_row(s.residuals[r], s.codes, r, False)
 
 
 @inline
-def _multiply_codes(s: Scratch, count: int) -> None:
+def _multiply_codes(s: NeighbourScratch, count: int) -> None:
     for j in range(0, count, PANEL):
         panel = s.panels.values[j // PANEL]
-        dots = products(s.codes.values, s.codes.offsets, s.numbers, 0, panel, count - j)
+        dots = products(s.codes.values, s.codes.offsets, s.row_numbers, 0, panel, count - j)
         store(s.dots, (0, j), dots[0])
         store(s.dots, (1, j), dots[1])
         store(s.dots, (2, j), dots[2])
@@ -108,7 +107,7 @@ def _multiply_codes(s: Scratch, count: int) -> None:
 
 
 @inline
-def _multiply_floats(s: Scratch, count: int) -> None:
+def _multiply_floats(s: NeighbourScratch, count: int) -> None:
     x = s.residuals
     for j in range(0, count, lanes(x)):
         a = b = c = d = e = f = full(x, 0.0)
@@ -125,129 +124,142 @@ def _multiply_floats(s: Scratch, count: int) -> None:
 
 
 @inline
-def _lay_out(c: Candidates, group: int, scale: float, s: Scratch) -> int:
-    """Put a group's candidates into the panels; return how many they are."""
-    home, count, least = c.groups[group, 2], 0, np.inf
-    for at in range(c.groups[group, 3], c.groups[group, 4]):
-        if c.listed[at] != home and c.pulls[c.listed[at]] >= 0:
-            s.ids[count], s.pulls[count], count = c.listed[at], c.pulls[c.listed[at]], count + 1
+def _pack_candidates(c: Candidates, batch: int, scale: float, s: NeighbourScratch) -> int:
+    """Put a batch's candidates into the slots, and note its merge partner. Returns their count."""
+    own, count = c.batches[batch, 2], 0
+    for at in range(c.batches[batch, 3], c.batches[batch, 4]):
+        other = c.listed[at]
+        if other != own and c.inverse_weights[other] >= 0:
+            s.ids[count], s.inverse_weights[count] = other, c.inverse_weights[other]
+            count += 1
     for first in range(0, count, ROWS):
-        some = min(ROWS, count - first)
-        for r in range(some):
-            slot, later = first + r, s.ids[min(first + r + ROWS, count - 1)]
-            gap = subtract(c.centers, s.ids[slot], 1, later, c.centers, home, scale, s.residuals[r])
-            s.panels.base[slot], s.panels.gain[slot] = gap, 2
+        size = min(ROWS, count - first)
+        for r in range(size):
+            slot, later, out = first + r, s.ids[min(first + r + ROWS, count - 1)], s.residuals[r]
+            square = subtract(c.centers, s.ids[slot], 1, later, c.centers, own, scale, out)
+            s.panels.base[slot], s.panels.gain[slot] = square, 2
             for j in range(s.floats.shape[0]):
                 s.floats[j, slot] = s.residuals[r, j]
         if not s.floats.shape[0]:
-            _encode(s, some)
-            for r in range(some):
-                place(s.words, s.codes, r, s.panels, first + r)
-    partner = home
+            _encode(s, size)
+            for r in range(size):
+                put_in_panel(s.words, s.codes, r, s.panels, first + r)
+    partner, least = own, np.inf
     for slot in range(count):
-        loss = s.panels.base[slot] / (s.pulls[slot] + c.pulls[home])
-        partner, least = s.ids[slot] if loss < least else partner, min(loss, least)
-    c.partners[home] = partner
+        ward = s.panels.base[slot] / (s.inverse_weights[slot] + c.inverse_weights[own])
+        partner, least = s.ids[slot] if ward < least else partner, min(ward, least)
+    c.merge_partners[own] = partner
     for slot in range(count, count + -count % PANEL):
         s.panels.base[slot] = np.inf
     return count
 
 
 @inline
-def _choose(r: int, count: int, home: int, stay: np.float32, at: int, t: Ties, s: Scratch) -> int:
-    """The cheapest cell for the r-th row. Notes the next three as its rivals, and its slack."""
-    lows, ids = full(s.pulls, np.inf), full_integer(s.pulls, home)
-    for j in range(0, count, lanes(s.pulls)):
+def _cheapest_cluster(
+    r: int, count: int, own: int, stay: np.float32, at: int, ties: NearTies, s: NeighbourScratch
+) -> int:
+    """For the r-th row of the scratch. Also notes its runners-up and its cost ratio."""
+    lows, ids = full(s.dots, np.inf), full_integer(s.dots, own)
+    for j in range(0, count, lanes(s.dots)):
         base = load(s.panels.base, j) + s.codes.squares[r]
         costs = fma(load(s.dots, (r, j)) * load(s.panels.gain, j), -s.codes.steps[r], base)
-        costs = costs / fma(load(s.pulls, j), s.weights[r], 1.0)
+        costs = costs / fma(load(s.inverse_weights, j), s.weights[r], 1.0)
         lows, ids = minimum(costs, lows), where(costs < lows, load(s.ids, j), ids)
-    store(s.leaders, 0, ids)
+    store(s.lane_best, 0, ids)
     least = smallest(lows)
     low = least
-    for rival in range(3):
-        t.rivals[at, rival] = s.leaders[np.uint64(lowest_bit(bits(lows <= low)))]
+    for rank in range(3):
+        ties.runners_up[at, rank] = s.lane_best[np.uint64(lowest_bit(bits(lows <= low)))]
         lows = where(lows <= low, np.inf, lows)
         low = smallest(lows)
-    t.slack[at] = least / stay
-    choice = t.rivals[at, 0] if least < stay else home
-    t.rivals[at, 0] = home if least < stay else t.rivals[at, 0]
+    ties.cost_ratios[at] = least / stay
+    choice = ties.runners_up[at, 0] if least < stay else own
+    ties.runners_up[at, 0] = own if least < stay else ties.runners_up[at, 0]
     return choice
 
 
 @kernel
-def reassign(m: Members, c: Candidates, groups: ndarray, stayed: Sums, t: Ties, s: Scratch) -> None:
-    """Key the rows of the listed groups to their cheapest cells, and total those that stay."""
-    d = m.rows.shape[1]
-    for group in groups:
-        start, stop, home = c.groups[group, 0], c.groups[group, 1], c.groups[group, 2]
-        count, sums = _lay_out(c, group, m.scale, s), stayed.residuals[group]
-        mass = square = 0.0
+def reassign(
+    g: GroupedRows,
+    c: Candidates,
+    batches: ndarray,
+    unmoved: UnmovedTotals,
+    ties: NearTies,
+    s: NeighbourScratch,
+) -> None:
+    """Write the keys of these batches' rows, and total the rows that keep their label."""
+    d = g.rows.shape[1]
+    for batch in batches:
+        start, stop, own = c.batches[batch, 0], c.batches[batch, 1], c.batches[batch, 2]
+        count, sums = _pack_candidates(c, batch, g.scale, s), unmoved.residuals[batch]
+        total_weight = square = 0.0
         for j in range(sums.shape[0]):
             sums[j] = 0
         for first in range(start, stop, ROWS):
-            some = min(ROWS, stop - first)
-            for r in range(some):
-                s.weights[r], s.codes.steps[r] = weight_of(m, first + r), 1
-                s.codes.squares[r] = residual(m, first + r, c.centers, home, s.residuals[r])
+            size = min(ROWS, stop - first)
+            for r in range(size):
+                s.weights[r], s.codes.steps[r] = weight_of(g, first + r), 1
+                s.codes.squares[r] = residual(g, first + r, c.centers, own, s.residuals[r])
             if s.floats.shape[0]:
                 _multiply_floats(s, count)
             else:
-                _encode(s, some)
+                _encode(s, size)
                 _multiply_codes(s, count)
-            for r in range(some):
+            for r in range(size):
                 at, weight, cost = np.uint64(first + r), s.weights[r], s.codes.squares[r]
-                choice = _choose(
-                    r, count, home, leaving_cost(cost, c.pulls[home], weight), at, t, s
-                )
-                m.keys[at] = 2 * choice + (choice != home)
-                if choice == home:
-                    mass, square = mass + weight, square + weight * cost
+                stay = removal_gain(cost, c.inverse_weights[own], weight)
+                choice = _cheapest_cluster(r, count, own, stay, at, ties, s)
+                g.keys[at] = 2 * choice + (choice != own)
+                if choice == own:
+                    total_weight, square = total_weight + weight, square + weight * cost
                     add_scaled(sums, s.residuals[r], weight, d)
-        stayed.mass[group], stayed.squares[group] = mass, square
+        unmoved.weights[batch], unmoved.squares[batch] = total_weight, square
 
 
 @inline
-def _keep_nearest(dots: Lanes, step: float, panels: Panels, p: int, r: int, s: Scratch) -> None:
+def _keep_nearest(
+    dots: Lanes, step: float, panels: Panels, p: int, r: int, s: NeighbourScratch
+) -> None:
     gain, base = load_panel(panels.gain, p * PANEL), load_panel(panels.base, p * PANEL)
     scores, lows = fma(dots * gain, -step, base), load_panel(s.dots, (r, 0))
     if bits(scores < lows):
         store(s.dots, (r, 0), where(scores < lows, scores, lows))
-        store(s.sources, (r, 0), where(scores < lows, p, load_panel(s.sources, (r, 0))))
+        store(s.best_panels, (r, 0), where(scores < lows, p, load_panel(s.best_panels, (r, 0))))
 
 
 @kernel
 def near_centers(
     centers: Codes,
     panels: Panels,
-    names: ndarray,
+    ids: ndarray,
     start: int,
     stop: int,
     near: ndarray,
-    radii: ndarray,
-    s: Scratch,
+    local_scales: ndarray,
+    s: NeighbourScratch,
 ) -> None:
-    """For centres `start` to `stop`, the one of lowest score in each lane of the panels.
+    """For centres `start` to `stop`, find the one of lowest score in each lane of the panels.
 
-    `near` gets their `names`, and `radii` their mean squared distance, both by the centre's name.
+    `near` gets their `ids`, and `local_scales` their mean squared distance. Both are indexed by id.
     """
+    queries = s.lane_best
     for first in range(start, stop, ROWS):
         for r in range(ROWS):
-            s.leaders[r] = min(first + r, stop - 1)
+            queries[r] = min(first + r, stop - 1)
             for lane in range(PANEL):
-                s.dots[r, lane], s.sources[r, lane] = np.inf, 0
+                s.dots[r, lane], s.best_panels[r, lane] = np.inf, 0
         for p in range(panels.values.shape[0]):
-            dots = products(centers.values, centers.offsets, s.leaders, 0, panels.values[p])
-            _keep_nearest(dots[0], centers.steps[s.leaders[0]], panels, p, 0, s)
-            _keep_nearest(dots[1], centers.steps[s.leaders[1]], panels, p, 1, s)
-            _keep_nearest(dots[2], centers.steps[s.leaders[2]], panels, p, 2, s)
-            _keep_nearest(dots[3], centers.steps[s.leaders[3]], panels, p, 3, s)
-            _keep_nearest(dots[4], centers.steps[s.leaders[4]], panels, p, 4, s)
-            _keep_nearest(dots[5], centers.steps[s.leaders[5]], panels, p, 5, s)
+            dots = products(centers.values, centers.offsets, queries, 0, panels.values[p])
+            _keep_nearest(dots[0], centers.steps[queries[0]], panels, p, 0, s)
+            _keep_nearest(dots[1], centers.steps[queries[1]], panels, p, 1, s)
+            _keep_nearest(dots[2], centers.steps[queries[2]], panels, p, 2, s)
+            _keep_nearest(dots[3], centers.steps[queries[3]], panels, p, 3, s)
+            _keep_nearest(dots[4], centers.steps[queries[4]], panels, p, 4, s)
+            _keep_nearest(dots[5], centers.steps[queries[5]], panels, p, 5, s)
         for r in range(min(ROWS, stop - first)):
-            name, gaps = np.uint32(names[first + r]), 0.0
+            cluster, scores = np.uint32(ids[first + r]), 0.0
             for lane in range(PANEL):
-                slot = np.uint64(np.int32(s.sources[r, lane]) * PANEL + lane)
-                near[name, lane] = names[slot]
-                gaps += s.dots[r, lane] - panels.base[slot] + centers.squares[slot]
-            radii[name] = max(gaps / PANEL + centers.squares[first + r], 0.0)
+                slot = np.uint64(np.int32(s.best_panels[r, lane]) * PANEL + lane)
+                near[cluster, lane] = ids[slot]
+                scores += s.dots[r, lane] - panels.base[slot] + centers.squares[slot]
+            local_scales[cluster] = max(scores / PANEL + centers.squares[first + r], 0.0)
