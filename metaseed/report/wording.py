@@ -76,7 +76,7 @@ def traits(summary: dict[str, Any], cluster: dict[str, Any]) -> list[str]:
     return ["all rows"] if summary["k"] == 1 else [trait(found) for found in cluster["traits"]]
 
 
-def steadiness(summary: dict[str, Any], stability: float) -> str:
+def stability_word(summary: dict[str, Any], stability: float) -> str:
     """Put a cluster's stability into a word."""
     if stability >= summary["stable_from"]:
         return "stable"

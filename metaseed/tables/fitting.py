@@ -1,4 +1,7 @@
-"""From the prepared matrix to numbered segments: groups if there are any, else stable slices."""
+"""From the prepared matrix to numbered segments.
+
+They are the separated groups if there are any, and else the finest stable partition.
+"""
 
 import copy
 import warnings
@@ -9,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from metaseed.tables.ladder import COUNTS, LOOSE, STABLE, Ladder
+from metaseed.tables.solutions import COUNTS, LOOSE, STABLE, SolutionsByK
 
-GROUPS, SLICES, UNSTABLE, NOTHING = "groups", "slices", "unstable slices", "nothing stable"
+GROUPS, PARTITION, UNSTABLE, NOTHING = "groups", "slices", "unstable slices", "nothing stable"
 GIVEN, EARLIER, METHOD = "given", "earlier model", "method"
 _MOST_SORTED_CELLS = 2_000_000  # sorting copies the matrix
-_MOST_TRIED = 16  # numbers of slices in a range
+_MOST_TRIED = 16  # values of k in a range
 _PER_ROW = ("labels_", "outliers_", "outlier_scores_")
 
 
@@ -24,15 +27,15 @@ class Segments:
 
     estimator: Any
     basis: str
-    ladder: Ladder
-    tried: tuple[int, ...] = ()  # numbers of slices
+    solutions: SolutionsByK
+    tried: tuple[int, ...] = ()  # values of k, where no groups are separated
     limits: Mapping[str, Any] | None = None  # the loads, where rows have weights or sizes limits
-    loyalty: np.ndarray | None = None  # after a refit; see `Fitter._loyalty`
+    retention: np.ndarray | None = None  # after a refit; see `Fitter._retention`
 
     @cached_property
     def stability(self) -> np.ndarray:
-        """For each cluster, how well it comes back under resampling."""
-        return self.ladder.adopt(self.estimator).stability
+        """For each cluster, its mean Jaccard index under resampling."""
+        return self.solutions.adopt(self.estimator).stability
 
 
 class Fitter:
@@ -61,37 +64,39 @@ class Fitter:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The rows show no clearly separated groups")
             estimator = self._by_size(self._fit(n_clusters))
-        selection, ladder = getattr(estimator, "k_selection_", None), self._ladder(estimator)
+        selection, solutions = getattr(estimator, "k_selection_", None), self._solutions(estimator)
         if selection is None:
-            return Segments(estimator, METHOD if n_clusters == "auto" else GIVEN, ladder)
-        found = Segments(estimator, GROUPS if selection.separated else NOTHING, ladder)
-        # The few values of counts leave valleys everywhere, also between clusters that do not last.
+            return Segments(estimator, METHOD if n_clusters == "auto" else GIVEN, solutions)
+        found = Segments(estimator, GROUPS if selection.separated else NOTHING, solutions)
+        # Small counts have density dips everywhere, also between clusters that are not stable.
         if selection.separated and found.stability.mean() >= STABLE:
             return found
         asked = _ascending(n_clusters)[:_MOST_TRIED] if isinstance(n_clusters, range) else COUNTS
-        return self._slices(found, tuple(k for k in asked if k > 1 and ladder.allows(k)))
+        return self._stable_partition(
+            found, tuple(k for k in asked if k > 1 and solutions.allows(k))
+        )
 
     def refitted(self, centers: np.ndarray) -> Segments:
         """Move earlier centres until their steps are smaller than sampling alone would make them.
 
-        In a cloud, further passes would turn the slices for no gain that the data vouches for.
+        On unimodal data, further iterations would rotate the segments for no significant gain.
         """
         (n, d), k = self.matrix.shape, len(centers)
         # Each of k x d means has a variance of about k / n times that within clusters.
         settings = {"optimizer": None, "tol": k * d * (k / n) / 4, **self._settings}
         estimator = self._fit(k, settings | {"init": centers})
-        loyalty = self._loyalty(estimator, centers)
+        retention = self._retention(estimator, centers)
         # A centre that has no rows would take over some of another's, and bring its name along.
-        if (is_deserted := loyalty == 0).any() and not estimator._fitted_geometry().constrained:
-            order = np.argsort(~is_deserted, kind="stable")
-            held = {"init": centers[order], "fixed_centers": centers[is_deserted]}
+        if (is_empty := retention == 0).any() and not estimator._fitted_geometry().constrained:
+            order = np.argsort(~is_empty, kind="stable")
+            held = {"init": centers[order], "fixed_centers": centers[is_empty]}
             estimator = _renumbered(self._fit(k, settings | held), order.argsort())
-            loyalty = self._loyalty(estimator, centers)
-        return Segments(estimator, EARLIER, self._ladder(estimator), loyalty=loyalty)
+            retention = self._retention(estimator, centers)
+        return Segments(estimator, EARLIER, self._solutions(estimator), retention=retention)
 
-    def _loyalty(self, estimator: Any, centers: np.ndarray) -> np.ndarray:
+    def _retention(self, estimator: Any, centers: np.ndarray) -> np.ndarray:
         """For each cluster, the share of its rows that are nearest to its own earlier centre."""
-        rows, earlier, k = self._ladder(estimator).rows, copy.copy(estimator), len(centers)
+        rows, earlier, k = self._solutions(estimator).rows, copy.copy(estimator), len(centers)
         earlier.cluster_centers_ = centers.astype(estimator.cluster_centers_.dtype)
         before, now = (
             earlier._nearest(earlier._new_rows(self.matrix[rows])),
@@ -100,29 +105,29 @@ class Fitter:
         sizes = np.bincount(now, minlength=k)
         return np.where(sizes, np.bincount(now, before == now, k) / np.maximum(sizes, 1), np.nan)
 
-    def _slices(self, first: Segments, counts: tuple[int, ...]) -> Segments:
-        """The finest division whose every cluster is stable, on the sample and then on all rows."""
-        ladder, whole = first.ladder, first.estimator
+    def _stable_partition(self, first: Segments, counts: tuple[int, ...]) -> Segments:
+        """The finest partition whose clusters are all stable, on the sample and on all rows."""
+        solutions, whole = first.solutions, first.estimator
 
         def divided(k: int, basis: str) -> Segments:
-            estimator = self._fit(k, {**self._settings, "init": ladder.level(k).centers})
+            estimator = self._fit(k, {**self._settings, "init": solutions.solution(k).centers})
             estimator.k_selection_ = replace(whole.k_selection_, k=1, best_k=k, separated=False)
-            return Segments(self._by_size(estimator), basis, ladder, counts)
+            return Segments(self._by_size(estimator), basis, solutions, counts)
 
         def weakest(k: int) -> float:
-            return float(ladder.level(k).stability.min())
+            return float(solutions.solution(k).stability.min())
 
         for k in (k for k in reversed(counts) if weakest(k) >= STABLE):
             if first.basis == GROUPS and k == whole.n_clusters_:
                 return first
-            if (found := divided(k, SLICES)).stability.min() >= STABLE:
+            if (found := divided(k, PARTITION)).stability.min() >= STABLE:
                 return found
         if first.basis == GROUPS:
             return first
         must_divide = whole.n_clusters_ > 1  # the range leaves out 1
         if counts and (must_divide or max(map(weakest, counts)) >= LOOSE):
             return divided(max(counts, key=weakest), UNSTABLE)
-        return Segments(whole, NOTHING if whole.n_clusters_ == 1 else UNSTABLE, ladder, counts)
+        return Segments(whole, NOTHING if whole.n_clusters_ == 1 else UNSTABLE, solutions, counts)
 
     def _fit(self, n_clusters: Any, settings: Mapping[str, Any] | None = None) -> Any:
         given = self._settings if settings is None else settings
@@ -148,13 +153,13 @@ class Fitter:
             order = estimator._fitted_geometry().numbering(order)
         return _renumbered(estimator, order)
 
-    def _ladder(self, estimator: Any) -> Ladder:
+    def _solutions(self, estimator: Any) -> SolutionsByK:
         n, rows = len(self.matrix), self._order
         if rows is None:
             rows = np.sort(np.random.default_rng(0).choice(n, min(n, 100_000), replace=False))
         if hasattr(estimator, "outliers_"):
             rows = rows[~estimator.outliers_[rows]]
-        return Ladder(self.matrix, rows, estimator)
+        return SolutionsByK(self.matrix, rows, estimator)
 
 
 def _pieces(labels: np.ndarray) -> list[np.ndarray]:

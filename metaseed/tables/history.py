@@ -17,7 +17,7 @@ _LEAST_KAPPA = 0.5  # Cohen's: halfway from strangers to rows of which none move
 
 
 @dataclass(eq=False)
-class Census:
+class ClusterSizes:
     """What a model remembers of its rows: counts by cluster, and the column with their ids.
 
     The ids are no part of a model file. `members` fetches them, each with its cluster, if it can.
@@ -81,9 +81,12 @@ def _are_alike(pairs: pl.DataFrame) -> bool:
 class Comparison:
     """The earlier counts and, where rows can be told apart by their ids, who moved where."""
 
-    def __init__(self, census: Census, table: Table, labels: np.ndarray) -> None:
-        self._census, self.id_column = census, census.id_column and table.find(census.id_column)
-        earlier = census.members() if self.id_column else None
+    def __init__(self, cluster_sizes: ClusterSizes, table: Table, labels: np.ndarray) -> None:
+        self._earlier, self.id_column = (
+            cluster_sizes,
+            cluster_sizes.id_column and table.find(cluster_sizes.id_column),
+        )
+        earlier = cluster_sizes.members() if self.id_column else None
         self._pairs, self._n_unclear, self._ids_count_rows = None, 0, False
         if self.id_column and earlier is not None:
             both = (
@@ -111,9 +114,16 @@ class Comparison:
 
     def summary(self) -> dict[str, Any]:
         """Return the comparison as plain JSON values."""
-        census, moves = self._census, self.moves
-        told: dict[str, Any] = {"sizes": census.sizes, "outliers_by_cluster": census.n_outliers}
-        told |= {"n_outliers": sum(census.n_outliers), "id_column": self.id_column, "moves": None}
+        cluster_sizes, moves = self._earlier, self.moves
+        told: dict[str, Any] = {
+            "sizes": cluster_sizes.sizes,
+            "outliers_by_cluster": cluster_sizes.n_outliers,
+        }
+        told |= {
+            "n_outliers": sum(cluster_sizes.n_outliers),
+            "id_column": self.id_column,
+            "moves": None,
+        }
         told["ids_count_rows"] = self._ids_count_rows
         if self._pairs is not None and moves is not None:
             flows = moves.group_by("earlier_cluster", "cluster").agg(

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from metaseed._files import whole_files
-from metaseed.tables.history import Census, Comparison
+from metaseed.tables.history import ClusterSizes, Comparison
 from metaseed.tables.prepare import filling
 from metaseed.tables.prepare.preparation import Prepared
 from metaseed.tables.read.table import Table
@@ -34,7 +34,7 @@ class LabelledRows:
     assignment: Assignment  # of the prepared rows
     n_clusters: int
     names: dict[int, str] = field(default_factory=dict)
-    earlier: Census | None = None  # of the rows that the model was fitted on
+    earlier: ClusterSizes | None = None  # of the rows that the model was fitted on
     labels: np.ndarray = field(init=False)
     outliers: np.ndarray = field(init=False)
     outlier_scores: np.ndarray = field(init=False)

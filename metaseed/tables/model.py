@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from metaseed._files import whole_files
-from metaseed.tables.history import Census
+from metaseed.tables.history import ClusterSizes
 from metaseed.tables.labelled import LabelledRows, check_names, without_outliers
 from metaseed.tables.migrations import MIGRATIONS
 from metaseed.tables.prepare.columns import KINDS, Column, feature_owners, level_keys
@@ -43,7 +43,7 @@ class TableModel:
     estimator: Any
     names: dict[int, str] = field(default_factory=dict)
     aggregation: Aggregation | None = None
-    census: Census | None = None
+    cluster_sizes: ClusterSizes | None = None
     scale: str = "standard"
     sizing: Sizing = field(default_factory=Sizing)
 
@@ -66,7 +66,7 @@ class TableModel:
             labels = self.estimator.predict(prepared.matrix)
             assignment = without_outliers(self.estimator, prepared, labels)
         k = int(self.estimator.n_clusters_)
-        return LabelledRows(table, prepared, assignment, k, self.names, self.census)
+        return LabelledRows(table, prepared, assignment, k, self.names, self.cluster_sizes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all."""
@@ -101,9 +101,10 @@ class TableModel:
             parts["per_days"] = step.n_days
         if self.sizing:
             parts["limits"] = self.sizing.plain()
-        if self.census:
+        if self.cluster_sizes:
             parts |= {
-                key: getattr(self.census, key) for key in ("sizes", "n_outliers", "id_column")
+                key: getattr(self.cluster_sizes, key)
+                for key in ("sizes", "n_outliers", "id_column")
             }
         return parts
 
@@ -128,7 +129,7 @@ class TableModel:
             _require(scale in SCALES, "scale")
             sizing = Sizing.from_plain(document.get("limits", {}))
             _require(sizing is not None, "limits")
-            lasting = _names(document, k), _aggregation(document), _census(document, k, path)
+            lasting = _names(document, k), _aggregation(document), _cluster_sizes(document, k, path)
         except ValueError as error:
             raise ValueError(f"{path} is not a usable model. {error}") from error
         return cls(preparation, estimator, *lasting, scale, sizing or Sizing())
@@ -278,15 +279,17 @@ def _aggregation(document: dict[str, Any]) -> Aggregation | None:
     return Aggregation(columns, roles, n_days)
 
 
-def _census(document: dict[str, Any], k: int, path: Path) -> Census | None:
+def _cluster_sizes(document: dict[str, Any], k: int, path: Path) -> ClusterSizes | None:
     if "sizes" not in document:
         return None
     for key in ("sizes", "n_outliers"):
         _require(_are(_is_count)(document.get(key)) and len(document[key]) == k, key)
     _require(isinstance(document.get("id_column"), str | None), "id_column")
-    census = Census(document["sizes"], document["n_outliers"], document.get("id_column"))
-    census.members = partial(census.read_beside, path.resolve())
-    return census
+    cluster_sizes = ClusterSizes(
+        document["sizes"], document["n_outliers"], document.get("id_column")
+    )
+    cluster_sizes.members = partial(cluster_sizes.read_beside, path.resolve())
+    return cluster_sizes
 
 
 def _estimator(document: dict[str, Any], methods: Mapping[str, Any]) -> Any:

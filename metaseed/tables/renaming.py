@@ -9,7 +9,9 @@ from metaseed.tables.model import TableModel
 
 def is_of_same_table(one: TableModel, other: TableModel) -> bool:
     """Whether both were fitted on as many rows and columns, which are alike where both use them."""
-    if not (one.census and other.census) or sum(one.census.sizes) != sum(other.census.sizes):
+    if not (one.cluster_sizes and other.cluster_sizes) or sum(one.cluster_sizes.sizes) != sum(
+        other.cluster_sizes.sizes
+    ):
         return False
     first, second = ({c.name: c for c in model.preparation.columns} for model in (one, other))
     return one.preparation.n_input_columns == other.preparation.n_input_columns and all(

@@ -14,12 +14,12 @@ from metaseed.tables.describe.description import Description
 from metaseed.tables.describe.lone_columns import groups_by_column
 from metaseed.tables.describe.splits import describe_levels
 from metaseed.tables.fitting import GIVEN, Segments
-from metaseed.tables.history import Census, members_of
+from metaseed.tables.history import ClusterSizes, members_of
 from metaseed.tables.labelled import LabelledRows, without_outliers
-from metaseed.tables.ladder import COUNTS, LOOSE, STABLE
 from metaseed.tables.model import TableModel
 from metaseed.tables.prepare.choice import Choice
 from metaseed.tables.prepare.preparation import Prepared
+from metaseed.tables.solutions import COUNTS, LOOSE, STABLE
 from metaseed.tables.xlsx import write_workbook
 
 
@@ -40,20 +40,20 @@ class Segmentation(LabelledRows):
             assignment = (estimator.labels_, estimator.outliers_, estimator.outlier_scores_)
         else:
             assignment = without_outliers(estimator, prepared, estimator.labels_)
-        k, census = int(estimator.n_clusters_), earlier.census if earlier else None
-        super().__init__(choice.table, prepared, assignment, k, model.names, census)
+        k, cluster_sizes = int(estimator.n_clusters_), earlier.cluster_sizes if earlier else None
+        super().__init__(choice.table, prepared, assignment, k, model.names, cluster_sizes)
         self.preparation, self.left_out, self.scale = (
             model.preparation,
             choice.left_out,
             model.scale,
         )
         self._choice, self._segments = choice, segments
-        own = Census(self.sizes.tolist(), self.n_outliers.tolist(), id_column)
+        own = ClusterSizes(self.sizes.tolist(), self.n_outliers.tolist(), id_column)
         if id_column:
             own.members = partial(members_of, self.table, id_column, self.labels)
-        self._model = replace(model, census=own)
-        if segments.loyalty is not None:
-            self._warn_of_lost_clusters(segments.loyalty)
+        self._model = replace(model, cluster_sizes=own)
+        if segments.retention is not None:
+            self._warn_of_lost_clusters(segments.retention)
 
     @property
     def model(self) -> TableModel | None:
@@ -89,7 +89,7 @@ class Segmentation(LabelledRows):
         stability = self.stability.round(3).tolist()
         for cluster, own in zip(described["clusters"], stability, strict=True):
             cluster["stability"] = own
-        counts = [k for k in sorted({*COUNTS, *segments.tried}) if segments.ladder.allows(k)]
+        counts = [k for k in sorted({*COUNTS, *segments.tried}) if segments.solutions.allows(k)]
         return (
             super().summary()
             | described
@@ -117,7 +117,9 @@ class Segmentation(LabelledRows):
                 "stability": stability,
                 "stable_from": STABLE,
                 "loose_from": LOOSE,
-                "levels": describe_levels(segments.ladder, self.prepared, counts, self.n_clusters),
+                "levels": describe_levels(
+                    segments.solutions, self.prepared, counts, self.n_clusters
+                ),
                 "outliers_sought": hasattr(self.estimator, "outliers_"),
             }
         )
@@ -131,9 +133,9 @@ class Segmentation(LabelledRows):
             return {}
         return groups_by_column(self, self._description.used, self.k_selection.separated)
 
-    def _warn_of_lost_clusters(self, loyalty: np.ndarray) -> None:
+    def _warn_of_lost_clusters(self, retention: np.ndarray) -> None:
         is_empty = self.sizes == 0
-        for cluster in np.flatnonzero(is_empty | (loyalty < 0.5)).tolist():
+        for cluster in np.flatnonzero(is_empty | (retention < 0.5)).tolist():
             name = f" ({self.names[cluster]!r})" if cluster in self.names else ""
             fate = (
                 "has no rows in this table; its centre stays where it was"

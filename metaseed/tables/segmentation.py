@@ -56,7 +56,7 @@ def cluster_table(
     Parameters
     ----------
     n_clusters : int, "auto" or range
-        Unless it is a number: the separated groups, or else the finest slices that are stable.
+        Unless it is a number: the separated groups, or else the finest stable partition.
     columns, add, ignore : names, optional
         Use exactly these columns, these as well, or never these.
     per : str, optional

@@ -8,7 +8,7 @@ import polars as pl
 
 from metaseed.tables.describe.naming import RowNames, name_column
 from metaseed.tables.describe.outlier_causes import describe_outliers, leading_causes
-from metaseed.tables.describe.profiles import Profiles, Tally
+from metaseed.tables.describe.profiles import Profiles, ProfileSums
 from metaseed.tables.describe.row_map import map_rows
 from metaseed.tables.describe.rules import RuleFinder
 from metaseed.tables.labelled import LabelledRows
@@ -38,10 +38,10 @@ class Description:
         """The profiles in the columns that were clustered."""
         prepared, (labels, outliers, _) = self._rows.prepared, self._rows.assignment
         columns = prepared.columns
-        tally = Tally(columns, self._rows.n_clusters, decode(self._centers, columns))
+        sums = ProfileSums(columns, self._rows.n_clusters, decode(self._centers, columns))
         for block in prepared.slices():
-            tally.add(decode(prepared.observed(block), columns), labels[block], outliers[block])
-        return Profiles(tally)
+            sums.add(decode(prepared.observed(block), columns), labels[block], outliers[block])
+        return Profiles(sums)
 
     @cached_property
     def unused(self) -> Profiles | None:
@@ -54,10 +54,10 @@ class Description:
             return read_values(table, block, columns), slice(start, start + block.height)
 
         first = np.fmin.reduce(read_values(table, table.sample.head(100), columns), keepdims=True)
-        tally = Tally(columns, rows.n_clusters, first)
+        sums = ProfileSums(columns, rows.n_clusters, first)
         for values, block in table.map_blocks(read):
-            tally.add(values, rows.labels[block], rows.outliers[block])
-        return Profiles(tally)
+            sums.add(values, rows.labels[block], rows.outliers[block])
+        return Profiles(sums)
 
     def summary(self) -> dict[str, Any]:
         """Return the description as plain JSON values."""
@@ -89,22 +89,22 @@ class Description:
         labels, members = rows.labels[self._table_rows], self._members()
         clusters = []
         for c, contrasts in enumerate(used.contrasts):
-            promise = np.maximum.reduceat(np.abs(contrasts), used.starts) + used.strengths
-            promise *= used.can_speak[used.starts]
+            relevance = np.maximum.reduceat(np.abs(contrasts), used.starts) + used.strengths
+            relevance *= used.is_eligible[used.starts]
             clusters.append(
                 {"cluster": c, "name": rows.names.get(c), "size": int(sizes[c])}
                 | {"n_outliers": int(flagged[c]), "means": means[c]}
                 | {"contrasts": contrasts.round(2).tolist(), "shades": shades[c].tolist()}
                 | {"stands_out": used.standing_out(c), "traits": used.own_traits(c)}
                 | {"other_traits": unused.traits(c, unused.standing_out(c)) if unused else []}
-                | {"rule": self._rules.rule(labels == c, promise) if c < _MOST_RULES else None}
+                | {"rule": self._rules.rule(labels == c, relevance) if c < _MOST_RULES else None}
                 | {"typical": members[c][:_TYPICAL]}
                 | {"members": members[c] if rows.table.n_rows <= _SMALL_TABLE else None}
             )
         return clusters
 
     def _members(self) -> list[list[dict[str, Any]]]:
-        """Each cluster's rows, from the nearest to its centre; a row with gaps is less typical."""
+        """Each cluster's rows, the most typical first; missing values make a row less so."""
         rows, labels = self._rows, self._rows.labels[self._table_rows]
         squares = (rows.prepared.observed(self._sampled) - self._centers[labels]) ** 2
         usual = np.nansum(squares, axis=0) / np.maximum((~np.isnan(squares)).sum(axis=0), 1)
@@ -125,6 +125,6 @@ class Description:
         rows, used = self._rows, self.used
         if (flagged := rows.outliers[self._table_rows]).sum() < _MANY_OUTLIERS:
             return None
-        rule = self._rules.rule(flagged, (1 + used.strengths) * used.can_speak[used.starts])
+        rule = self._rules.rule(flagged, (1 + used.strengths) * used.is_eligible[used.starts])
         is_telling = rule and rule["recall"] > 0.5 and rule["precision"] > 5 * flagged.mean()
         return {"causes": leading_causes(rows, used), "rule": rule if is_telling else None}

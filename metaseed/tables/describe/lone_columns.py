@@ -14,7 +14,7 @@ _PLAIN = ("number", "date", "age")
 def groups_by_column(rows: LabelledRows, profiles: Profiles, separated: bool) -> dict[str, int]:
     """Return the columns that alone fall into separated groups, and into how many.
 
-    They are sought only if all columns together show none, or beside a flat column.
+    They are sought only if all columns together show none, or beside a uniform column.
     """
     from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
     from metaseed.engine.rows.sparse import in_memory
@@ -32,9 +32,9 @@ def groups_by_column(rows: LabelledRows, profiles: Profiles, separated: bool) ->
     at = np.flatnonzero((n_steps > 1) & [column.kind in _PLAIN for column in columns])
     names, features = [columns[j].name for j in at], features[:, at]
     is_divided = np.ptp(contrasts[:, at], axis=0) > 1
-    flat = [j for j in range(len(names)) if _is_flat(features[:, j])]
-    sliced = {names[j] for j in flat if is_divided[j]}
-    if separated and not flat:
+    uniform = [j for j in range(len(names)) if _is_uniform(features[:, j])]
+    cut = {names[j] for j in uniform if is_divided[j]}
+    if separated and not uniform:
         return {}
     standard = (features - np.nanmean(features, axis=0)) / np.nanstd(features, axis=0)
     found, followed = {}, False
@@ -43,17 +43,17 @@ def groups_by_column(rows: LabelledRows, profiles: Profiles, separated: bool) ->
         name, values = names[j], standard[seen, j]
         counts = allowed_counts("auto", len(values))[:_MOST_GROUPS]
         selection = choose_k(in_memory(values[:, None]), counts)
-        # Even slices of a flat column leave 1 / k² of its variance. Groups leave far less.
+        # Equal intervals of a uniform column leave 1 / k² of its variance. Groups leave far less.
         is_tight = selection.sse[selection.k - 1] * selection.k**2 < 0.5 * selection.sse[0]
         if selection.separated and is_tight and not selection.at_edge:
             found[name] = selection.k
             least = selection.sse[selection.k - 1] / selection.sse[0]
             as_tight = _share_within(values, labels[seen]) <= 2 * least + 1e-9
             followed |= selection.k == rows.n_clusters and as_tight
-    if separated and not sliced:
+    if separated and not cut:
         return {name: k for name, k in found.items() if k > rows.n_clusters}
-    # Clusters that are the groups of one column are no slices, whatever else they divide.
-    are_real = separated and (sliced <= found.keys() or followed)
+    # Clusters that are the groups of one column are real, whatever else they divide.
+    are_real = separated and (cut <= found.keys() or followed)
     return {} if are_real else found
 
 
@@ -63,8 +63,8 @@ def _share_within(values: np.ndarray, labels: np.ndarray) -> float:
     return float(1 - (sums**2 / np.maximum(sizes, 1)).sum() / (len(values) * values.var()))
 
 
-def _is_flat(values: np.ndarray) -> bool:
-    """A row of groups is evenly spread too, but has valleys, which only many rows can rule out."""
+def _is_uniform(values: np.ndarray) -> bool:
+    """A row of groups is evenly spread too; only many rows can rule out its density dips."""
     if len(values) < 300 or len(values := values[~np.isnan(values)]) < 300:
         return False
     if not is_evenly_spread(values):
@@ -74,5 +74,5 @@ def _is_flat(values: np.ndarray) -> bool:
 
 
 def _peakedness(standard: np.ndarray) -> np.ndarray:
-    """Kurtosis less squared skewness: 1 for two tight groups, 1.8 if flat, 3 for a Gaussian."""
+    """Kurtosis less squared skewness: 1 for two tight groups, 1.8 if uniform, 3 for a Gaussian."""
     return np.nanmean(standard**4, axis=0) - np.nanmean(standard**3, axis=0) ** 2

@@ -14,7 +14,7 @@ _TRAITS, _LEAST_TRAIT = 3, 0.3  # how many a cluster gets, and from how many sta
 _SHARE_SPREAD = 0.5  # that of an even yes or no: a rare answer stands out only where it is common
 
 
-class Tally:
+class ProfileSums:
     """Sums by cluster over blocks of the values of `read_values`."""
 
     def __init__(self, columns: Sequence[Column], k: int, typical: np.ndarray) -> None:
@@ -37,7 +37,7 @@ class Tally:
             return numbers
         return np.hstack([numbers, np.arcsinh(numbers[:, self.skewed] / self._knees)])
 
-    def add(self, values: np.ndarray, labels: np.ndarray, outliers: np.ndarray) -> "Tally":
+    def add(self, values: np.ndarray, labels: np.ndarray, outliers: np.ndarray) -> "ProfileSums":
         """Outliers count toward shares, but would spoil a mean. The label -1 counts nowhere."""
         n, has_cluster, labels = len(labels), labels >= 0, np.maximum(labels, 0)
         for j, counts in self.levels.items():
@@ -70,53 +70,52 @@ class Profiles:
     that lies between the clusters.
     """
 
-    def __init__(self, tally: Tally) -> None:
-        self.columns, k = list(tally.columns), tally.k
+    def __init__(self, sums: ProfileSums) -> None:
+        self.columns, k = list(sums.columns), sums.k
         widths = [len(column.levels) or 1 for column in self.columns]
         self.owners = np.repeat(np.arange(len(widths)), widths)
         self.starts = np.cumsum(widths) - widths
         self.means, self.spreads = np.full((2, k + 1, len(self.owners)), np.nan)
         self.contrasts, self.strengths = np.zeros((k, len(self.owners))), np.zeros(len(widths))
         self.log_moments = np.full((2, k + 1, len(self.owners)), np.nan)  # of skewed columns
-        self.can_speak = self._speakers(tally)
+        self.is_eligible = self._eligible_features(sums)
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            self._add_numbers(tally)
-            for j, counts in tally.levels.items():
+            self._add_numbers(sums)
+            for j, counts in sums.levels.items():
                 self._add_category(j, counts)
         self.contrasts, self.strengths = (
             np.nan_to_num(self.contrasts),
             np.nan_to_num(self.strengths),
         )
 
-    def _speakers(self, tally: Tally) -> np.ndarray:
+    def _eligible_features(self, sums: ProfileSums) -> np.ndarray:
         """Mark the features that can be traits: of near-copies, only the fullest column's."""
-        counts = {j: own.sum() for j, own in tally.levels.items()}
-        counts |= dict(zip(tally.numbers, tally.count.sum(axis=0).tolist(), strict=False))
+        counts = {j: own.sum() for j, own in sums.levels.items()}
+        counts |= dict(zip(sums.numbers, sums.count.sum(axis=0).tolist(), strict=False))
         fullest: dict[str, int] = {}
         for j in sorted(counts, key=lambda j: (-counts[j], j)):
             fullest.setdefault(self.columns[j].copy_of or self.columns[j].name, j)
         return np.isin(self.owners, list(fullest.values()))
 
-    def _add_numbers(self, tally: Tally) -> None:
+    def _add_numbers(self, sums: ProfileSums) -> None:
         count, total, squares = (
-            np.vstack([sums, sums.sum(axis=0)])
-            for sums in (tally.count, tally.total, tally.squares)
+            np.vstack([part, part.sum(axis=0)]) for part in (sums.count, sums.total, sums.squares)
         )
-        means = tally.origin + total / count
+        means = sums.origin + total / count
         spreads = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
         spreads[spreads < 1e-6 * spreads[-1]] = 0  # rounding
         unit = np.where(spreads[-1] > 0, spreads[-1], np.nan)
         contrasts = (means[:-1] - means[-1]) / unit
         strengths = np.nansum(count[:-1] * contrasts**2, axis=0) / count[-1]
-        n, skewed, at = len(tally.numbers), tally.skewed, self.starts[tally.numbers]
+        n, skewed, at = len(sums.numbers), sums.skewed, self.starts[sums.numbers]
         # Plain means are shown, so a skewed column is high only if it is so by them as well.
-        shown = tally.with_logs(means[:, :n])[:, n:]
+        shown = sums.with_logs(means[:, :n])[:, n:]
         by_logs, by_means = contrasts[:, n:], (shown[:-1] - shown[-1]) / unit[n:]
         contrasts[:, skewed] = np.median([by_logs, by_means, np.zeros_like(by_logs)], axis=0)
         strengths[skewed] = strengths[n:]
         self.means[:, at], self.spreads[:, at] = means[:, :n], spreads[:, :n]
         self.log_moments[:, :, at[skewed]] = means[:, n:], spreads[:, n:]
-        self.contrasts[:, at], self.strengths[tally.numbers] = contrasts[:, :n], strengths[:n]
+        self.contrasts[:, at], self.strengths[sums.numbers] = contrasts[:, :n], strengths[:n]
 
     def _add_category(self, j: int, counts: np.ndarray) -> None:
         counts = np.vstack([counts, counts.sum(axis=0)])
@@ -157,7 +156,7 @@ class Profiles:
     def telling_features(self, after: Sequence[int] = ()) -> list[int]:
         """Return the few features in which the clusters differ most, `after` some others."""
         spans = np.median(np.abs(self.contrasts), axis=0)  # not those of one small cluster
-        return self._leading(spans, spans[self.can_speak].max() / 2, after)
+        return self._leading(spans, spans[self.is_eligible].max() / 2, after)
 
     def traits(self, cluster: int, features: Sequence[int]) -> list[dict[str, Any]]:
         """Give a cluster's value in these features, and on which side of the overall one it is."""
@@ -195,17 +194,17 @@ class Profiles:
         ]
 
     def _leading(self, sizes: np.ndarray, least: float, after: Sequence[int] = ()) -> list[int]:
-        sizes, found = np.where(self.can_speak, sizes, -1), list[int]()
+        sizes, found = np.where(self.is_eligible, sizes, -1), list[int]()
         sizes[list(after)] = np.inf
         told: set[object] = set()
         for j in np.argsort(-sizes, kind="stable").tolist():
             if len(found) == _TRAITS or not sizes[j] >= least:
                 break
             # Answers such as "no internet" repeat over columns, for just the same rows.
-            marks = {int(self.owners[j]), self.means[:, j].tobytes()}
-            if not marks & told:
+            keys = {int(self.owners[j]), self.means[:, j].tobytes()}
+            if not keys & told:
                 found.append(j)
-            told |= marks
+            told |= keys
         return found
 
 

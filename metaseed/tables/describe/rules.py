@@ -34,10 +34,10 @@ class RuleFinder:
         self._columns, self._values = columns, np.asfortranarray(values)
         self._codes: dict[int, np.ndarray] = {}
 
-    def rule(self, wanted: np.ndarray, promise: np.ndarray) -> dict[str, Any] | None:
-        """Describe the `wanted` rows, by the columns with the most `promise`."""
-        ranked = np.argsort(-promise, kind="stable")[:_MOST_CANDIDATES].tolist()
-        candidates = sorted(j for j in ranked if promise[j] > 0)
+    def rule(self, wanted: np.ndarray, relevance: np.ndarray) -> dict[str, Any] | None:
+        """Describe the `wanted` rows, by the columns with the most `relevance`."""
+        ranked = np.argsort(-relevance, kind="stable")[:_MOST_CANDIDATES].tolist()
+        candidates = sorted(j for j in ranked if relevance[j] > 0)
         found: list[_Condition] = []
         while len(found) < _MOST_CONDITIONS and 0 < wanted.sum() < len(wanted):
             best = self._best(wanted, found, candidates)

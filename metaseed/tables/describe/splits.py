@@ -5,30 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from metaseed.tables.describe.profiles import Profiles, Tally
-from metaseed.tables.ladder import Ladder
+from metaseed.tables.describe.profiles import Profiles, ProfileSums
 from metaseed.tables.prepare.columns import decode
 from metaseed.tables.prepare.preparation import Prepared
+from metaseed.tables.solutions import SolutionsByK
 
 
 def describe_levels(
-    ladder: Ladder, prepared: Prepared, counts: list[int], chosen: int
+    solutions: SolutionsByK, prepared: Prepared, counts: list[int], chosen: int
 ) -> list[dict[str, Any]]:
     """Describe each level's segments, and the share of all rows that each takes from each above.
 
     Segments are numbered by size, as `-k` would; those of the `chosen` level keep their numbers.
     """
-    columns, n = prepared.columns, len(ladder.rows)
-    values, no_outliers = decode(prepared.observed(ladder.rows), columns), np.zeros(n, bool)
+    columns, n = prepared.columns, len(solutions.rows)
+    values, no_outliers = decode(prepared.observed(solutions.rows), columns), np.zeros(n, bool)
     levels: list[dict[str, Any]] = []
     partitions = []
     for k in counts:
-        centers, labels, stability = ladder.level(k)
+        centers, labels, stability = solutions.solution(k)
         sizes = np.bincount(labels, minlength=k)
         order = np.arange(k) if k == chosen else np.argsort(-sizes, kind="stable")
         labels = order.argsort()[labels]
-        tally = Tally(columns, k, decode(centers[order].astype(float), columns))
-        profiles = Profiles(tally.add(values, labels, no_outliers))
+        sums = ProfileSums(columns, k, decode(centers[order].astype(float), columns))
+        profiles = Profiles(sums.add(values, labels, no_outliers))
         segments = [
             {"cluster": c, "share": float(sizes[own] / n), "traits": profiles.own_traits(c)}
             | {"stability": round(float(stability[own]), 3), "sources": []}

@@ -32,7 +32,8 @@ class Column:
 
     A rating is a number in words: `grades` has each answer's number, from the lowest.
 
-    With a `knee`, asinh(value / knee) stands in for the value. `placeholders` count as missing.
+    `knee` is an asinh cofactor: if set, asinh(value / knee) stands in for the value.
+    `placeholders` count as missing.
     `shares` describes the fitted values, to notice drift: the share at or below each of
     `quantiles`, or the share of each of `levels`. `affixes` are the factors of the shapes that its
     cells had, which a few new rows could not show.
@@ -161,7 +162,7 @@ def _read_vectors(cells: pl.Series, column: Column) -> np.ndarray:
 
 
 def unskewed(values: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
-    """Return a copy of the result of `read_values`, with each knee applied."""
+    """Return a copy of the result of `read_values`, with asinh applied to skewed columns."""
     values = values.copy(order="K")
     for j, column in enumerate(columns):
         if column.knee:

@@ -29,22 +29,26 @@ def change(column: Column, values: np.ndarray, unit: str, n_fitted: int) -> str 
     if unit and column.unit and unit != column.unit:
         return f"is in {unit}, but was in {column.unit}"
     known = np.sort(values[~np.isnan(values)])
-    bar = max(_LEAST_CHANGE, _KOLMOGOROV * np.sqrt(1 / max(1, len(known)) + 1 / n_fitted))
+    threshold = max(_LEAST_CHANGE, _KOLMOGOROV * np.sqrt(1 / max(1, len(known)) + 1 / n_fitted))
     missing_share = 1 - len(known) / len(values)
     if len(known) == 0 or (len(values) >= 20 and missing_share > column.missing_share + 0.2):
         return (
             f"has no value in {missing_share:.0%} of the rows, against {column.missing_share:.0%}"
         )
-    gaps = np.abs(_shares(column, known) - column.shares)
+    differences = np.abs(_shares(column, known) - column.shares)
     if column.kind == "category":
-        level = column.levels[gaps.argmax()]
-        return f"has drifted: the share of {level!r} has changed" if gaps.max() > bar else None
+        level = column.levels[differences.argmax()]
+        return (
+            f"has drifted: the share of {level!r} has changed"
+            if differences.max() > threshold
+            else None
+        )
 
     # A handful of rows proves nothing by its shares, but may lie where no fitted row did.
     low, high = column.quantiles[0], column.quantiles[-1]
     far = (known < low - (high - low)) | (known > high + (high - low))
     far |= (low > 0) & (known > 0) & (known < low / 10)
-    if gaps.max() <= bar and not (high > low and far.mean() > _LEAST_CHANGE):
+    if differences.max() <= threshold and not (high > low and far.mean() > _LEAST_CHANGE):
         return None
     if column.kind == "date":
         return "has drifted: its dates are not those of the fitted rows"

@@ -56,7 +56,7 @@ def fill(features: np.ndarray, missing: np.ndarray, profiles: np.ndarray) -> Non
     """Fill the `missing` features, in place, from the profile nearest in the others."""
     rows = np.flatnonzero(missing.any(axis=1))
     middle = np.median(profiles, axis=0)
-    holes, around = missing[rows], profiles - middle
-    known = np.where(holes, 0, features[rows] - middle)
-    nearest = np.argmin(~holes @ (around**2).T - 2 * known @ around.T, axis=1)
-    features[rows] = np.where(holes, profiles[nearest], features[rows])
+    absent, around = missing[rows], profiles - middle
+    known = np.where(absent, 0, features[rows] - middle)
+    nearest = np.argmin(~absent @ (around**2).T - 2 * known @ around.T, axis=1)
+    features[rows] = np.where(absent, profiles[nearest], features[rows])

@@ -43,7 +43,7 @@ def middle_of(degrees: np.ndarray) -> tuple[float, float]:
 
 
 def are_regional(degrees: np.ndarray, middle: tuple[float, float]) -> bool:
-    """Whether all places but a few strays lie where a flat map is true."""
+    """Whether all places but the farthest 1% lie where a flat map is true."""
     heights = _directions(degrees) @ _frame(middle)[2]
     return bool(np.nanquantile(heights, 0.01) > _FLAT_WITHIN)
 

@@ -44,19 +44,19 @@ class Prepared:
     matrix: np.ndarray
     blank_rows: np.ndarray
     missing: np.ndarray  # cells, by column
-    _holes: np.ndarray | None = field(repr=False)  # one bit a feature: it was filled in
+    _filled_bits: np.ndarray | None = field(repr=False)  # one bit a feature: it was filled in
 
     @property
     def is_filled(self) -> bool:
         """Whether any missing cell was given a value."""
-        return self._holes is not None
+        return self._filled_bits is not None
 
     def observed(self, rows: slice | np.ndarray) -> np.ndarray:
         """Return rows of the matrix with NaN where a cell was missing."""
         features = np.array(self.matrix[rows], dtype=np.float64)
-        if self._holes is not None:
-            holes = np.unpackbits(self._holes[rows], axis=1, count=features.shape[1])
-            features[holes.view(bool)] = np.nan
+        if self._filled_bits is not None:
+            bits = np.unpackbits(self._filled_bits[rows], axis=1, count=features.shape[1])
+            features[bits.view(bool)] = np.nan
         return features
 
     def slices(self) -> Iterator[slice]:
@@ -160,7 +160,7 @@ class Preparation:
         """Prepare all rows, block by block; a large matrix is kept in a file under `scratch`."""
         width = len(feature_owners(self.columns))
         store = _Store(table.n_rows, width, self.dtype, scratch)
-        holes = None
+        bits = None
         missing = np.zeros(len(self.columns), int)
         unreadable = Unreadable(table, self.columns)
         blank_rows = [np.empty(0, int)]
@@ -178,9 +178,9 @@ class Preparation:
                 features = features[~is_blank]
             if absent.any() and self.profiles is not None:
                 filled = np.isnan(features)
-                if holes is None:
-                    holes = np.zeros((table.n_rows, (width + 7) // 8), np.uint8)
-                holes[store.n_rows :][: len(filled)] = np.packbits(filled, axis=1)
+                if bits is None:
+                    bits = np.zeros((table.n_rows, (width + 7) // 8), np.uint8)
+                bits[store.n_rows :][: len(filled)] = np.packbits(filled, axis=1)
                 fill(features, filled, self.profiles)
             store.append(features)
         if store.n_rows == 0:
@@ -190,8 +190,8 @@ class Preparation:
             warnings.warn(
                 f"Rows with no value in any column used get no cluster: {n_blank:,}.", stacklevel=3
             )
-        holes = None if holes is None else holes[: store.n_rows]
-        return Prepared(self.columns, store.finish(), np.concatenate(blank_rows), missing, holes)
+        bits = None if bits is None else bits[: store.n_rows]
+        return Prepared(self.columns, store.finish(), np.concatenate(blank_rows), missing, bits)
 
 
 def match_columns(table: Table, fitted: Sequence[Column], date_format: str | None) -> list[Column]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from metaseed.tables.prepare import places
 from metaseed.tables.prepare.columns import Column, read_values, unskewed
-from metaseed.tables.prepare.skew import find_knee
+from metaseed.tables.prepare.skew import find_cofactor
 from metaseed.tables.read.table import Table
 
 SCALES = ("standard", "minmax", "none")
 _FENCE = 3  # in widths of the range that holds the middle 90%: over 11 sigma for a Gaussian
-_MOST_STRAYS = 0.03
+_MOST_EXTREME = 0.03
 # Two rows that differ in a category are as far apart as a yes and a no written as numbers would be,
 # were both as common. A rare answer so counts no more than any other.
 _CATEGORY_SCALES = {"standard": 0.5**0.5, "minmax": 2**0.5}
@@ -30,14 +30,14 @@ def fit_scales(
 ) -> None:
     """Set each column's `center` and `scale` from all rows.
 
-    With `robust`, a skewed column gets a knee, and a few values far from all others do not count:
-    one mistyped amount would otherwise squeeze its whole column to nothing.
+    With `robust`, a skewed column gets an asinh cofactor, and a few values far from all others do
+    not count: one mistyped amount would otherwise squeeze its whole column to nothing.
     """
     if scale == "none":
         return
     for column, values in zip(columns, sample.T, strict=True):
         if robust and scale == "standard" and column.kind == "number":
-            column.knee = find_knee(values[~np.isnan(values)])
+            column.knee = find_cofactor(values[~np.isnan(values)])
     for j in (j for j, column in enumerate(columns) if column.kind == places.LATITUDE):
         _scale_place(columns[j], columns[j + 1], sample[:, j : j + 2], scale)
     sample = unskewed(sample, columns)
@@ -80,7 +80,7 @@ def _scale_place(latitude: Column, longitude: Column, degrees: np.ndarray, scale
     longitude.on_globe = not places.are_regional(degrees, middle)
     points = places.project(degrees, middle, not longitude.on_globe)
     radii = np.linalg.norm(points - np.median(points, axis=0), axis=1)
-    radii = np.minimum(radii, _FENCE * np.quantile(radii, 1 - _MOST_STRAYS) or np.inf)
+    radii = np.minimum(radii, _FENCE * np.quantile(radii, 1 - _MOST_EXTREME) or np.inf)
     spread = 2 * radii.max() if scale == "minmax" else np.sqrt((radii**2).mean() / 2)
     latitude.scale = longitude.scale = float(spread or 1)
 
@@ -119,12 +119,12 @@ def column_quantiles(ordered: np.ndarray, probabilities: np.ndarray) -> np.ndarr
     return low + (high - low) * (places - below)
 
 
-def _fences(ordered: np.ndarray, skip_strays: bool) -> np.ndarray:
+def _fences(ordered: np.ndarray, skip_extremes: bool) -> np.ndarray:
     """The lowest and the highest value that counts, for each sorted column."""
     counts, each = (~np.isnan(ordered)).sum(axis=0), np.arange(ordered.shape[1])
     trimmed = np.minimum(np.maximum(1, counts // 20), len(ordered) - 1)
     low, high = ordered[trimmed, each], ordered[np.maximum(counts - 1 - trimmed, 0), each]
     fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
-    strays = ((ordered < fences[0]) | (ordered > fences[1])).sum(axis=0)
-    are_few = strays <= np.maximum(2, _MOST_STRAYS * counts)
-    return np.where(skip_strays & (counts >= 10) & (high > low) & are_few, fences, _NO_FENCES)
+    extremes = ((ordered < fences[0]) | (ordered > fences[1])).sum(axis=0)
+    are_few = extremes <= np.maximum(2, _MOST_EXTREME * counts)
+    return np.where(skip_extremes & (counts >= 10) & (high > low) & are_few, fences, _NO_FENCES)

@@ -1,0 +1,1 @@
+"""The data dictionary: one editable entry for each column of a table."""
