@@ -1,4 +1,4 @@
-"""Checks on Dask arrays and frames. They read no rows but to count them, where Dask cannot."""
+"""Validation of Dask arrays and frames. Rows are read only if their number is unknown."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,6 @@ from numpy import ndarray
 from sklearn.utils.validation import validate_data
 
 try:
-    import dask
     import dask.array as da
     import pandas as pd
 except ImportError as error:
@@ -39,7 +38,7 @@ def dask_rows(
     if estimator is not None:
         header = np.empty((0, X.shape[1])) if header is None else header
         validate_data(estimator, header, reset=reset, skip_check_array=True)
-    weights = None if sample_weight is None else _checked_weights(sample_weight, X)
+    weights = None if sample_weight is None else _weight_array(sample_weight, X)
     return DaskRows(X, weights, n_jobs)
 
 
@@ -68,8 +67,13 @@ def _numbers(frame: Any, weights: Any = None) -> Any:
         if dtype.kind not in "fiub":
             raise ValueError(f"Column {name!r} of X must hold real numbers, not {dtype}.")
     if weights is None:
-        return frame.astype(_precision(frame)).to_dask_array(lengths=True)
-    return frame.astype(float).assign(_metaseed_weight=weights).to_dask_array(lengths=True)
+        return _as_array(frame.astype(_precision(frame)))
+    return _as_array(frame.astype(float).assign(_metaseed_weight=weights))
+
+
+def _as_array(frame: Any) -> Any:
+    """The chunks are measured on the array: Dask's optimizer may fuse a frame's partitions."""
+    return _with_known_chunks(frame.to_dask_array())
 
 
 def _with_known_chunks(array: Any) -> Any:
@@ -83,20 +87,14 @@ def _in_row_chunks(X: Any) -> Any:
     return X.rechunk({1: -1})
 
 
-def _checked_weights(given: Any, X: Any) -> Any:
+def _weight_array(given: Any, X: Any) -> Any:
     if np.isscalar(given):
         given = da.full(len(X), given, chunks=X.chunks[:1])
     elif hasattr(given, "to_dask_array"):
-        given = given.to_dask_array(lengths=True)
+        given = _as_array(given.astype(float))
     elif not isinstance(given, da.Array):
         given = np.asarray(given)
     weights = _with_known_chunks(da.asarray(given)).astype(float)
     if weights.shape != X.shape[:1]:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}!")
-    weights = weights.rechunk(X.chunks[:1])
-    least, most = dask.compute(weights.min(), weights.max())
-    if not 0 <= least <= most < np.inf:
-        raise ValueError("sample_weight must be finite, and must not be negative.")
-    if not most:
-        raise ValueError("sample_weight must not be zero for every row.")
-    return weights
+    return weights.rechunk(X.chunks[:1])

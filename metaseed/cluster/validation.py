@@ -1,17 +1,13 @@
-"""Checks on data, made once, where it enters."""
+"""Validation and conversion of the data, done once, where it enters."""
 
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
-from sklearn.utils.validation import (
-    check_array,
-    validate_data,
-)
+from sklearn.utils.validation import check_array, validate_data
 
-from metaseed._sklearn import check_sample_weight
 from metaseed.engine import memory, threads
 from metaseed.engine.assign import csr
 from metaseed.engine.geometry.euclidean import Geometry
@@ -33,10 +29,13 @@ def as_rows(
     estimator: Any = None,
     reset: bool = True,
     geometry: Geometry | None = None,
+    *,
+    allow_zero_weights: bool = False,
 ) -> Rows:
-    """Validate X and its weights, and with `estimator` record or check its columns.
+    """Validate and convert X and its weights, then take the geometry's view of them.
 
-    NaN and infinity are left to the first pass over the rows, which finds them at no cost.
+    With `estimator`, record X's columns or, without `reset`, check them. NaN and infinity are left
+    to the first pass over the rows, which finds them at no cost.
     """
     if is_lazy(X):
         from metaseed.cluster.distributed import dask_rows
@@ -44,6 +43,8 @@ def as_rows(
         rows: Rows = dask_rows(X, sample_weight, n_jobs, estimator, reset)
     else:
         rows = _local_rows(X, sample_weight, n_jobs, estimator, reset)
+    if rows.weights is not None:
+        _check_weight_values(rows, allow_zero_weights)
     # Scaling to unit length copies the rows anyway, in the kernels' layout.
     if reset and type(rows) is Rows and not (geometry and geometry.spherical):
         rows = _for_many_passes(rows, keep_small_types=estimator is not None)
@@ -95,7 +96,7 @@ def _local_rows(
         X = _checked(X, estimator, reset)
     elif estimator is not None and reset:
         estimator.n_features_in_ = X.shape[1]
-    weights = _checked_weights(sample_weight, X)
+    weights = None if sample_weight is None else _weight_array(sample_weight, X.shape[0])
     if issparse(X):
         X = _canonical(X)
         return (sparse.WideSparseRows if sparse.is_wide(X) else sparse.SparseRows)(
@@ -174,19 +175,27 @@ def _for_many_passes(rows: Rows, keep_small_types: bool) -> Rows:
     return Rows.like(rows, np.ascontiguousarray(X, dtype))
 
 
-def _checked_weights(sample_weight: Any, X: Any) -> ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = check_sample_weight(sample_weight, X, dtype=np.float64)
-    if not np.isfinite(weights[0]):  # scikit-learn checks an array, but not a single number
-        raise ValueError(f"sample_weight must be finite, not {weights[0]}.")
-    if weights.min() < 0:
-        raise ValueError(
-            f"sample_weight must not be negative, but is at row {np.argmax(weights < 0)}."
-        )
-    if not weights.any():
-        raise ValueError("sample_weight must not be zero for every row.")
+def _weight_array(given: Any, n_rows: int) -> ndarray:
+    if isinstance(given, Number):
+        return np.full(n_rows, given, float)
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.ndim != 1:
+        raise ValueError(f"Sample weights must be 1D array or scalar, got {weights.ndim}D array.")
+    if len(weights) != n_rows:
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}!")
     return weights
+
+
+def _check_weight_values(rows: Rows, allow_zero: bool) -> None:
+    weights: Any = rows.weights
+    least, most = rows.weight_range()
+    if not -np.inf < least <= most < np.inf:
+        raise ValueError(f"sample_weight must be finite, not {least if least < 0 else most}.")
+    if least < 0:
+        row = int((weights < 0).argmax())
+        raise ValueError(f"sample_weight must not be negative, but is at row {row}.")
+    if not (most or allow_zero):
+        raise ValueError("sample_weight must not be zero for every row.")
 
 
 def refuse_wide_sparse(rows: Rows, what: str, advice: str) -> None:

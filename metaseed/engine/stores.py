@@ -14,11 +14,21 @@ _LARGEST_SLAB = 1 << 26  # taller chunks than this are read in parts, and so mor
 def is_store(X: Any) -> bool:
     """Whether X is a table that is read by slicing, as those of h5py and zarr are."""
     return (
-        hasattr(X, "chunks")
+        # Reading `chunks` raises in zarr, if they differ in size.
+        (hasattr(type(X), "chunks") or hasattr(X, "chunks"))
         and not hasattr(X, "to_numpy")  # xarray
         and isinstance(getattr(X, "dtype", None), np.dtype)
         and len(getattr(X, "shape", None) or ()) == 2
     )
+
+
+def _chunk_height(store: Any) -> int:
+    """The rows in a chunk, or 1 where there are no chunks or they differ in height."""
+    try:
+        height = store.chunks[0] if store.chunks else 1
+    except NotImplementedError:  # zarr's rectilinear chunks
+        return 1
+    return int(height) if isinstance(height, Integral) else 1
 
 
 class StoredArray:
@@ -30,7 +40,7 @@ class StoredArray:
     def __init__(self, store: Any, readers: int) -> None:
         self.shape, self.dtype = tuple(store.shape), store.dtype
         row_bytes = self.shape[1] * self.dtype.itemsize
-        chunk = store.chunks[0] if store.chunks and isinstance(store.chunks[0], Integral) else 1
+        chunk = _chunk_height(store)
         whole_chunks = chunk * -(-_LEAST_SLAB // (chunk * row_bytes))
         self._height = height = int(min(whole_chunks, 1 + _LARGEST_SLAB // row_bytes))
 

@@ -28,6 +28,22 @@ def X():
     return make_blobs(60_000, 5, centers=12, cluster_std=2.0, random_state=0)[0]
 
 
+@contextlib.contextmanager
+def local_cluster(tmp_path):
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=str(tmp_path),
+        ) as cluster,
+        distributed.Client(cluster),
+    ):
+        yield
+
+
 def test_fit_matches_the_one_in_memory(X):
     lazy = da.from_array(X, chunks=(3000, 2))
     model = KMeans(12, random_state=0).fit(lazy)
@@ -76,6 +92,29 @@ def test_a_filtered_frame_with_empty_partitions(X):
         model.predict(lazy[list("edcba")])
     with pytest.raises(ValueError, match="Column 'town'"):
         model.fit(lazy.assign(town="Ely"))
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_some_columns_of_a_parquet_folder(X, tmp_path, on_cluster):
+    """Dask fuses the partitions of a narrow projection, so their number changes."""
+    table = pd.DataFrame(np.tile(X[:4000], 2), columns=list("abcdefghij"))
+    table["w"] = np.random.default_rng(0).uniform(0, 3, len(table))
+    dd.from_pandas(table, npartitions=8).to_parquet(tmp_path / "parts")
+    frame, points = dd.read_parquet(tmp_path / "parts"), table[["a", "b"]].to_numpy()
+    with local_cluster(tmp_path) if on_cluster else contextlib.nullcontext():
+        for data, weights in [
+            (frame[["a", "b"]], None),
+            (frame[["a", "b"]], frame.w),
+            (da.from_array(points, (700, 2)), frame.w),
+        ]:
+            model = KMeans(4, effort="fast", random_state=0).fit(data, sample_weight=weights)
+            costs = cdist(points, model.cluster_centers_, "sqeuclidean")
+            np.testing.assert_array_equal(model.labels_.compute(), costs.argmin(axis=1))
+            factors = 1 if weights is None else table.w.to_numpy()
+            assert model.inertia_ == pytest.approx((factors * costs.min(axis=1)).sum())
+            if hasattr(data, "columns"):
+                labelled = frame.assign(cluster=model.labels_).compute()
+                np.testing.assert_array_equal(labelled.cluster, costs.argmin(axis=1))
 
 
 def test_bad_input_is_named(X):
@@ -134,17 +173,7 @@ def test_a_fit_outlives_a_worker(tmp_path):
     labels = expected.labels_.compute()
     log.unlink()
     fuse.touch()
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=str(tmp_path),
-        ) as cluster,
-        distributed.Client(cluster),
-    ):
+    with local_cluster(tmp_path):
         model = KMeans(**settings).fit(lazy)
         assert np.array_equal(model.labels_.compute(), labels)
         outliving = model.predict(lazy.persist())

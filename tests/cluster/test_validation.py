@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from metaseed import KMeans
+from metaseed.cluster.validation import as_rows
 
 CONTAINERS = {
     "frame": pd.DataFrame,
@@ -29,3 +30,20 @@ def test_size_limits_count_weights_in_any_container(container, limit, options):
     assert limits.get("size_min", 0) <= loads.min() <= loads.max() <= limits.get("size_max", np.inf)
     np.testing.assert_array_equal(other.labels_, plain.labels_)
     np.testing.assert_array_equal(other.cluster_centers_, plain.cluster_centers_)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_weights_are_checked_alike_in_memory_and_on_dask(lazy):
+    X = np.arange(12.0).reshape(6, 2)
+    X = pytest.importorskip("dask.array").from_array(X, (4, 2)) if lazy else X
+    for weights, message in [
+        (np.zeros(6), "zero for every row"),
+        (0, "zero for every row"),
+        (np.inf, "finite"),
+        ([1, 1, 1, 1, np.nan, 1], "finite|NaN"),
+        ([1, 1, 1, 1, -1, 1], "negative, but is at row 4"),
+        (np.ones(5), r"expected \(6,\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            as_rows(X, weights, 1)
+    assert not np.asarray(as_rows(X, np.zeros(6), 1, allow_zero_weights=True).weights).any()

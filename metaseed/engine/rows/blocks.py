@@ -165,6 +165,10 @@ class Blocks:
         rows = self.reweighted(~blank if self.weights is None else self.weights * ~blank)
         return rows._replace(blank=np.flatnonzero(blank))
 
+    def weight_range(self) -> tuple[float, float]:
+        """The least and the greatest weight."""
+        return (1.0, 1.0) if self.weights is None else (self.weights.min(), self.weights.max())
+
     def block(self, span: slice | ndarray) -> ndarray:
         """Some rows, as the dense kernels take them."""
         return frozen(widened(self.X[span], self.dtype))

@@ -58,6 +58,9 @@ class DaskRows(Rows):
     def reweighted(self, weights: Any) -> Self:
         return self._replace(weights=da.asarray(weights).astype(float).rechunk(self.X.chunks[:1]))
 
+    def weight_range(self) -> tuple[float, float]:
+        return dask.compute(*super().weight_range())  # both in one pass
+
     def transformed(self, function: Callable[[Rows], Rows]) -> Rows:
         return self._replace(transform=function)
 

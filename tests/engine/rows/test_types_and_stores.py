@@ -69,10 +69,27 @@ def test_numbers_as_text_are_read_as_scikit_learn_reads_them():
         KMeans(2).fit([*text, ["tall", "1"]])
 
 
-@pytest.fixture(params=["h5py", "h5py, contiguous", "zarr"])
+class RectilinearStore:
+    """Behaves as a zarr array whose chunks differ in size, which only zarr 3.2 and later have."""
+
+    def __init__(self, X):
+        self._X, self.shape, self.dtype = X, X.shape, X.dtype
+
+    @property
+    def chunks(self):
+        raise NotImplementedError("chunks is only defined for regular chunk grids.")
+
+    def __getitem__(self, span):
+        return self._X[span].copy()
+
+
+@pytest.fixture(params=["h5py", "h5py, contiguous", "zarr", "rectilinear"])
 def store(request, tmp_path, monkeypatch):
     """Writes an array to a store, whose slabs are kept small."""
     monkeypatch.setattr(stores, "_LEAST_SLAB", 1 << 16)
+    if request.param == "rectilinear":
+        yield RectilinearStore
+        return
     if request.param == "zarr":
         zarr = pytest.importorskip("zarr")
         yield lambda X: zarr.create_array(tmp_path / "z", data=X, chunks=(2500, X.shape[1] - 1))
