@@ -22,9 +22,9 @@ from sklearn.preprocessing import scale
 
 from metaseed import KMeans
 from metaseed.cluster.choose_k import criterion, selection
-from metaseed.cluster.choose_k.sweep import Sweep
+from metaseed.cluster.choose_k.path import SolutionPath
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.sample import Sample
+from metaseed.engine.reduce.sample import Sample
 from metaseed.tables import cluster_table, read_table
 
 RIVAL_ROWS, REFERENCES = 1000, 5
@@ -43,28 +43,28 @@ WITHOUT = {
 
 
 def chosen(X):
-    """The k of `KMeans("auto")`, and the sweep behind it."""
+    """The k of `KMeans("auto")`, and the path behind it."""
     with mock.patch.object(selection, "supports", wraps=criterion.supports) as spy:
         k = KMeans("auto", effort="fast", random_state=0).fit(X).n_clusters_
     return k, spy.call_args.args[0]
 
 
-def some_rows(sweep):
-    points = sweep.sample.points
+def some_rows(path):
+    points = path.sample.points
     return np.random.default_rng(0).permutation(points)[:RIVAL_ROWS]
 
 
-def calinski_harabasz(sweep, ks):
-    n, sse = sweep.sample.weights.sum(), sweep.sse
+def calinski_harabasz(path, ks):
+    n, sse = path.sample.weights.sum(), path.sse
     return max(ks[1:], key=lambda k: (sse[1] - sse[k]) / sse[k] * (n - k) / (k - 1))
 
 
-def silhouette(sweep, ks):
-    X = some_rows(sweep)
+def silhouette(path, ks):
+    X = some_rows(path)
     distances = cdist(X, X).astype(np.float32)
 
     def width(k):
-        labels = np.unique(cdist(X, sweep.centers[k]).argmin(axis=1), return_inverse=True)[1]
+        labels = np.unique(cdist(X, path.centers[k]).argmin(axis=1), return_inverse=True)[1]
         sizes, own = np.bincount(labels), (np.arange(len(X)), labels)
         sums = distances @ np.eye(len(sizes), dtype=np.float32)[labels]
         within, means = sums[own] / np.maximum(sizes[labels] - 1, 1), sums / sizes
@@ -75,15 +75,15 @@ def silhouette(sweep, ks):
     return max(ks[1:], key=width)
 
 
-def gap_statistic(sweep, ks):
+def gap_statistic(path, ks):
     """Tibshirani, Walther and Hastie's, with boxes on the principal axes, and their stop rule."""
-    X, rng = some_rows(sweep), np.random.default_rng(0)
+    X, rng = some_rows(path), np.random.default_rng(0)
     sides = np.ptp(X @ np.linalg.svd(X - X.mean(axis=0), full_matrices=False).Vh.T, axis=0)
     boxes = [rng.random((len(X), len(sides))) * sides for _ in range(REFERENCES)]
 
     def log_sse(points, top):
         sample = Sample(points, np.ones(len(points)), 1, 1)
-        return np.log(Sweep.of(sample, top, rng, Budget.of()).sse)
+        return np.log(SolutionPath.of(sample, top, rng, Budget.of()).sse)
 
     for top in min(12, ks[-1]), ks[-1]:
         theirs = np.array([log_sse(box, top) for box in boxes])
@@ -95,15 +95,15 @@ def gap_statistic(sweep, ks):
     return ks[-1]
 
 
-def bic(sweep, ks):
+def bic(path, ks):
     """Of round Gaussians with one variance, as in Pelleg and Moore's X-means."""
-    sample = sweep.sample
+    sample = path.sample
     n, d = sample.weights.sum(), sample.points.shape[1]
 
     def value(k):
-        mass = np.bincount(sample.nearest(sweep.centers[k]), sample.weights)
+        mass = np.bincount(sample.nearest(path.centers[k]), sample.weights)
         mixing = mass[mass > 0] @ np.log(mass[mass > 0] / n)
-        return mixing - n * d / 2 * np.log(sweep.sse[k] / (n - k)) - k * (d + 1) / 2 * np.log(n)
+        return mixing - n * d / 2 * np.log(path.sse[k] / (n - k)) - k * (d + 1) / 2 * np.log(n)
 
     return max(ks, key=value)
 
@@ -118,9 +118,9 @@ RIVALS = {
 
 def answers(X):
     """Ours, then each rival's on the same K-means solutions and the same range."""
-    k, sweep = chosen(X)
-    ks = selection.allowed_counts("auto", len(X))[: len(sweep.sse) - 1]
-    return [k, *(rival(sweep, ks) for rival in RIVALS.values())]
+    k, path = chosen(X)
+    ks = selection.allowed_counts("auto", len(X))[: len(path.sse) - 1]
+    return [k, *(rival(path, ks) for rival in RIVALS.values())]
 
 
 def families(rng, count):
@@ -143,11 +143,11 @@ def generated(rng, count):
 
 def parts(rng, count):
     sets = [each for _, some in families(rng, count) for each in some]
-    true, sweeps = np.array([len(set(y)) for _, y in sets]), [chosen(X)[1] for X, _ in sets]
+    true, paths = np.array([len(set(y)) for _, y in sets]), [chosen(X)[1] for X, _ in sets]
 
     def right(name):
         with mock.patch.dict(vars(criterion), WITHOUT[name]):
-            found = [max(criterion.supports(each, Budget.of()).argmax(), 1) for each in sweeps]
+            found = [max(criterion.supports(each, Budget.of()).argmax(), 1) for each in paths]
         return name, (true == found)[true > 1].sum(), (true == found)[true == 1].sum()
 
     header = ["Left out", f"Of {(true > 1).sum()} with groups", f"Of {(true == 1).sum()} clouds"]

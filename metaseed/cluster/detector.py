@@ -11,13 +11,12 @@ from metaseed._random import as_generator
 from metaseed._sklearn import Interval
 from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
 from metaseed.cluster.estimator import Estimator, all_or_nothing
+from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.outliers.screening import screen
-from metaseed.cluster.sample import search
+from metaseed.cluster.outliers.prefilter import prefilter
+from metaseed.cluster.refit import refit
 from metaseed.cluster.validation import as_rows
-from metaseed.engine.rows.sparse import in_memory
-
-_PASSES = 100  # of the search for the groups' centres
+from metaseed.engine.geometry.euclidean import Geometry
 
 
 class OutlierDetector(OutlierMixin, Estimator):
@@ -64,15 +63,15 @@ class OutlierDetector(OutlierMixin, Estimator):
         """Learn what is usual, and flag the rows of X that are not."""
         self._validate_params()
         rows, rng = as_rows(X, None, self.n_jobs, self), as_generator(self.random_state)
-        counts, unit_free = allowed_counts("auto", rows.n_rows), not rows.sparse
-        screened = screen(rows, counts, self.contamination, unit_free=unit_free)
-        sample = screened.sample()
-        view = (sample.standardised() if unit_free else sample).narrowed(rng)
-        inliers = view.subset(screened.kept)
-        k = choose_k(in_memory(inliers.points, inliers.weights), counts).k
-        labels = view.nearest(search(inliers.tiles(), k, rng, passes=_PASSES)[0])
-        centers = sample._replace(weights=sample.weights * screened.kept).means(labels, k)
-        model = screened.refitted(sample, labels, centers, self.contamination)
+        counts = allowed_counts("auto", rows.n_rows)
+        filtered = prefilter(rows, counts, self.contamination, unit_free=True)
+        sample = filtered.sample()
+        view = sample.standardised().projected(rng)
+        inliers = view.subset(filtered.kept).as_rows()
+        k = choose_k(inliers, counts).k
+        labels = view.nearest(refit(inliers, k, Geometry(), Budget.of(), rng).centers)
+        centers = sample._replace(weights=sample.weights * filtered.kept).means(labels, k)
+        model = filtered.refitted(sample, labels, centers, self.contamination)
         self._model, self.outlier_scores_ = model.applied(rows, self.contamination)
         self.outlier_threshold_, self.offset_ = self._model.threshold, -self._model.threshold
         self.outliers_ = self.outlier_scores_ > self.outlier_threshold_

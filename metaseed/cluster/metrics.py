@@ -1,7 +1,9 @@
-"""Measures of a clustering: its stability, and those that the papers report."""
+"""Measures of a clustering: bootstrap stability (Hennig 2007), and validity indices.
+
+The partition coefficient and entropy are Bezdek's (1974, 1975); the third is Xie and Beni's (1991).
+"""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,17 +18,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from metaseed._random import as_generator
 from metaseed.cluster.accuracy import class_accuracies, matched_accuracy
-from metaseed.cluster.completion import observed_sample
-from metaseed.cluster.fit.limited import labels_anew
-from metaseed.cluster.sample import Sample, search
+from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.refit import refit
 from metaseed.cluster.validation import as_rows
 from metaseed.engine import threads
 from metaseed.engine.geometry.euclidean import Geometry
+from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
-from metaseed.engine.refine.masked.refiner import MaskedRefiner
-from metaseed.engine.rows import masked
-from metaseed.engine.rows.dense import Rows
+from metaseed.engine.reduce.sample import Sample
 from metaseed.engine.rows.sparse import in_memory
 
 __all__ = [
@@ -39,19 +39,18 @@ __all__ = [
     "xie_beni",
 ]
 
-_BLOCK_CELLS = 1 << 20
+_BLOCK_VALUES = 1 << 20  # distances that are held at a time
 _RESAMPLES = 20
-_OBSERVED_PASSES = 30  # of one resample's search, where cells are missing
-_STABILITY_ROWS, _ROWS_PER_CLUSTER = 3000, 30
+_STABILITY_ROWS, _ROWS_PER_CLUSTER = 3000, 30  # the sample has the larger of the two
 
 
 def stability(
     model: Any, X: Any, random_state: Any = None, *, sample_weight: Any = None
 ) -> ndarray:
-    """How well each cluster of a fitted model comes back when X is resampled, from 0 to 1.
+    """The bootstrap stability of each cluster of a fitted model on X, from 0 to 1.
 
-    The rows are clustered anew 20 times under Poisson weights. A cluster's value is its mean
-    Jaccard overlap with its best match (Hennig 2007): 0.75 or more is stable, and at 0.5 or less it
+    The rows are clustered again 20 times under Poisson weights. A cluster's value is its mean
+    Jaccard index with its best match (Hennig 2007): 0.75 or more is stable, and at 0.5 or less it
     has dissolved. Outliers are left out, and a cluster without rows in X gets 0. Size limits
     hold in each resample, as shares.
 
@@ -77,38 +76,35 @@ def stability(
         rows = rows.reweighted(kept if rows.weights is None else kept * rows.weights)
     if rows.weights is not None and not rows.weights.any():
         return np.zeros(k)
-    gaps, size = masked.has_missing(rows), max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k)
-    sample = observed_sample(rows, size) if gaps else Sample.distinct(rows, size)
+    sample = Sample.distinct(rows, max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k))
     centers = np.asarray(model.cluster_centers_, float)
     if metric == "mahalanobis":
         whitener = _whitener(model.covariances_.mean(axis=0))
         sample = sample._replace(points=np.ascontiguousarray(sample.points @ whitener))
         centers = np.ascontiguousarray(centers @ whitener)
-    nearest = partial(masked.nearest, Rows(sample.points, None, 1))
-    labels = nearest(centers) if gaps else sample.nearest(centers)
-    if limited := getattr(getattr(model, "_geometry", None), "total", 0) and model._geometry:
-        whole = limited.inner.view(in_memory(sample.points))
-        labels = limited.nearest(whole, centers)
-    elif not gaps:
-        sample = sample.narrowed(rng)
+    # Whitened rows and unit rows are clustered as Euclidean ones.
+    geometry = Geometry() if sample.observed is None else Observed()
+    if isinstance(fitted := getattr(model, "_geometry", None), Limited):
+        geometry = fitted
+    points = geometry.view(in_memory(sample.points))
+    labels = geometry.nearest(points, centers)
+    if sample.observed is None and not geometry.constrained:
+        points = in_memory(sample.projected(rng).points)
 
     def overlaps(rng: np.random.Generator) -> ndarray:
-        resampled = sample._replace(weights=rng.poisson(np.minimum(sample.weights, 1e15)) * 1.0)
-        if limited and resampled.weights.any():
-            found = labels_anew(limited, whole, resampled.weights, rng)
-            return _best_overlaps(labels, found, sample.weights, k)
-        resampled = resampled.subset(resampled.weights > 0) if resampled.weights.any() else sample
-        if gaps:
-            found = nearest(_observed_search(resampled, k, rng))
-        else:
-            found = sample.nearest(search(resampled.tiles(), k, rng)[0])
-        return _best_overlaps(labels, found, sample.weights, k)
+        weights = rng.poisson(np.minimum(sample.weights, 1e15)).astype(float)
+        weights = weights if weights.any() else sample.weights
+        resampled, unfitted = points.reweighted(weights), geometry
+        if isinstance(geometry, Limited):
+            resampled, unfitted = geometry.resampled(points, weights, rng)
+        centers, refitted = refit(resampled, k, unfitted, Budget.of(), rng)
+        return _best_overlaps(labels, refitted.nearest(points, centers), sample.weights, k)
 
     return np.asarray(np.mean(threads.run(overlaps, rng.spawn(_RESAMPLES), rows.threads), axis=0))
 
 
 def partition_coefficient(X: ArrayLike, centers: ArrayLike) -> float:
-    """Σu²/N, from 1/k to 1 (crisp). Memberships u are inverse to squared distance, and sum to 1."""
+    """Σu²/N, from 1/k to 1 (crisp). Memberships u are those of fuzzy c-means, with m = 2."""
     return float(sum(share * (u**2).sum() for u, _, share in _memberships(X, centers)))
 
 
@@ -119,17 +115,11 @@ def partition_entropy(X: ArrayLike, centers: ArrayLike) -> float:
 
 def xie_beni(X: ArrayLike, centers: ArrayLike) -> float:
     """Σu²‖x − c‖²/N over the least squared distance between centres. Lower is better."""
-    gaps = pdist(check_array(centers, input_name="centers"), "sqeuclidean")
-    if not gaps.size:
+    distances = pdist(check_array(centers, input_name="centers"), "sqeuclidean")
+    if not distances.size:
         raise ValueError("The Xie–Beni index needs at least two centres.")
     spread = sum(share * (u**2 * squares).sum() for u, squares, share in _memberships(X, centers))
-    return float(spread / gaps.min()) if gaps.min() else np.inf
-
-
-def _observed_search(sample: Sample, k: int, rng: np.random.Generator) -> ndarray:
-    refiner = MaskedRefiner(Rows(sample.points, sample.weights, 1))
-    seeds, work = refiner.seed(k, 1, rng).centers, _OBSERVED_PASSES * refiner.pass_work(k)
-    return np.asarray(refiner.refine(seeds, rng, budget=work).centers[0])
+    return float(spread / distances.min()) if distances.min() else np.inf
 
 
 def _whitener(covariance: ndarray) -> Any:
@@ -140,7 +130,7 @@ def _whitener(covariance: ndarray) -> Any:
 
 
 def _best_overlaps(labels: ndarray, others: ndarray, weights: ndarray, k: int) -> ndarray:
-    """Each cluster's highest Jaccard overlap with a cluster of `others`."""
+    """Each cluster's highest Jaccard index with a cluster of `others`."""
     pairs, pair_of = np.unique(labels * np.int64(k) + others, return_inverse=True)
     (own, other), shared = np.divmod(pairs, k), np.bincount(pair_of, weights)
     either = np.bincount(labels, weights)[own] + np.bincount(others, weights)[other] - shared
@@ -154,7 +144,7 @@ def _memberships(X: ArrayLike, centers: ArrayLike) -> Iterator[tuple[ndarray, nd
     rows, points = check_array(X, input_name="X"), check_array(centers, input_name="centers")
     if rows.shape[1] != points.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} features, but the centres have {points.shape[1]}.")
-    for span in gen_batches(len(rows), max(1, _BLOCK_CELLS // len(points))):
+    for span in gen_batches(len(rows), max(1, _BLOCK_VALUES // len(points))):
         squares = cdist(rows[span], points, "sqeuclidean")
         # Relative to the nearest centre, so that a row on a centre belongs wholly to it.
         nearest = squares.min(axis=1, keepdims=True)

@@ -1,12 +1,11 @@
-"""The number of groups: the sharpest elbow of the SSE whose clusters have valleys between them.
+"""The number of groups: the sharpest elbow of the SSE whose clusters are separated by density dips.
 
 An elbow is a k whose last centres lower log SSE far more than the next ones do: a ratio of values
-of Hartigan's index. There, clusters with no valley between them count as one group. Among the
-elbows whose valleys are no accident, the sharper, deeper and finer one wins. Unequal groups make no
-elbow, so a higher count of groups that holds as centres are added replaces it.
+of Hartigan's (1975) index. Clusters with no dip between them count as one group. Among the elbows
+whose dips are significant, the sharper one with deeper dips and more groups wins. Groups of unequal
+size make no elbow, so a higher count of groups that is stable as k grows replaces the answer.
 
-The constants were chosen on generated families. `benchmarks/choose_k.py parts` shows what is lost
-without each.
+The constants were chosen on generated data. `benchmarks/choose_k.py parts` ablates each part.
 """
 
 from collections.abc import Callable
@@ -15,97 +14,90 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
-from metaseed.cluster.choose_k.sweep import Sweep
-from metaseed.cluster.choose_k.valleys import Valleys
+from metaseed.cluster.choose_k.dips import DensityDips
+from metaseed.cluster.choose_k.path import SolutionPath
 from metaseed.cluster.fit.budget import Budget
 
-ELBOW, SHARPEST = 1.4, 3.0  # the least ratio of gains, and the most that counts
-NOISE = 0.008  # a gain in log SSE that the search's luck can make
-EMPTY = 1 / 3  # valleys that are all below this level need no elbow
-SIGNIFICANT = 3.5  # the valleys' pooled z, plus twice the log of the ratio, less log(k - 1)
-FINER = 0.75  # the power of the number of groups: groups within far groups are groups
-DEEPER = 3.0  # the support falls by e to this power from empty valleys to none
-ALIKE = 1.2  # valleys within this factor of each other's level are of one kind
-PLATEAU = 4 / 3  # a count of groups holds if it stays the same while k grows by this factor
-DEEP = 0.2  # a valley below this level parts groups that an elbow kept together
-_COMPACT = 3  # centres a group; groups that take more before they part are not of K-means' kind
-_FEW = 10  # up to this k, and at the top, valleys are sought with or without an elbow
-_STEP, _LEAST_HELD = 4 ** (1 / 14), 3  # between the k at which groups are counted; counts in a row
+MIN_ELBOW, MAX_ELBOW = 1.4, 3.0  # the least ratio of gains, and the most that counts
+GAIN_NOISE = 0.008  # a gain in log SSE that the randomness of the search can make
+EMPTY_DIP = 1 / 3  # dips that are all below this density need no elbow
+MIN_EVIDENCE = 3.5  # the dips' pooled z, plus twice the log of the ratio, less log(k - 1)
+GROUPS_POWER = 0.75  # of the number of groups, so that groups within far groups are counted
+DENSITY_PENALTY = 3.0  # the log of the support falls by this much from empty dips to none
+PLATEAU = 4 / 3  # a count of groups is stable if it stays the same while k grows by this factor
+_DEEP_DIP = 0.2  # a dip below this density separates groups that an elbow kept together
+_MAX_CENTERS_PER_GROUP = 3  # groups that take more before they separate are not compact
+_SMALL_K = 10  # up to this k, and at the largest, dips are tested with or without an elbow
+_GRID_RATIO = 4 ** (1 / 14)  # between the k at which groups are counted: a plateau spans three
+_MIN_PLATEAU_POINTS = 3
 
 
-def supports(sweep: Sweep, budget: Budget) -> ndarray:
-    """How well the rows bear out each number of groups, as its index: 0 for not at all."""
-    top, ratios = len(sweep.sse) - 1, _gain_ratios(sweep.sse)
-    valleys = cache(lambda k: Valleys.between(sweep.sample, sweep.centers[k]))
-    support, whole = np.zeros(top + 1), False  # whether the best elbow's clusters are whole groups
-    for k in sorted(range(2, top + 1), key=lambda k: -ratios[k]):
-        if ratios[k] >= ELBOW or ((k <= _FEW or k == top) and (valleys(k).levels < EMPTY).all()):
-            groups, value = _support(valleys(k), k, float(np.clip(ratios[k], 1, SHARPEST)))
-            whole = groups == k if value > support.max() else whole
+def supports(path: SolutionPath, budget: Budget) -> ndarray:
+    """The evidence for each number of groups, which is the index; 0 where there is none."""
+    max_k, ratios = len(path.sse) - 1, _gain_ratios(path.sse)
+    dips = cache(lambda k: DensityDips.between(path.sample, path.centers[k]))
+    support, unsplit = np.zeros(max_k + 1), False  # whether the best elbow splits no group
+    for k in sorted(range(2, max_k + 1), key=lambda k: -ratios[k]):
+        is_tested = k <= _SMALL_K or k == max_k
+        if ratios[k] >= MIN_ELBOW or (is_tested and (dips(k).densities < EMPTY_DIP).all()):
+            groups, value = _support(dips(k), k, float(np.clip(ratios[k], 1, MAX_ELBOW)))
+            unsplit = groups == k if value > support.max() else unsplit
             support[groups] = max(support[groups], value)
         if not budget.left:
             return support
-    found = finer = int(support.argmax())
-    if whole and found < top and support[found + 1] and ratios[found + 1] >= ELBOW:
-        # The closest two groups blunt the true elbow, and leave a sharper one just before it.
-        coarse, fine = valleys(found), valleys(found + 1)
-        finer += bool((fine.z > 0).all() and _level(fine.levels) < ALIKE * _level(coarse.levels))
-    # K-means cuts up a large or wide group before it parts two small ones, and so shows no elbow.
-    # Count on with more centres. Only deep valleys overrule an elbow of whole groups.
-    finer = _plateau(valleys, max(finer, 1), top, DEEP if whole else 1, budget) or finer
-    if finer > found:
-        support[finer] = np.nextafter(support[found], np.inf)
+    # K-means splits a large or wide group before it separates two small ones, and so shows no
+    # elbow. Over-cluster, and count the groups. Only deep dips overrule an elbow that splits none.
+    best = int(support.argmax())
+    if stable := _stable_count(dips, max(best, 1), max_k, _DEEP_DIP if unsplit else 1, budget):
+        support[stable] = np.nextafter(support[best], np.inf)
     return support
 
 
 def _gain_ratios(sse: ndarray) -> ndarray:
-    """For each k, what a centre takes off log SSE up to there, over what one takes afterwards.
+    """For each k, the fall in log SSE per centre just before it, over that just after it.
 
-    Each side is the less favourable of one step and the mean of two, which evens out luck.
+    Each side is the less favourable of one step and the mean of two, which evens out noise.
     """
     ratios = np.zeros(len(sse))
     if len(sse) > 3:
-        gains = np.pad(NOISE - np.diff(np.log(np.maximum(sse[1:], 1e-300))).clip(max=0), 1, "edge")
+        falls = -np.diff(np.log(np.maximum(sse[1:], 1e-300))).clip(max=0)
+        gains = np.pad(falls + GAIN_NOISE, 1, "edge")
         means = (gains[:-1] + gains[1:]) / 2
         ratios[2:-1] = np.minimum(gains[1:-2], means[:-2]) / np.maximum(gains[2:-1], means[2:])
     return ratios
 
 
-def _support(valleys: Valleys, k: int, ratio: float) -> tuple[int, float]:
-    """The groups that k clusters form, and the support for that many."""
-    parted = valleys.z > 0
-    groups = k - int((~parted).sum())
-    z = valleys.z[parted].sum() / np.sqrt(max(parted.sum(), 1))  # Stouffer's method
+def _support(dips: DensityDips, k: int, ratio: float) -> tuple[int, float]:
+    """The number of groups that k clusters form, and the support for it."""
+    separated = dips.z > 0
+    groups = k - int((~separated).sum())
+    z = dips.z[separated].sum() / np.sqrt(max(separated.sum(), 1))  # Stouffer's method
     # The more clusters, the more freely K-means puts their borders into chance gaps.
-    if not parted.any() or z + 2 * np.log(ratio) - np.log(k - 1) < SIGNIFICANT:
+    if not separated.any() or z + 2 * np.log(ratio) - np.log(k - 1) < MIN_EVIDENCE:
         return groups, 0.0
-    level = _level(valleys.levels[parted])
-    return groups, float(ratio * groups**FINER * np.exp(-DEEPER * level) * groups / k)
+    density = np.sqrt(np.mean(dips.densities[separated] ** 2))  # so that one shallow dip counts
+    depth = np.exp(-DENSITY_PENALTY * density)
+    return groups, float(ratio * groups**GROUPS_POWER * depth * groups / k)
 
 
-def _level(levels: ndarray) -> float:
-    """The root mean square, so that one shallow valley tells."""
-    return float(np.sqrt(np.mean(levels**2)))
-
-
-def _plateau(
-    valleys: Callable[[int], Valleys], found: int, top: int, level: float, budget: Budget
+def _stable_count(
+    dips: Callable[[int], DensityDips], least: int, max_k: int, density: float, budget: Budget
 ) -> int:
-    """The highest count above `found` that holds as centres are added, or 0.
+    """The highest count of groups above `least` that is stable as k grows, or 0.
 
-    Groups are parted by clear valleys below `level`. So many clusters must show valleys too, or
-    they would be slices of something else.
+    Groups are separated by clear dips below `density`. The solution with just that many clusters
+    must have significant dips too, or K-means would not find those groups.
     """
 
     def count(k: int) -> int:
-        return 1 + int((valleys(k).clear & (valleys(k).levels < level)).sum())
+        return 1 + int((dips(k).clear & (dips(k).densities < density)).sum())
 
-    def is_parted(k: int) -> bool:
-        return bool(_support(valleys(k), k, 1)[1])
+    def is_significant(k: int) -> bool:
+        return bool(_support(dips(k), k, 1)[1])
 
-    trials = found * _STEP ** np.arange(1, 1 + np.log(top / found) / np.log(_STEP))
-    ks, best = np.unique(np.rint(trials).clip(2, top).astype(int)).tolist(), found
-    for i in range(len(ks) - 1, -1, -_LEAST_HELD):  # no plateau fits between these
+    grid = least * _GRID_RATIO ** np.arange(1, 1 + np.log(max_k / least) / np.log(_GRID_RATIO))
+    ks, best = np.unique(np.rint(grid).clip(2, max_k).astype(int)).tolist(), least
+    for i in range(len(ks) - 1, -1, -_MIN_PLATEAU_POINTS):  # no plateau fits between these
         if budget.left and (groups := count(ks[i])) > best:
             low = high = i
             while low and count(ks[low - 1]) == groups:
@@ -113,7 +105,8 @@ def _plateau(
             while high + 1 < len(ks) and count(ks[high + 1]) == groups:
                 high += 1
             first = ks[low]
-            held = high - low + 1 >= _LEAST_HELD and ks[high] >= PLATEAU * first
-            if held and first <= _COMPACT * groups and is_parted(first) and is_parted(groups):
+            is_stable = high - low + 1 >= _MIN_PLATEAU_POINTS and ks[high] >= PLATEAU * first
+            is_compact = first <= _MAX_CENTERS_PER_GROUP * groups
+            if is_stable and is_compact and is_significant(first) and is_significant(groups):
                 best = groups
-    return best if best > found else 0
+    return best if best > least else 0

@@ -1,4 +1,4 @@
-"""Choosing the number of clusters."""
+"""Choosing the number of clusters: draw a sample, solve it for every k, and apply the criterion."""
 
 from dataclasses import dataclass, field
 
@@ -6,16 +6,19 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.cluster.choose_k.criterion import supports
-from metaseed.cluster.choose_k.sweep import Sweep, dithered, seconds_per_row
-from metaseed.cluster.completion import complete_sample
+from metaseed.cluster.choose_k.path import SolutionPath, seconds_per_row
 from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.imputation import imputed_sample
+from metaseed.engine.reduce.sample import Sample
 from metaseed.engine.rows.dense import Rows
 
-_MOST_BY_DEFAULT, _MOST_ADVISED = 64, 8
-_LEAST_TOP = 16  # a narrow range must not hide that there are more groups
-_LEAST_ROWS, _ROWS_PER_CLUSTER, _HURRIED_ROWS_PER_CLUSTER = 5000, 150, 10
-_NEARLY = 0.8  # of the answer's support
-_SWEEP_SHARE = 0.8  # of the time
+_MAX_AUTO_K = 64
+_MAX_SUGGESTED_K = 8  # where there are no groups
+_MIN_PATH_K = 16  # a narrow range must not hide that there are more groups
+_SAMPLE_ROWS, _ROWS_PER_CLUSTER = 5000, 150  # the sample has the larger of the two
+_MIN_ROWS_PER_CLUSTER = 10  # under a time limit
+_RUNNER_UP = 0.8  # of the answer's support
+_PATH_SHARE = 0.8  # of the time; the tests for dips take the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +32,14 @@ class KSelection:
     best_k : int
         The k to use if the rows must be divided. It differs from `k` only where that is 1.
     separated : bool
-        Whether the rows hold compact groups with valleys between them. Rings and spirals do not.
+        Whether the rows hold compact groups with density dips between them. Rings do not.
     at_edge : bool
         Whether the answer is at an end of the range, and the true one may lie past it.
     k_values, sse, scores : ndarray
         The curve: each k in the range, its SSE, and its Calinski–Harabasz index (0 at k=1). On many
         rows they are estimates, and values a billion times too large count as less.
     support : ndarray
-        What decided: how well the rows bear out each k, from 0 (not at all) to 1 (the best).
+        What decided: the evidence for each k, from 0 (none) to 1 (the best).
     runner_up : int or None
         Another k that is nearly as good.
     """
@@ -66,8 +69,8 @@ class KSelection:
                 f"The best k, {self.k}, is at the edge of the range {low} to {high}: "
                 "the range may be too small."
             )
-        rival = f"; {self.runner_up} is nearly as good" if self.runner_up else ""
-        return f"The rows fall into {self.k} groups{rival} (k from {low} to {high} was tried)."
+        second = f"; {self.runner_up} is nearly as good" if self.runner_up else ""
+        return f"The rows fall into {self.k} groups{second} (k from {low} to {high} was tried)."
 
 
 def allowed_counts(n_clusters: str | range, n_rows: int, weights: ndarray | None = None) -> range:
@@ -78,7 +81,7 @@ def allowed_counts(n_clusters: str | range, n_rows: int, weights: ndarray | None
             n_rows = int(np.count_nonzero(weights))
             repeats = max(n_rows, int(weights.sum()))
         most = max(repeats // 5, min(repeats // 2, 3), 1)
-        return range(1, min(most, n_rows, _MOST_BY_DEFAULT) + 1)
+        return range(1, min(most, n_rows, _MAX_AUTO_K) + 1)
     counts = n_clusters if n_clusters.step > 0 else n_clusters[::-1]
     if not counts or counts[0] < 1:
         raise ValueError(f"n_clusters={n_clusters} must hold at least one k, and none below 1.")
@@ -98,47 +101,68 @@ def choose_k(
 
     The same rows in any order give the same answer: no caller's seed plays a part.
     """
-    budget, generator = budget or Budget.of(), np.random.default_rng(0)
+    budget, rng = budget or Budget.of(), np.random.default_rng(0)
     # Looking a little past the range shows whether its end is an elbow or a slope.
-    top = max(counts[-1] + max(3, counts[-1] // 8), _LEAST_TOP)
-    affordable = _SWEEP_SHARE * budget.left / seconds_per_row(top, rows.n_features)
-    size = max(_LEAST_ROWS, _ROWS_PER_CLUSTER * counts[-1])
-    size = int(min(size, max(affordable, _HURRIED_ROWS_PER_CLUSTER * top)))
-    sample = complete_sample(rows, size, counts[-1], budget)
+    max_k = max(counts[-1] + max(3, counts[-1] // 8), _MIN_PATH_K)
+    affordable = _PATH_SHARE * budget.left / seconds_per_row(max_k, rows.n_features)
+    size = max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * counts[-1])
+    size = int(min(size, max(affordable, _MIN_ROWS_PER_CLUSTER * max_k)))
+    sample = imputed_sample(rows, size, counts[-1], budget)
     distinct = len(sample.weights)
-    sample = (sample.standardised() if unit_free else sample).narrowed(generator)
-    sample = dithered(sample, 2 * top, size, generator)
+    sample = (sample.in_unit_free_order().standardised() if unit_free else sample).projected(rng)
+    sample = _jittered(sample, 2 * max_k, size, rng)
     n = len(sample.weights)
-    top = max(min(top, n // 3), min(counts[-1] + 1, n))
-    sweep = Sweep.of(sample, top, generator, budget.share(_SWEEP_SHARE))
-    support = supports(sweep, budget)
-    return _selection(sweep, support, counts, distinct)
+    max_k = max(min(max_k, n // 3), min(counts[-1] + 1, n))
+    path = SolutionPath.of(sample, max_k, rng, budget.share(_PATH_SHARE))
+    return _selection(path, supports(path, budget), counts, distinct)
 
 
-def _selection(sweep: Sweep, support: ndarray, counts: range, distinct: int) -> KSelection:
+def _jittered(sample: Sample, few: int, size: int, rng: np.random.Generator) -> Sample:
+    """Discrete columns with uniform noise one step wide: the gap between two ratings is no dip.
+
+    Duplicates then become points of their own, about `size` in all. Not so among more than a `few`
+    points that share no values: those were copied, and a copy is no new evidence.
+    """
+    n, d = sample.points.shape
+    gaps = np.diff(np.sort(sample.points.T, axis=1), axis=1)
+    levels = 1 + np.count_nonzero(gaps, axis=1)
+    if n <= few or ((levels > 1) & (levels <= n / 2)).any():
+        sample = sample.repeated(size)
+    discrete = (levels > 1) & (levels <= len(sample.points) / 2)
+    # One or two binary columns do divide the rows; more only span the corners of a cube.
+    if (levels == 2).sum() < 3:
+        discrete &= levels > 2
+    steps = np.zeros(d)
+    for j in np.flatnonzero(discrete):
+        steps[j] = np.quantile(gaps[j, gaps[j] > 0], 0.25, method="lower")
+    return sample._replace(points=sample.points + steps * (rng.random(sample.points.shape) - 0.5))
+
+
+def _selection(path: SolutionPath, support: ndarray, counts: range, distinct: int) -> KSelection:
     """The k among `counts` that is nearest to the number of groups, and leaves no cluster empty."""
-    sample, sse, top = sweep.sample, sweep.sse, len(sweep.sse) - 1
+    sample, sse, max_k = path.sample, path.sse, len(path.sse) - 1
     scores = _calinski_harabasz(sse, sample.weights.sum() * sample.stands_for)
-    k_values = np.array([k for k in counts if k <= min(top, distinct)] or [counts[0]])
-    found = min(max(int(support.argmax()), 1), distinct)
-    k = best = int(k_values[np.abs(k_values - found).argmin()])
-    if found == 1 and len(several := k_values[(k_values > 1) & (k_values <= top)]):
-        best = _advised(several, scores)
+    k_values = np.array([k for k in counts if k <= min(max_k, distinct)] or [counts[0]])
+    groups = min(max(int(support.argmax()), 1), distinct)
+    k = best = int(k_values[np.abs(k_values - groups).argmin()])
+    if groups == 1 and len(several := k_values[(k_values > 1) & (k_values <= max_k)]):
+        best = _suggested(several, scores)
         k = 1 if k == 1 else best
-    past_end = found > k_values[-1] or distinct > found == k_values[-1]
-    at_edge = found > 1 and (past_end or found < k_values[0] or 2 < found == counts[0])
-    tried = np.minimum(k_values, top)
+    past_end = groups > k_values[-1] or distinct > groups == k_values[-1]
+    at_edge = groups > 1 and (past_end or groups < k_values[0] or 2 < groups == counts[0])
+    tried = np.minimum(k_values, max_k)
     support = support[tried] / (support.max() or 1.0)
-    rivals = np.where(k_values == k, 0, support)
-    runner_up = int(k_values[rivals.argmax()]) if rivals.max() >= _NEARLY else None
+    others = np.where(k_values == k, 0, support)
+    runner_up = int(k_values[others.argmax()]) if others.max() >= _RUNNER_UP else None
     curve = k_values, sse[tried] * sample.stands_for * sample.row_weight, scores[tried], support
-    return KSelection(k, best, found > 1, bool(at_edge), *curve, runner_up)
+    return KSelection(k, best, groups > 1, bool(at_edge), *curve, runner_up)
 
 
-def _advised(ks: ndarray, scores: ndarray) -> int:
-    """The best peak among a few slices, else the fewest: in a flat cloud the index never falls."""
+def _suggested(ks: ndarray, scores: ndarray) -> int:
+    """The highest local maximum of the index, or else the least k: on uniform data it has none."""
     padded = np.append(scores, 0)
-    peaks = ks[(ks <= _MOST_ADVISED) & (padded[ks] > np.maximum(padded[ks - 1], padded[ks + 1]))]
+    is_peak = padded[ks] > np.maximum(padded[ks - 1], padded[ks + 1])
+    peaks = ks[is_peak & (ks <= _MAX_SUGGESTED_K)]
     return int(peaks[scores[peaks].argmax()] if len(peaks) else ks[0])
 
 

@@ -9,10 +9,8 @@ from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.cluster.fit.reduction import Found, Reduction, Start
 from metaseed.engine.geometry.limited import Limited, LimitedStep
-from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.balancing import stratified_sample
 from metaseed.engine.limits.costs import SizedPoints
-from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.lloyd.loop import lloyd
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine.constants import OVER_RELAXATION
@@ -83,24 +81,6 @@ class Sampled(Reduction):
         return self.refiner.matched_to_limits(
             self.refiner.free.seed(k, 1, rng, deadline=budget.deadline).centers[0]
         )
-
-
-def labels_anew(
-    geometry: Limited, rows: Rows, weights: ndarray, rng: np.random.Generator
-) -> ndarray:
-    """The rows' clusters after a short search under other weights, with the same shares of them."""
-    k, weights = len(geometry.prices), frozen(weights)
-    points = geometry.points(rows)._replace(weights=weights, sizes=weights)
-    limits = Limits(*(limit * (weights.sum() / geometry.total) for limit in geometry.limits))
-    sample = stratified_sample(points, limits, max(rows.n_rows, k), rng)
-    refiner = LimitedRefiner(*sample, geometry.fixed.astype(float), geometry.spherical, 1)
-    refined = refiner.refine(refiner.seed(k, 2, rng).centers, rng, budget=1)
-    centers, solver = (
-        refined.centers[refined.sse.argmin()],
-        Assignment(*sample, None, 1, rows.refuse_values),
-    )
-    solver.solve(centers)
-    return np.asarray(replace(geometry, prices=solver.duals).nearest(rows, centers))
 
 
 class LimitedProblem(CentroidProblem):

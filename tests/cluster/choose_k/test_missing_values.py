@@ -9,8 +9,8 @@ from scipy.stats import multivariate_normal
 from sklearn.datasets import make_blobs
 
 from metaseed import KMeans
-from metaseed.cluster.completion import complete_sample
 from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.imputation import imputed_sample
 from metaseed.cluster.metrics import stability
 from metaseed.cluster.validation import as_rows
 from metaseed.engine.geometry.observed import Observed
@@ -60,9 +60,9 @@ def test_the_order_of_the_rows_and_their_storage_do_not_matter():
 def test_drawn_cells_keep_the_covariance():
     covariance = np.array([[1, 0.9, -0.5], [0.9, 1, -0.4], [-0.5, -0.4, 1]])
     X = blanked(multivariate_normal(cov=covariance).rvs(2000, random_state=0), 0.4, seed=1)
-    sample = complete_sample(as_rows(X, None, 1, geometry=Observed()), 4000, 1, Budget.of())
+    sample = imputed_sample(as_rows(X, None, 1, geometry=Observed()), 4000, 1, Budget.of())
     np.testing.assert_allclose(np.cov(sample.points.T), covariance, atol=0.12)
-    assert set(sample.points[sample.seen]) == set(X[~np.isnan(X)])
+    assert set(sample.points[sample.observed]) == set(X[~np.isnan(X)])
 
 
 def test_stability_tells_groups_from_slices():

@@ -8,10 +8,10 @@ from numpy import ndarray
 
 from metaseed.cluster.fit.budget import Budget, start_work
 from metaseed.cluster.fit.plans.base import Allowance, Plan, Start
-from metaseed.cluster.sample import Sample, size_for
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.reduce.coreset import coreset
+from metaseed.engine.reduce.sample import Sample, size_for
 from metaseed.engine.refine.mahalanobis.refiner import CovarianceRefiner
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.mapped import MappedRows
