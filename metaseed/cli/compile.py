@@ -1,4 +1,4 @@
-"""`metaseed compile`."""
+"""`metaseed compile`: ahead-of-time compilation, by running the warm-up fits."""
 
 import signal
 import tempfile
@@ -11,7 +11,7 @@ from metaseed._memory import available
 from metaseed._progress import ProgressBar
 from metaseed.cli.terminal import show
 
-_BYTES_A_JOB = 700e6  # for the libraries and the compiler
+_BYTES_PER_PROCESS = 700e6  # for the libraries and the compiler
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -29,16 +29,16 @@ def command(given: Namespace) -> None:
 
     from joblib import cpu_count
 
-    from metaseed.cli.rehearsals import STAGES
+    from metaseed.cli.warmup import STAGES
     from metaseed.engine.jit.processor import CPU_NAME
 
-    folder, done, total = _folder(), 0, sum(map(len, STAGES))
-    jobs = given.jobs or max(1, min(cpu_count(), int(available() / _BYTES_A_JOB)))
+    folder, done, total = _writable_cache_folder(), 0, sum(map(len, STAGES))
+    jobs = given.jobs or max(1, min(cpu_count(), int(available() / _BYTES_PER_PROCESS)))
     spawn = multiprocessing.get_context("spawn")
     with ProgressBar(True) as bar, ProcessPoolExecutor(jobs, spawn, _prepare_worker) as pool:
         try:
             for stage in STAGES:
-                pending = {pool.submit(rehearsal) for rehearsal in stage}
+                pending = {pool.submit(warm_up) for warm_up in stage}
                 while pending:
                     bar("Compiling", done / total)
                     finished, pending = wait(pending, timeout=0.5)
@@ -55,12 +55,12 @@ def _prepare_worker() -> None:
     from metaseed.engine.jit.waiting import compile_on_purpose
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
-    warnings.simplefilter("ignore")  # they would concern the made-up rows
+    warnings.simplefilter("ignore")  # they would concern the synthetic data
     compile_on_purpose()
 
 
-def _folder() -> Path | str:
-    """Where the kernels will be written. Compiling would be in vain without such a place."""
+def _writable_cache_folder() -> Path | str:
+    """The cache folder that will be written. Raises OSError if none is writable."""
     from metaseed.engine.jit.settings import PLAIN_NUMBA
 
     if PLAIN_NUMBA:

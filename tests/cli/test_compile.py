@@ -14,7 +14,7 @@ import pytest
 
 import metaseed
 from metaseed import KMeans, RobustKMeans
-from metaseed.cli import main, rehearsals
+from metaseed.cli import main, warmup
 from metaseed.engine.assign import distances
 from metaseed.engine.jit import cache, waiting
 from metaseed.engine.jit.processor import CPU_FLAGS, CPU_NAME, level_of
@@ -91,7 +91,7 @@ def test_read_only_rows_share_the_code_and_others_keep_numbas_own():
     assert type(theirs.targetctx.codegen()).__module__.startswith("numba.")
 
 
-def test_the_rehearsals_call_every_kernel():
+def test_the_warm_up_fits_call_every_kernel():
     names = [found.name for found in pkgutil.walk_packages(metaseed.__path__, "metaseed.")]
     modules = [import_module(n) for n in names if n.split(".")[1] in ("engine", "methods")]
     values = [value for module in modules for value in vars(module).values()]
@@ -99,16 +99,16 @@ def test_the_rehearsals_call_every_kernel():
     assert len(kernels) > 50
     code = """
 import warnings
-from metaseed.cli import rehearsals
+from metaseed.cli import warmup
 from metaseed.engine.jit import cache, waiting
 load = cache.KernelCache.load_overload
-def noted(self, *given):
+def logged(self, *given):
     print(f"{self._function.__module__}.{self._function.__name__}")
     return load(self, *given)
-cache.KernelCache.load_overload = noted
+cache.KernelCache.load_overload = logged
 warnings.simplefilter("ignore")
 waiting.compile_on_purpose()
-for stage in rehearsals.STAGES:
+for stage in warmup.STAGES:
     for job in stage:
         job()
 """
@@ -117,7 +117,7 @@ for stage in rehearsals.STAGES:
 
 
 def test_the_command_fills_the_cache_or_says_why_not(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(rehearsals, "STAGES", [[partial(exec, NEAREST, {})]])
+    monkeypatch.setattr(warmup, "STAGES", [[partial(exec, NEAREST, {})]])
     (tmp_path / "a file").touch()
     for folder, status in (tmp_path / "a file", 1), (tmp_path, 0):
         monkeypatch.setenv("NUMBA_CACHE_DIR", str(folder))

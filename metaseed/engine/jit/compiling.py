@@ -23,6 +23,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
     "_nrt": False,
+    "forceinline": False,  # unless it is set, a function inherits it from its first caller
     "fastmath": {"reassoc", "contract"},
 }
 
@@ -55,5 +56,5 @@ def inline(function: Callable[..., Any]) -> Any:
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
     if PLAIN_NUMBA:
-        return numba.jit(**_OPTIONS, **options)(function)
+        return numba.jit(**(_OPTIONS | options))(function)
     return Dispatcher(function, targetoptions=_OPTIONS | options, pipeline_class=Compiler)

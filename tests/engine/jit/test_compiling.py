@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from metaseed.engine.assign import bounds, dense
-from metaseed.engine.jit import compiling, processor
+from metaseed.engine.jit import compiling, processor, settings
 
-TALLY = """
+PRINT_SSE = """
 import numpy as np
 from metaseed.engine.rows.dense import Rows
 print(Rows(np.arange(4.0)[:, None]).measure(np.zeros((1, 1)), np.zeros(4, np.int32)).errors[0])
@@ -25,7 +25,7 @@ def start(code, cache):
 
 def test_first_runs_at_once_share_a_cache_and_one_with_no_cache_works_too(tmp_path):
     (tmp_path / "a file").touch()
-    runs = [start(TALLY, cache) for cache in (tmp_path, tmp_path, tmp_path / "a file")]
+    runs = [start(PRINT_SSE, cache) for cache in (tmp_path, tmp_path, tmp_path / "a file")]
     assert [float(run.communicate()[0]) for run in runs] == [14, 14, 14]
     assert list(tmp_path.rglob("*.nbc"))
 
@@ -43,18 +43,19 @@ def test_the_nearest_centre_kernel_uses_the_widest_registers():
     assert len(re.findall(rf"(?:fmadd\d+|mul)ps\s.*%{register}", assembly)) >= 8
 
 
+@pytest.mark.skipif(settings.PLAIN_NUMBA, reason="numba's own cache has no checksums")
 def test_a_damaged_cache_file_is_compiled_again(tmp_path):
-    assert float(start(TALLY, tmp_path).communicate()[0]) == 14
+    assert float(start(PRINT_SSE, tmp_path).communicate()[0]) == 14
     (file,) = tmp_path.rglob("*.nbc")
     whole = file.read_bytes()
     for length in 0, len(whole) // 2:
         file.write_bytes(whole[:length])
-        assert float(start(TALLY, tmp_path).communicate()[0]) == 14
+        assert float(start(PRINT_SSE, tmp_path).communicate()[0]) == 14
         assert file.stat().st_size > len(whole) // 2
 
 
 def test_each_type_has_a_file_of_its_own(tmp_path):
-    codes = TALLY, TALLY.replace("arange(4.0)", "arange(4, dtype='f4')")
+    codes = PRINT_SSE, PRINT_SSE.replace("arange(4.0)", "arange(4, dtype='f4')")
     for _ in range(2):
         runs = [start(code, tmp_path) for code in codes]
         assert [float(run.communicate()[0]) for run in runs] == [14, 14]

@@ -1,4 +1,4 @@
-"""Our own code for ranges, items and builtins, against the same functions run by Python."""
+"""The replacement lowering of ranges, indexing and builtins, against plain Python."""
 
 from itertools import product
 
@@ -8,7 +8,7 @@ from metaseed.engine.jit.compiling import kernel
 
 
 @kernel
-def walk(start, stop, step, out):
+def write_range(start, stop, step, out):
     count = 0
     for i in range(start, stop, step):
         if i % 5 == 4:
@@ -21,7 +21,7 @@ def walk(start, stop, step, out):
 
 
 @kernel
-def shuffle_about(table, flags, i, j):
+def index_and_compare(table, flags, i, j):
     if j > 0:
         late = table[i, j] ** 2
     table[-1, j] = min(table[i, j], table[-1, 0], 3)
@@ -33,7 +33,7 @@ def shuffle_about(table, flags, i, j):
 def test_ranges_take_the_steps_that_python_does():
     for given in product(range(-4, 8, 3), range(-5, 9), (-3, -1, 1, 2, 7)):
         ours, python = np.zeros((2, 20), int)
-        assert walk(*given, ours) == walk.py_func(*given, python)
+        assert write_range(*given, ours) == write_range.py_func(*given, python)
         assert ours.tolist() == python.tolist()
 
 
@@ -41,6 +41,8 @@ def test_items_count_from_either_end_in_any_layout():
     whole = np.random.default_rng(0).normal(3, 2, (3, 8))
     for layout, i, j in product((np.array, lambda X: np.array(X)[:, ::2]), (-3, -1, 2), (-1, 0, 2)):
         (ours, python), flags = (layout(whole), layout(whole)), np.array([[True, False, True]] * 2)
-        assert shuffle_about(ours, flags[0], i, j) == shuffle_about.py_func(python, flags[1], i, j)
+        assert index_and_compare(ours, flags[0], i, j) == index_and_compare.py_func(
+            python, flags[1], i, j
+        )
         assert np.allclose(ours, python, rtol=1e-15, atol=0)
         assert flags[0].tolist() == flags[1].tolist()
