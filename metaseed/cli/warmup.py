@@ -158,8 +158,8 @@ def _objectives_and_published_methods() -> None:
         model.set_params(**dict.fromkeys({"n_clusters"} & model.get_params().keys(), 3)).fit(X)
 
 
-# The fits of a stage run in parallel processes. They share few kernels beyond those of earlier stages, and
-# the longest come first.
+# The fits of a stage run in parallel processes. They share few kernels beyond those of earlier
+# stages, and the longest come first.
 STAGES: list[list[Callable[[], None]]] = [
     [
         *(partial(_search_only, spread) for spread in (4.0, 1e7)),
