@@ -17,7 +17,7 @@ from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.widening import fits_float32, holds_numbers
 from metaseed.engine.stores import StoredArray, is_store
 
-_LARGEST_CONVERSION = 1 << 25  # values
+_LARGEST_CONVERSION = 1 << 25  # values; larger arrays are converted block by block, in each pass
 # Arrays of these types stay as they are. Anything else, numbers as text too, becomes the first.
 _KEPT_TYPES = [np.dtype(code) for code in "dfe?" + np.typecodes["AllInteger"]]
 
@@ -47,7 +47,7 @@ def as_rows(
         _check_weight_values(rows, allow_zero_weights)
     # Scaling to unit length copies the rows anyway, in the kernels' layout.
     if reset and type(rows) is Rows and not (geometry and geometry.spherical):
-        rows = _for_many_passes(rows, keep_small_types=estimator is not None)
+        rows = _converted(rows, keep_small_types=estimator is not None)
     rows = geometry.view(rows) if geometry else rows
     if isinstance(rows, sparse.WideSparseRows):
         rows.check_range()
@@ -92,8 +92,8 @@ def _local_rows(
         X = StoredArray(X, threads.thread_count(n_jobs))
         if estimator is not None:
             validate_data(estimator, X, reset=reset, skip_check_array=True)
-    elif not _is_ready(X, estimator, reset):
-        X = _checked(X, estimator, reset)
+    elif not _needs_no_checks(X, estimator, reset):
+        X = _checked_array(X, estimator, reset)
     elif estimator is not None and reset:
         estimator.n_features_in_ = X.shape[1]
     weights = None if sample_weight is None else _weight_array(sample_weight, X.shape[0])
@@ -105,8 +105,8 @@ def _local_rows(
     return Rows(X, weights, n_jobs)
 
 
-def _checked(X: Any, estimator: Any, reset: bool) -> Any:
-    """By scikit-learn's checks, whose errors do not say which column of a frame is at fault."""
+def _checked_array(X: Any, estimator: Any, reset: bool) -> Any:
+    """Apply scikit-learn's checks, and name the column of a frame that fails them."""
     refuse_mask(X)
     types = _KEPT_TYPES + ([X.dtype] if fits_float32(getattr(X, "dtype", None)) else [])
     options = {"accept_sparse": "csr", "dtype": types, "ensure_all_finite": False}
@@ -121,7 +121,7 @@ def _checked(X: Any, estimator: Any, reset: bool) -> Any:
             if not _are_numbers(np.asarray(X[name])):
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(
-                    f"Not every cell of column {name!r} is a number; convert it, or leave it out."
+                    f"Not every value of column {name!r} is a number; convert it, or leave it out."
                 ) from error
         raise
 
@@ -134,7 +134,7 @@ def _are_numbers(column: ndarray) -> bool:
     return column.dtype.kind not in "mM"
 
 
-def _is_ready(X: Any, estimator: Any, reset: bool) -> bool:
+def _needs_no_checks(X: Any, estimator: Any, reset: bool) -> bool:
     """Whether scikit-learn's checks, which outlast a small prediction, would pass X as it is."""
     return (
         type(X) in (ndarray, np.memmap)
@@ -163,8 +163,8 @@ def _has_duplicates(X: Any) -> bool:
     return bool(csr.has_duplicates(csr.as_matrix(X), np.full(X.shape[1], -1)))
 
 
-def _for_many_passes(rows: Rows, keep_small_types: bool) -> Rows:
-    """Convert the rows once, as for a data frame's columns, unless they are many or in a file.
+def _converted(rows: Rows, keep_small_types: bool) -> Rows:
+    """Copy the rows into the kernels' layout, unless they are many or in a file.
 
     Small types are better widened block by block, except where users' code gets to see `rows.X`.
     """

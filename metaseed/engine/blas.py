@@ -9,20 +9,20 @@ from threading import RLock
 from threadpoolctl import ThreadpoolController
 
 libraries = cache(ThreadpoolController)
-_turn = RLock()
+_lock = RLock()
 
 
-def _forget_other_threads() -> None:
-    global _turn
-    _turn = RLock()
+def _renew_lock() -> None:
+    global _lock
+    _lock = RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """The limit is the whole process's, so callers take turns, or one might never lift it."""
-    with _turn, libraries().limit(limits=1, user_api="blas"):
+    with _lock, libraries().limit(limits=1, user_api="blas"):
         yield

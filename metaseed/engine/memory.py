@@ -1,11 +1,11 @@
-"""How much memory may go to saving time."""
+"""The memory allowed for caches and copies, which only save time."""
 
 import mmap
 from typing import Any
 
 from metaseed.engine.stores import StoredArray
 
-SPARE = 1 << 28  # bytes that may go to saving time beside a file, however large the file is
+SPARE = 1 << 28  # bytes for them when the rows are in a file, however large that is
 
 
 def is_mapped(X: Any) -> bool:

@@ -32,7 +32,7 @@ def _chunk_height(store: Any) -> int:
 
 
 class StoredArray:
-    """Rows by a slice or by their numbers, read in slabs of whole chunks.
+    """An array view of a store, for row slices and row indices. It reads slabs of whole chunks.
 
     A store decompresses a chunk for each request, so each reader's last slab is kept.
     """

@@ -1,1 +1,1 @@
-"""From rows to a result: the budget, the plan, the search and the last stage."""
+"""From rows to a result: the budget, the plan, the search, and Lloyd's algorithm."""

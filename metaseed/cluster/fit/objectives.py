@@ -1,8 +1,7 @@
-"""What a search for centres may minimise, scored a population at a time."""
+"""The objectives that a search for centres may minimise, evaluated a population at a time."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,8 @@ BUILT_IN = {
 }
 _WORTH_A_THREAD = 100_000  # rough nanoseconds: about what waking one costs, twice
 _LARGEST_COPY = 1 << 24  # values; on more, the SSE is summed where the rows lie, as in a fit
-_LAYOUT_BYTES = 32  # a value, while the layout is made
-_MEDIAN_STEPS, _MEDIAN_GAIN = 200, 1e-10  # Weiszfeld's steps end at this count, or share gained
+_LAYOUT_BYTES = 32  # for each value, while the kernels' copy of the rows is made
+_MEDIAN_MAX_ITER, _MEDIAN_TOL = 200, 1e-10  # Weiszfeld's iteration limit and relative tolerance
 
 
 def objective_title(objective: Any, k: int) -> str:
@@ -46,7 +45,7 @@ class Scorer:
     def __init__(self, rows: Rows, k: int, objective: str | Callable) -> None:
         self.rows, self.k, self.objective = rows, k, objective
         self.work = rows.n_rows * (2 + rows.n_features * (0.2 + 0.03 * k))  # of one candidate
-        self._spare: list[kernels.Scratch] = []
+        self._scratch: threads.ScratchPool[kernels.Scratch] = threads.ScratchPool()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The layout depends on the processor, so a copy makes its own."""
@@ -72,20 +71,20 @@ class Scorer:
                 raise ValueError(f"objective(X, centers) must return one number, not {value!r}.")
         return np.array(values, float)
 
-    def after_pass(self, candidates: ndarray) -> ndarray:
-        """The candidates after one Lloyd pass. A centre without rows stays where it is."""
+    def after_lloyd_iteration(self, candidates: ndarray) -> ndarray:
+        """The candidates after one Lloyd iteration. A centre without rows stays where it is."""
         moved = np.array(candidates, float, order="C")
         self._run(kernels.MEANS, moved)
         return moved
 
-    def descended(self, candidates: ndarray) -> ndarray:
-        """The candidates at local minima of the sum of distances, by Weiszfeld's steps."""
+    def after_weiszfeld(self, candidates: ndarray) -> ndarray:
+        """The candidates at local minima of the sum of distances, by Weiszfeld's algorithm."""
         moved = np.array(candidates, float, order="C")
         for candidate in moved[:, None]:
             before = np.inf
-            for _ in range(_MEDIAN_STEPS):
+            for _ in range(_MEDIAN_MAX_ITER):
                 (value,) = self._run(kernels.MEDIANS, candidate)
-                if value >= before * (1 - _MEDIAN_GAIN):
+                if value >= before * (1 - _MEDIAN_TOL):
                     break
                 before = value
         return moved
@@ -95,17 +94,10 @@ class Scorer:
         values = np.empty(m)
 
         def score(span: slice) -> None:
-            scratch = self._take_scratch()
-            kernels.score(layout, scratch, kind, candidates[span], values[span])
-            self._spare.append(scratch)
+            with self._scratch.borrow(partial(kernels.Scratch.of, layout, self.k)) as scratch:
+                kernels.score(layout, scratch, kind, candidates[span], values[span])
 
         count = max(1, min(self.rows.threads, m, int(m * self.work / _WORTH_A_THREAD)))
-        threads.run(
-            score, [slice(i * m // count, (i + 1) * m // count) for i in range(count)], count
-        )
+        spans = [slice(i * m // count, (i + 1) * m // count) for i in range(count)]
+        threads.run(score, spans, count)
         return values
-
-    def _take_scratch(self) -> kernels.Scratch:
-        with suppress(IndexError):
-            return self._spare.pop()
-        return kernels.Scratch.of(self.layout, self.k)

@@ -207,7 +207,7 @@ class Pipeline:
             tol=settings.tol or 0.0,
             deadline=self._budget.hard_deadline,
             min_iter=int(_NEGLIGIBLE_WORK / self._plan.pass_work()),
-            callback=lambda n: self._bar(f"K-means, pass {n}", n / settings.max_iter),
+            callback=lambda n: self._bar(f"K-means, iteration {n}", n / settings.max_iter),
             verbose=bool(settings.verbose) and settings.verbose != "bar",
         )
         converge: Any = start.geometry.converge

@@ -20,14 +20,16 @@ from metaseed.engine.rows.blocks import frozen
 from metaseed.optimize import Problem
 
 MAX_CANDIDATE_ITERATIONS = 300  # past that, a new candidate gains more than further iterations
-_LARGEST_EXACT = 100_000
+_MAX_EXACT_ROWS = 100_000  # refinement on more works on a summary
 _PROTOCOLS = True, False, "step", "final"
-_PLAIN_BATCH_WORK = 2e7  # between two looks at the clock
-# Two clusters are of one region if they share a part of their rows that is drawn from this range.
-# Above it, the seams cost more than the regions gain; below it, all clusters are one region.
+_PLAIN_BATCH_WORK = 2e7  # of a batch without refinement; the time is checked between batches
+# In crossover, two clusters belong to one region if they share a fraction of their rows that is
+# drawn from this range. Above it, the regions' borders cost more than crossover gains; below it,
+# all clusters form one region.
 _REGION_OVERLAP = 0.05, 0.25
-_RECOMBINING_WORK = 500_000  # of its calls into numpy, whatever the size
-_SAME = 2e-5  # SSEs this close count as one optimum
+_CROSSOVER_OVERHEAD = 500_000  # work of its calls into numpy, whatever the size
+_CANDIDATE_OVERHEAD = 150_000  # the same, for refining one candidate
+_SAME_OPTIMUM = 2e-5  # relative difference up to which two SSEs count as one optimum
 
 
 class CentroidProblem(Problem):
@@ -41,7 +43,7 @@ class CentroidProblem(Problem):
         True hands each candidate back improved: descended to a local optimum, its least useful
         centres moved to where the error is, and its centres put in the order of the best so far.
         Otherwise candidates start as random rows. False only scores them, "step" gives each one
-        Lloyd pass first, and "final" only scores them but ends the run with K-means from the best.
+        Lloyd iteration first, and "final" only scores them but ends with K-means from the best.
     objective : "sse", "distance", "davies_bouldin", "calinski_harabasz" or callable
         "distance" is the sum of the rows' distances to their nearest centres. The two indices are
         scikit-learn's, of the partition by nearest centre, and infinite if a cluster is empty.
@@ -92,7 +94,7 @@ class CentroidProblem(Problem):
             given = "an array; known classes go in labels=" if np.ndim(refine) else repr(refine)
             raise ValueError(f'refine must be True, False, "step" or "final", not {given}.')
         title = objective_title(objective, n_clusters)
-        size = max(_LARGEST_EXACT // 2, 100 * n_clusters)
+        size = max(_MAX_EXACT_ROWS // 2, 100 * n_clusters)
         refiner = TileRefiner(summarise(rows, size, np.random.default_rng(0)), rows.threads)
         self._set_up(refiner, n_clusters)
         self.X, self.sample_weight, self.n_jobs = rows.X, rows.weights, n_jobs
@@ -114,7 +116,7 @@ class CentroidProblem(Problem):
 
     @cached_property
     def X(self) -> Any:
-        """A refiner may read bytes in place, on which an optimizer's arithmetic would wrap."""
+        """The points as floats: a refiner may keep bytes, on which arithmetic would overflow."""
         points = self._refiner.points
         return frozen(points if points.dtype.kind == "f" else points.astype(np.float32))
 
@@ -135,10 +137,8 @@ class CentroidProblem(Problem):
     def with_jobs(self, n_jobs: int) -> Self:
         """The same problem on another number of threads."""
         other, rows = copy.copy(self), self._scorer.rows.with_threads(n_jobs)
-        other._refiner, other._scorer = (
-            copy.copy(self._refiner),
-            Scorer(rows, self.n_clusters, self.objective),
-        )
+        other._scorer = Scorer(rows, self.n_clusters, self.objective)
+        other._refiner = copy.copy(self._refiner)
         other.n_jobs = other._refiner.n_threads = n_jobs
         return other
 
@@ -162,7 +162,7 @@ class CentroidProblem(Problem):
         return np.concatenate([given, centers.reshape(count, self.dim)])
 
     def _seeds(self, count: int, rng: np.random.Generator) -> ndarray:
-        """Once they have taken half of the time left, the rest are repeats."""
+        """k-means++ seeds. Once they have taken half of the time left, the rest are repeats."""
         halfway, found = (perf_counter() + self.deadline) / 2, list[ndarray]()
         step = count if halfway == np.inf else self._refiner.n_threads * self._refiner.side_by_side
         while len(found) < count and not (found and perf_counter() > halfway):
@@ -173,11 +173,10 @@ class CentroidProblem(Problem):
 
     def evaluate(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
         if self.refine is True:
-            return (
-                self._refined(candidates) if self.objective == "sse" else self._lowered(candidates)
-            )
+            refine = self._refined if self.objective == "sse" else self._refined_if_better
+            return refine(candidates)
         if self.refine == "step":
-            candidates = self._scorer.after_pass(candidates)
+            candidates = self._scorer.after_lloyd_iteration(candidates)
         self.work += len(candidates) * self._scorer.work * (1 + (self.refine == "step"))
         return candidates, self._scorer.values(candidates)
 
@@ -186,8 +185,8 @@ class CentroidProblem(Problem):
             solution, _ = Geometry().converge(self._scorer.rows, self.centers(x))
             x = solution.centers.astype(float).ravel()
             return x, self.exact_value(x)
-        is_rough = self.refine is True and self.is_sse and hasattr(self, "_scorer")
-        return x, self.exact_value(x) if is_rough else fun
+        is_estimate = self.refine is True and self.is_sse and hasattr(self, "_scorer")
+        return x, self.exact_value(x) if is_estimate else fun
 
     @property
     def is_sse(self) -> bool:
@@ -219,11 +218,11 @@ class CentroidProblem(Problem):
         ari, nmi = adjusted_rand_score(*both), normalized_mutual_info_score(*both)
         return matched_accuracy(*both), float(ari), float(nmi)
 
-    def _lowered(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
+    def _refined_if_better(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
         """Refinement lowers the SSE. Under another objective, it is kept only where it helps."""
         improved = self._refined(candidates)[0]
         if self.objective == "distance":
-            improved = self._scorer.descended(improved)
+            improved = self._scorer.after_weiszfeld(improved)
         before, after = self._scorer.values(candidates), self._scorer.values(improved)
         kept = before < after
         return np.where(kept[:, None], candidates, improved), np.where(kept, before, after)
@@ -234,15 +233,16 @@ class CentroidProblem(Problem):
         refined = self._refiner.refine(
             starts, rng, budget=self.candidate_work, deadline=self.deadline
         )
-        self.work += refined.work + 150_000 * len(starts)
+        self.work += refined.work + _CANDIDATE_OVERHEAD * len(starts)
         improved = refined.centers.reshape(candidates.shape)
         for i in refined.sse.argsort():
             sse, (least, best) = refined.sse[i], self._best
             if best is not None and perf_counter() < self.deadline:
                 improved[i] = self.align(improved[i], best)
-            self.agreement = (
-                1 if sse < least * (1 - _SAME) else self.agreement + int(sse <= least * (1 + _SAME))
-            )
+            if sse < least * (1 - _SAME_OPTIMUM):
+                self.agreement = 1
+            elif sse <= least * (1 + _SAME_OPTIMUM):
+                self.agreement += 1
             if sse < least:
                 self._best = sse, improved[i].copy()
         return improved, refined.sse
@@ -255,9 +255,8 @@ class CentroidProblem(Problem):
         """`candidate` with its centres reordered, each to the place of its match in `reference`."""
         centers = self.centers(candidate)
         self.work += self.n_clusters**2 * (2 + self.n_features / 4)
-        return centers[
-            match_centers(self.centers(reference), centers, self._refiner.n_threads)
-        ].ravel()
+        order = match_centers(self.centers(reference), centers, self._refiner.n_threads)
+        return centers[order].ravel()
 
     def recombine(
         self, first: ndarray, second: ndarray, rng: np.random.Generator
@@ -272,7 +271,7 @@ class CentroidProblem(Problem):
         parents = self.centers(np.array([first, second]))
         overlap = rng.uniform(*_REGION_OVERLAP)
         replaced, taken = taken_regions(*refiner.assign(parents), k, overlap)
-        self.work += 2 * refiner.pass_work(k) + _RECOMBINING_WORK + 60 * len(refiner.points)
+        self.work += 2 * refiner.pass_work(k) + _CROSSOVER_OVERHEAD + 60 * len(refiner.points)
         parents[0, replaced] = parents[1, taken]
         is_new = all(not np.isin(parents[0], one).all() for one in (first, second))
         return parents[0].ravel() if is_new else None
@@ -286,11 +285,11 @@ def _class_numbers(labels: Any, n_rows: int) -> ndarray:
             f"labels must have shape ({n_rows},), one for each row, not {given.shape}."
         )
     numbers: dict[Any, int] = {}
-    codes = [-1 if _is_blank(c) else numbers.setdefault(c, len(numbers)) for c in given]
+    codes = [-1 if _is_unknown(c) else numbers.setdefault(c, len(numbers)) for c in given]
     if len(numbers) < 2:
         raise ValueError(f"labels must hold at least two classes, not {len(numbers)}.")
     return np.array(codes)
 
 
-def _is_blank(label: Any) -> bool:
+def _is_unknown(label: Any) -> bool:
     return not label if isinstance(label, str) else str(label) in ("None", "nan", "<NA>", "NaT")

@@ -17,9 +17,9 @@ def is_array(init: Any) -> bool:
 def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> ndarray:
     """One start from `init`: "random", a callable or an array."""
     if isinstance(init, str):
-        chances = None if rows.weights is None else rows.weights / rows.weights.sum()
-        too_few = chances is not None and np.count_nonzero(chances) < k
-        chosen = rng.choice(rows.n_rows, k, replace=bool(too_few), p=chances)
+        probabilities = None if rows.weights is None else rows.weights / rows.weights.sum()
+        too_few = probabilities is not None and np.count_nonzero(probabilities) < k
+        chosen = rng.choice(rows.n_rows, k, replace=bool(too_few), p=probabilities)
         return rows.block(np.sort(chosen)).copy()
     if callable(init):
         rows.check_finite()

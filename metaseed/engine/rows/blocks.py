@@ -1,4 +1,8 @@
-"""Stored rows, block by block, and the passes over them that need no nearest centre."""
+"""The data of a fit, read block by block, and the passes that need no nearest centre.
+
+A pass reads every row once. Its work is an estimate, in nanoseconds of one core, which decides
+how the rows are divided among threads. A span is a slice of rows, or an array of their indices.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,10 +19,10 @@ from metaseed.engine.rows.widening import fits_float32, widened
 
 Outcome = TypeVar("Outcome")
 _LARGEST_COPY = 1 << 18  # values converted at a time, where the rows' layout is not the kernels'
-_TABLE_VALUES = 1 << 21  # in all the tables of one pass, unless two are more
+_TABLE_VALUES = 1 << 21  # in all per-thread tables of one pass; there are at least two
 _CARRIED = "weights", "sizes", "blank", "first_row", "is_request"
 _MISSING_HINT = (
-    ' KMeans and RobustKMeans take missing cells with missing="ignore", if X is dense and the'
+    ' KMeans and RobustKMeans take missing values with missing="ignore", if X is dense and the'
     " metric is Euclidean."
 )
 
@@ -70,7 +74,7 @@ class Totals:
 
 
 class Blocks:
-    """Rows and their optional weights, never changed and never copied whole.
+    """Rows and their optional weights. They are immutable, and never copied whole.
 
     A method that would change them returns new rows, which share the arrays.
     """
@@ -79,17 +83,34 @@ class Blocks:
     local = True  # whether the rows lie in this process
     blank_label: ClassVar[int] = 0  # what `nearest` gives a blank row
 
+    X: Any  # as stored: of any numeric type and layout
+    weights: ndarray | None
+    n_rows: int
+    n_features: int
+    dtype: np.dtype  # of the blocks
+    threads: int
     sizes: Any = None  # what each row counts toward size limits, if not 1
-    blank: ndarray = np.empty(0, int)  # ascending rows with nothing to cluster; their weight is 0
-    first_row = 0  # of a block, among all rows
+    # Ascending indices of the blank rows, which have weight 0 because they have nothing to cluster:
+    # all values are missing or, under cosine distance, zero.
+    blank: ndarray = np.empty(0, int)
+    first_row = 0  # of a part, among all rows
     is_request = False  # whether a caller waits for a fitted model's answer about these rows
 
     def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
-        self.X = X
-        self.weights = None if weights is None else frozen(np.ascontiguousarray(weights, float))
-        self.n_rows, self.n_features = X.shape
-        self.dtype = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
-        self.threads = threads.thread_count(n_jobs)
+        vars(self).update(
+            X=X,
+            weights=None if weights is None else frozen(np.ascontiguousarray(weights, float)),
+            n_rows=X.shape[0],
+            n_features=X.shape[1],
+            dtype=np.dtype(np.float32 if X.dtype == np.float32 else np.float64),
+            threads=threads.thread_count(n_jobs),
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A subclass's constructor may add attributes. Nothing may change one."""
+        if hasattr(self, name):
+            raise AttributeError(f"Rows are immutable: derive new ones to change {name!r}.")
+        vars(self)[name] = value
 
     @classmethod
     def like(cls, rows: "Blocks", X: Any = None) -> Self:
@@ -109,7 +130,7 @@ class Blocks:
 
     @property
     def resident(self) -> bool:
-        """Whether the rows are at hand, and not on other machines or in a long file."""
+        """Whether the rows are in this process's memory, or in a file small enough to be."""
         return self.may_copy(self.n_rows * self.n_features)
 
     def may_copy(self, n_bytes: float) -> bool:
@@ -119,7 +140,7 @@ class Blocks:
     @property
     def n_local_rows(self) -> int:
         """The number of rows whose labels and other per-row results this process holds."""
-        return int(self.n_rows) if self.local else 0
+        return self.n_rows if self.local else 0
 
     def working_bytes(self, n_bytes: float) -> float:
         """This process's memory for a task that takes `n_bytes` if it sees all rows at once."""
@@ -127,7 +148,7 @@ class Blocks:
 
     def rows_per_part(self, n_values: int) -> int:
         """How many rows make a `part` of about this many values."""
-        return 1 + n_values // int(self.n_features)
+        return 1 + n_values // self.n_features
 
     def with_sizes(self, sizes: ndarray | None) -> Self:
         """The same rows, each counting this much toward size limits."""
@@ -170,7 +191,7 @@ class Blocks:
         return (1.0, 1.0) if self.weights is None else (self.weights.min(), self.weights.max())
 
     def block(self, span: slice | ndarray) -> ndarray:
-        """Some rows, as the dense kernels take them."""
+        """Some rows as the dense kernels take them: C-ordered, read-only and of `dtype`."""
         return frozen(widened(self.X[span], self.dtype))
 
     def block_weights(self, span: slice | ndarray) -> ndarray:
@@ -185,13 +206,13 @@ class Blocks:
         return threads.run(function, parts, self.threads)
 
     def add_up(
-        self, function: Callable[[slice, ndarray], None], k: int, work: float, *cell: int
+        self, function: Callable[[slice, ndarray], None], k: int, work: float, *entry: int
     ) -> ndarray:
-        """Sum the tables that `function` fills, in an order that threads don't alter.
+        """Sum the tables that `function` fills for spans, in an order that threads don't alter.
 
-        They have `cell` for each cluster, or else d + 2 values.
+        A table has an array of shape `entry` for each cluster; by default, of d + 2 values.
         """
-        shape = k, *(cell or [self.n_features + 2])
+        shape = k, *(entry or [self.n_features + 2])
 
         def fill(span: slice) -> ndarray:
             table = np.zeros(shape)
@@ -220,7 +241,7 @@ class Blocks:
         return self.X[span] if self.sparse else self.block(span)
 
     def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
-        """See `dense.tally`."""
+        """Changes to the clusters' sums, for about `changed` new labels. See `dense.tally`."""
         rows = self.narrowed()
 
         def tally_span(span: slice, table: ndarray) -> None:
@@ -251,7 +272,7 @@ class Blocks:
         return Totals(table[:, :-2], table[:, -2], table[:, -1])
 
     def refuse_values(self) -> NoReturn:
-        """Say why a pass met a distance that is not finite."""
+        """Raise the ValueError that explains why a pass met a distance that is not finite."""
         self.check_finite()
         raise ValueError("X holds values so large that their squares overflow float64.")
 
@@ -263,6 +284,8 @@ class Blocks:
             raise ValueError(f"Input X contains {name}, first at row {row}, column {column}.{hint}")
 
     def first_not_finite(self) -> tuple[int, int, float] | None:
+        """The row, column and value of the first NaN or infinity."""
+
         def search_span(span: slice) -> tuple[int, int, float] | None:
             block = self.block(span)
             finite = np.isfinite(block)
@@ -275,4 +298,5 @@ class Blocks:
 
 
 def pieces(span: slice, size: int) -> list[slice]:
+    """Cut a slice into consecutive ones of at most `size` rows."""
     return [slice(i, min(i + size, span.stop)) for i in range(span.start, span.stop, size)]

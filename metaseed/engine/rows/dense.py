@@ -17,12 +17,12 @@ from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
 from metaseed.engine.rows.tracking import Recount, Tracker
 from metaseed.engine.rows.widening import UNCOMPILED
 
-_LAYOUT_WORK = 1e5  # of laying centres out for a tile kernel; and 2 for each of their values
-_WORTH_COMPILING = 3e8  # plain work of one request; a tile kernel takes several times that to make
-_USUAL_PASSES = 5  # that a tracker serves
+_PACKING_WORK = 1e5  # of packing the centres for a SIMD kernel, plus 2 for each of their values
+_WORTH_COMPILING = 3e8  # scalar work of one request; compiling a SIMD kernel takes longer
+_USUAL_PASSES = 5  # in one run of Lloyd's algorithm
 _SHORT_BLOCK = 1 << 19  # values in a block for one thread
 _LONG_BLOCK = 1 << 23  # values in a block that all threads share
-_FAN_IN = 8
+_FAN_IN = 8  # partial results that are held before they are merged
 _WORTH_TIMING = 0.01  # estimated seconds of an iteration, from which some rows are timed
 SLOW_MACHINE = 2  # a slow machine's time, over the estimated work
 
@@ -48,8 +48,12 @@ class Rows(Blocks):
         )
 
     def _blank_within(self, span: slice | ndarray) -> ndarray:
-        chosen = np.arange(*span.indices(self.n_rows)) if isinstance(span, slice) else span
-        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        if isinstance(span, slice):
+            start, stop, step = span.indices(self.n_rows)
+            if step == 1:
+                return self.blank[slice(*self.blank.searchsorted([start, stop]))] - start
+            span = np.arange(start, stop, step)
+        chosen = np.flatnonzero(span) if span.dtype == bool else span
         found = self.blank.take(self.blank.searchsorted(chosen), mode="clip")
         return np.flatnonzero(found == chosen)
 
@@ -60,38 +64,37 @@ class Rows(Blocks):
 
     def copy_for_user(self) -> Any:
         """All values, for code that may overwrite them. A mapped file is read-only, not copied."""
-        if isinstance(self.X, np.memmap) and type(self) is Rows:
+        if isinstance(self.X, np.memmap):
             return frozen(self.X)
         return np.array(self.block(slice(None)))
 
     def transformed(self, function: Callable[["Rows"], "Rows"]) -> "Rows":
-        """The rows that `function` makes of these, one by one."""
+        """`function(self)`, for a function that treats each row alone. Dask applies it lazily."""
         return function(self)
 
     def by_chunk(self, function: Callable[["Rows"], ndarray], dtype: Any, *width: int) -> Any:
-        """What `function` returns for rows at hand: an array of shape (rows, *width)."""
+        """`function(self)`, an array of shape (rows, *width). Dask applies it lazily."""
         return function(self)
 
     def reduce(
         self, function: Callable[["Rows"], Outcome], merge: Callable[[Sequence[Outcome]], Outcome]
     ) -> Outcome:
-        """Merge what `function` returns for long blocks, holding only a few results at once."""
+        """Map `function` over long parts, and merge the results a few at a time."""
         size, parts = max(64, _LONG_BLOCK // self.n_features), []
         for start in range(0, self.n_rows, size):
-            block = self.part(slice(start, start + size), self.threads)
-            parts.append(function(block._replace(first_row=self.first_row + start)))
+            parts.append(function(self.part(slice(start, start + size), self.threads)))
             if len(parts) == _FAN_IN:
                 parts = [merge(parts)]
         return merge(parts)
 
     def per_block(self, function: Callable[["Rows"], Outcome], work: float) -> list[Outcome]:
-        """What `function` returns for short blocks, at `work` a row and in parallel."""
+        """Map `function` over short parts, in parallel. It takes `work` for each row."""
         return self._in_short_spans(lambda span: function(self.part(span)), work)
 
     def per_row(
         self, function: Callable[["Rows"], tuple[ndarray, ...]], work: float
     ) -> tuple[Any, ...]:
-        """As `per_block`, but joins the arrays that `function` returns, an entry a row."""
+        """As `per_block`, but concatenates the arrays of per-row results that `function` gives."""
         first = function(self.part(slice(1)))
         if self.n_rows == 1:
             return first
@@ -110,7 +113,7 @@ class Rows(Blocks):
         return threads.run(function, [p for s in spans for p in pieces(s, size)], self.threads)
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple["Rows", int]:
-        """Up to `size` rows of positive weight, uniformly, and how many there were to draw from."""
+        """A uniform sample of up to `size` rows of positive weight, and the count of such rows."""
         count = self.n_rows if self.weights is None else int(np.count_nonzero(self.weights))
         whole = count <= size
         chosen = np.arange(count) if whole else np.sort(rng.choice(count, size, replace=False))
@@ -141,7 +144,7 @@ class Rows(Blocks):
             return max(last_pass, estimate)
         if k is None or self.sparse or estimate < _WORTH_TIMING:
             return SLOW_MACHINE * estimate
-        # Laying the centres out takes as long as labelling several rows for each.
+        # Packing the centres takes as long as labelling several rows for each.
         count = max(self.n_rows // 32, min(self.n_rows // 8, 16 * k), 1)
         centers, began = self.block(slice(k)), perf_counter()
         self.part(slice(count), self.threads).partition(centers)
@@ -152,57 +155,60 @@ class Rows(Blocks):
         return int8_filter.tracker_bytes(self, k) if self.local else 0
 
     def tracker(self, centers: ndarray) -> Tracker:
-        """What follows the nearest centres as they move on from `centers`."""
-        if self._are_few(len(centers), _USUAL_PASSES):
+        """What keeps each row's nearest centre up to date as the centres move from `centers`."""
+        if self._is_tiny(len(centers), _USUAL_PASSES):
             return Recount(self, self.assign)
         return int8_filter.tracker_for(self, centers)
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         """Write each row's nearest centre into `labels`."""
         k = len(centers)
-        if self._are_few(k):
-            self._assign_plainly(centers, labels, slice(0, self.n_rows))
-        elif not self.is_request or self.n_rows * self._plain_work(k) > _WORTH_COMPILING:
+        if self._is_tiny(k):
+            self._assign_scalar(centers, labels, slice(0, self.n_rows))
+        elif not self.is_request or self.n_rows * self._scalar_work(k) > _WORTH_COMPILING:
             int8_filter.assign_nearest(self, centers, labels)
         else:
             try:
-                with without_compiling():  # into a copy: other threads may write on after a refusal
+                with (
+                    without_compiling()
+                ):  # a copy, as other threads may still write after NotCompiled
                     int8_filter.assign_nearest(self, centers, found := labels.copy())
                 labels[:] = found
             except NotCompiled:
-                self.map(partial(self._assign_plainly, centers, labels), self._plain_work(k))
+                self.map(partial(self._assign_scalar, centers, labels), self._scalar_work(k))
 
-    def _assign_plainly(self, centers: ndarray, labels: ndarray, span: slice) -> None:
-        """By one small kernel, which serves rows of every type."""
+    def _assign_scalar(self, centers: ndarray, labels: ndarray, span: slice) -> None:
+        """With one small scalar kernel, which serves rows of every type."""
         exact = frozen(np.ascontiguousarray(centers))
         for part in pieces(span, max(1, UNCOMPILED // self.n_features)):
             rows = frozen(np.asarray(self.block(part), float))
             if not distances.nearest(rows, exact, labels[part]):
                 self.refuse_values()
 
-    def _plain_work(self, k: int) -> float:
+    def _scalar_work(self, k: int) -> float:
         return k * (2 + self.n_features / 10) + self.n_features / 4
 
-    def _are_few(self, k: int, passes: int = 1) -> bool:
-        """Whether plain float64 arithmetic is done before the centres could be laid out."""
-        plain = passes * self.n_rows * self._plain_work(k)
-        return bool(plain < _LAYOUT_WORK + 2 * k * self.n_features)
+    def _is_tiny(self, k: int, passes: int = 1) -> bool:
+        """Whether the scalar kernel would finish before the centres are packed for SIMD."""
+        scalar = passes * self.n_rows * self._scalar_work(k)
+        return bool(scalar < _PACKING_WORK + 2 * k * self.n_features)
 
     def distances(self, centers: ndarray) -> ndarray:
-        """(n_rows, k), in float32 if both rows and centres are."""
+        """Euclidean distances, (n_rows, k); in float32 if both rows and centres are."""
         centers = np.array(centers, np.result_type(self.dtype, centers.dtype), order="C")
         panels = distances.as_panels(centers)
         out = np.empty((self.n_rows, len(centers)), centers.dtype)
 
         def fill_span(span: slice) -> bool:
-            spare = np.empty(panels.shape[2], panels.dtype)
-            return distances.fill(self.block(span), centers, panels, spare, out[span])
+            buffer = np.empty(panels.shape[2], panels.dtype)
+            return distances.fill(self.block(span), centers, panels, buffer, out[span])
 
         if not all(self.map(fill_span, 3 + len(centers) + panels.nbytes / 300)):
             self.refuse_values()
         return out
 
     def nearest(self, centers: ndarray) -> ndarray:
+        """Each row's nearest centre. A tie goes to the lower number."""
         labels = np.zeros(self.n_rows, np.int32)
         self.assign(centers, labels)
         labels[self.blank] = self.blank_label
@@ -213,15 +219,16 @@ class Rows(Blocks):
         return self.reduce(lambda block: block.measure(centers, block.nearest(centers)), _added)
 
     def means(self, labels: ndarray, k: int) -> ndarray:
-        """Of each cluster. An empty one gets the first row."""
+        """The mean of each cluster. An empty one gets the first row."""
         first = self._reference_points(self.first_rows(labels, k) % self.n_rows)
         totals = self.measure(first, labels)
         return first + totals.offsets / np.where(totals.feature_mass > 0, totals.feature_mass, 1)
 
     def sse(self, centers: ndarray) -> float:
+        """The weighted sum of squared distances to the nearest centres."""
         labels, rows = self.nearest(centers), self.narrowed()
         exact = frozen(
-            np.ascontiguousarray(centers, None if self._are_few(len(centers)) else float)
+            np.ascontiguousarray(centers, None if self._is_tiny(len(centers)) else float)
         )
 
         def sse_of_span(span: slice) -> float:

@@ -1,4 +1,4 @@
-"""Rows in a Dask array. Each chunk gets the passes of `Rows`; only their summaries travel."""
+"""Rows in a Dask array. Each chunk gets the passes of `Rows`; only their results travel."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -36,12 +36,12 @@ def _on_chunk(
 class DaskRows(Rows):
     """X has known chunks that span all columns; weights have the same chunks.
 
-    What has a value for every row, as labels do, is a lazy Dask array in those chunks.
+    Per-row results, such as labels, are lazy Dask arrays with the same chunks.
     """
 
     local = False
     weights: Any
-    transform: Callable[[Rows], Rows] | None = None  # of each chunk
+    transform: Callable[[Rows], Rows] | None = None  # applied to each chunk
 
     def __init__(self, X: Any, weights: Any, n_jobs: int | None) -> None:
         self._given_chunks = X.chunks[:1]
@@ -49,7 +49,7 @@ class DaskRows(Rows):
             filled = np.flatnonzero(X.chunks[0])
             X, weights = X.blocks[filled], None if weights is None else weights.blocks[filled]
         super().__init__(X, None, n_jobs)
-        self.weights = weights
+        vars(self).update(weights=weights)
         self._starts = np.cumsum([0, *X.chunks[0]]).tolist()
         # Optimised apart, rows and weights would each get a copy of a shuffle that they share; and
         # a lazy result would not keep persisted chunks alive.
@@ -104,18 +104,18 @@ class DaskRows(Rows):
         self, function: Callable[[Rows], tuple[ndarray, ...]], work: float
     ) -> tuple[Any, ...]:
         tasks = self._tasks(lambda chunk: chunk.per_row(function, work))
-        likes = function(Rows(np.zeros((1, self.n_features), self.dtype), None, 1))
+        examples = function(Rows(np.zeros((1, self.n_features), self.dtype), None, 1))
         return tuple(
-            self._joined([task[i] for task in tasks], like.dtype, *like.shape[1:])
-            for i, like in enumerate(likes)
+            self._joined([task[i] for task in tasks], example.dtype, *example.shape[1:])
+            for i, example in enumerate(examples)
         )
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Rows, int]:
         def count(chunk: Rows) -> int:
             return chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
 
-        plain = self.weights is None and self.transform is None
-        counts = self.X.chunks[0] if plain else dask.compute(*self._tasks(count))
+        unweighted = self.weights is None and self.transform is None
+        counts = self.X.chunks[0] if unweighted else dask.compute(*self._tasks(count))
         total, seed = sum(counts), int(rng.integers(2**63))
         ranks = np.sort(rng.choice(total, min(size, total), replace=False))
         shares = np.diff(ranks.searchsorted(np.cumsum([0, *counts])))
@@ -128,7 +128,7 @@ class DaskRows(Rows):
 
         tasks = [task for task, share in zip(self._tasks(draw_some), shares, strict=True) if share]
         points, weights = map(np.concatenate, zip(*dask.compute(*tasks), strict=True))
-        return Rows(points, None if plain else weights, 1), total
+        return Rows(points, None if unweighted else weights, 1), total
 
     def block(self, span: slice | ndarray) -> ndarray:
         some = Rows(self.X[span].compute())

@@ -1,4 +1,4 @@
-"""Rows that are worked out from others, a block at a time."""
+"""Rows that are computed from others on demand, a block at a time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,11 @@ class MappedRows(Rows):
     def __init__(self, given: Rows, function: Callable[[ndarray], ndarray], dtype: Any) -> None:
         super().__init__(given.X, None, given.threads)
         self._carry_from(given)
-        self._given, self._function, self.dtype = given, function, np.dtype(dtype)
+        vars(self).update(dtype=np.dtype(dtype))
+        self._given, self._function = given, function
+
+    def copy_for_user(self) -> Any:
+        return np.array(self.block(slice(None)))
 
     def block(self, span: slice | ndarray) -> ndarray:
         return frozen(self._function(self._given.block(span)))

@@ -1,4 +1,4 @@
-"""Passes over sparse rows. The matrix is never changed, and never made dense."""
+"""Passes over CSR rows. The matrix is never changed, and never made dense as a whole."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from scipy.sparse import issparse
 
 from metaseed.engine import threads
 from metaseed.engine.assign import csr
-from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.blocks import Totals, frozen
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.tracking import Recount, Totals, Tracker
+from metaseed.engine.rows.tracking import Recount, Tracker
 
 
 def is_wide(X: Any) -> bool:
@@ -47,7 +47,7 @@ class SparseRows(Rows):
 
 
 class WideSparseRows(SparseRows):
-    """A pass costs the non-zeros plus the centres."""
+    """A CSR matrix that is read as it is: a pass costs in proportion to the non-zeros."""
 
     sparse = True
 
@@ -65,7 +65,7 @@ class WideSparseRows(SparseRows):
         threads.run(lambda span: function(self.matrix.part(span), span), spans, self.threads)
 
     def _table(self, centers: csr.Centers, scale: float, dtype: Any) -> ndarray:
-        """Empty where so few rows would not repay laying the centres out."""
+        """The centres, transposed for the kernels; empty if the rows are too few to repay that."""
         if self.X.nnz < self.n_features / 4:
             return np.empty((0, len(centers.exact)), dtype)
         return csr.as_table(centers.exact, scale, dtype)
@@ -74,29 +74,29 @@ class WideSparseRows(SparseRows):
         return 1 + int(n_values / (1 + self.X.nnz / self.n_rows))
 
     def tracker_bytes(self, k: int) -> int:
-        return 24 * int(self.n_rows)
+        return 24 * self.n_rows
 
     def tracker(self, centers: ndarray) -> Tracker:
         return Recount(self, self.assign)
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
-        measured, k = csr.Centers.of(centers), len(centers)
-        scale = 2.0 ** min(-math.frexp(measured.squares.max() ** 0.5)[1], 500)
-        table = self._table(measured, scale, np.float32)
+        packed, k = csr.Centers.of(centers), len(centers)
+        scale = 2.0 ** min(-math.frexp(packed.squares.max() ** 0.5)[1], 500)
+        table = self._table(packed, scale, np.float32)
 
         def assign_span(matrix: csr.Matrix, span: slice) -> None:
             dots = np.zeros(csr.padded_width(k), np.float32)
-            csr.assign(matrix, measured, table, scale, dots, labels[span])
+            csr.assign(matrix, packed, table, scale, dots, labels[span])
 
         self._in_spans(assign_span, k)
 
     def distances(self, centers: ndarray) -> ndarray:
-        measured, k = csr.Centers.of(centers), len(centers)
-        table = self._table(measured, 1.0, np.float64)
+        packed, k = csr.Centers.of(centers), len(centers)
+        table = self._table(packed, 1.0, np.float64)
         out = np.empty((self.n_rows, k), np.result_type(self.dtype, centers.dtype))
 
         def fill_span(matrix: csr.Matrix, span: slice) -> None:
-            csr.fill_distances(matrix, measured, table, np.zeros(csr.padded_width(k)), out[span])
+            csr.fill_distances(matrix, packed, table, np.zeros(csr.padded_width(k)), out[span])
 
         self._in_spans(fill_span, k)
         return out
@@ -114,16 +114,13 @@ class WideSparseRows(SparseRows):
         self, centers: ndarray, labels: ndarray, costs: ndarray, offsets: ndarray | None
     ) -> ndarray:
         """Each cluster's SSE. Fills `costs` by row, and `offsets` if that is given."""
-        measured, k, weights = (
-            csr.Centers.of(centers),
-            len(centers),
-            self.block_weights(slice(None)),
-        )
+        packed, k = csr.Centers.of(centers), len(centers)
+        weights = self.block_weights(slice(None))
 
         def measure_cluster(c: int, members: ndarray) -> None:
-            csr.costs(self.matrix, members, measured, c, costs)
+            csr.costs(self.matrix, members, packed, c, costs)
             if offsets is not None:
-                stored, center = np.zeros(self.n_features + 1), measured.exact[c]
+                stored, center = np.zeros(self.n_features + 1), packed.exact[c]
                 csr.add_offsets(self.matrix, members, weights, center, stored, offsets[c])
 
         csr.by_cluster(measure_cluster, np.arange(self.n_rows), labels, k, self.threads)
@@ -134,14 +131,12 @@ class WideSparseRows(SparseRows):
     ) -> Totals:
         offsets, costs = np.zeros(centers.shape), np.empty(self.n_rows) if each is None else each
         errors = self._errors(centers, labels, costs, offsets)
-        return Totals(
-            offsets, np.bincount(labels, self.weights, len(centers)).astype(float), errors
-        )
+        weights = np.bincount(labels, self.weights, len(centers)).astype(float)
+        return Totals(offsets, weights, errors)
 
     def sse(self, centers: ndarray) -> float:
-        return float(
-            self._errors(centers, self.nearest(centers), np.empty(self.n_rows), None).sum()
-        )
+        errors = self._errors(centers, self.nearest(centers), np.empty(self.n_rows), None)
+        return float(errors.sum())
 
 
 def in_memory(values: Any, weights: ndarray | None = None, n_jobs: int = 1) -> Rows:

@@ -1,4 +1,4 @@
-"""Rows scaled to length 1, however they are stored."""
+"""L2 normalisation of rows, however they are stored."""
 
 from functools import cache
 from typing import Any
@@ -17,6 +17,11 @@ from metaseed.engine.rows.widening import UNCOMPILED, widened
 _LARGEST_COPY = 1 << 28  # bytes; the unit rows of a larger array are made as they are needed
 
 
+class _LazyUnitRows(MappedRows):
+    # A mapped file may not fit in memory, and its rows have the right directions as they are.
+    copy_for_user = Rows.copy_for_user
+
+
 def normalised(rows: Rows) -> Rows:
     """The rows at length 1. One of zeros has no direction, and is blank."""
     return rows.transformed(_sparse_unit_rows if issparse(rows.X) else _dense_unit_rows)
@@ -27,7 +32,7 @@ def _dense_unit_rows(rows: Rows) -> Rows:
     rows = rows.narrowed()
     if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
         zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
-        on_demand = MappedRows(rows, lambda block: unit_rows(block)[0], rows.dtype)
+        on_demand = _LazyUnitRows(rows, lambda block: unit_rows(block)[0], rows.dtype)
         return on_demand.without(np.concatenate(zeros))
     unit = np.empty(rows.X.shape, rows.dtype)
     zeros = rows.map(lambda span: unit_rows(rows.block(span), unit[span])[1], rows.n_features)
@@ -68,13 +73,13 @@ def directions(points: ndarray) -> ndarray:
 
 @kernel
 def _normalise(values: ndarray, starts: ndarray, out: ndarray, blank: ndarray) -> None:
-    """Scale each run of values to length 1. One that is not finite is copied, to be found later."""
+    """Scale each row to length 1. One that is not finite is copied, for a later pass to report."""
     for row in range(blank.shape[0]):
         given, unit = values[starts[row] : starts[row + 1]], out[starts[row] : starts[row + 1]]
         scale, square = 1.0, 0.0
         for j in range(given.shape[0]):
             square += np.float64(given[j]) * given[j]
-        if not 1e-280 < square < 1e280:
+        if not 1e-280 < square < 1e280:  # rescale, since the squares underflow or overflow
             scale, square = 2.0**-600 if square > 1 else 2.0**600, 0.0
             for j in range(given.shape[0]):
                 unit[j] = given[j] * scale if given.itemsize == 8 else given[j]

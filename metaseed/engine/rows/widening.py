@@ -1,4 +1,4 @@
-"""Small types of number, such as uint8, float16 and bfloat16, which float32 holds exactly."""
+"""Exact conversion to float32 of small numeric types, such as uint8, float16 and bfloat16."""
 
 from functools import cache
 from typing import Any
@@ -34,6 +34,7 @@ def widened(values: ndarray, dtype: np.dtype) -> ndarray:
 
 @cache
 def _table(dtype: np.dtype) -> ndarray:
+    """The float32 value of every 16-bit pattern."""
     with np.errstate(invalid="ignore"):
         return np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float32)
 

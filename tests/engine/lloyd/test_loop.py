@@ -3,7 +3,7 @@ import pytest
 import sklearn.cluster
 
 from metaseed import KMeans
-from metaseed.engine.lloyd.loop import lloyd
+from metaseed.engine.lloyd.loop import Stopping, lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.int8_filter import FilterPass
@@ -104,7 +104,8 @@ def test_a_huge_row_passing_through_a_cluster_leaves_no_trace():
 def test_the_thread_count_changes_no_byte(dtype):
     X = np.random.default_rng(4).normal(size=(150_000, 6)).astype(dtype)
     one, *others = (
-        lloyd(NearestCenter(Rows(X, None, n), X[:9]), X[:9], max_iter=8) for n in (1, 2, 5)
+        lloyd(NearestCenter(Rows(X, None, n), X[:9]), X[:9], Stopping(max_iter=8))
+        for n in (1, 2, 5)
     )
     for other in others:
         assert one.centers.tobytes() == other.centers.tobytes()

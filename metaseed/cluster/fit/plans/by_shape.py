@@ -144,7 +144,7 @@ class QuantizedPlan(Plan):
         return quantized.QuantizedRefiner(rows, spherical=self.geometry.spherical)
 
     def allowance(self, n_points: int) -> Allowance:
-        each = quantized.round_work(n_points, self.n_features, self.k)
+        each = quantized.iteration_work(n_points, self.n_features, self.k)
         # Many clusters converge more slowly, and where iterations are cheap there are more of them.
         least, most = self.effort.rounds
         n_iter = least + (most - least) * min(self.k / _MANY_CLUSTERS, 1)
@@ -166,7 +166,7 @@ class QuantizedPlan(Plan):
         # An exact iteration must gain as much for its work as a late 8-bit one. Those on a coreset
         # gain less on all rows than they show.
         n = self.rows.n_rows
-        relative_work = self.pass_work() / quantized.round_work(n, self.n_features, self.k)
+        relative_work = self.pass_work() / quantized.iteration_work(n, self.n_features, self.k)
         min_gain = self.effort.quantized_min_gain * relative_work * self.size / n
         return Stopping(min_gain=max(min_gain, super().stopping().min_gain), skip_last_update=True)
 
