@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 from metaseed.cli.terminal import tell
 
@@ -17,8 +18,8 @@ _NO_MEMORY = re.compile(
 
 
 def tune() -> None:
-    """Set up the collector and the allocator, before any large library loads."""
-    # The collector would comb the libraries' objects all through their import, and again at exit:
+    """Set up the garbage collector and the allocator, before any large library loads."""
+    # The collector would traverse the libraries' objects during their import, and again at exit:
     # a sixth of a small run.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
@@ -43,8 +44,10 @@ def _watch_from_a_parent() -> None:
     polars and OpenBLAS then print a backtrace and end the process, which nothing in it can catch.
     """
     import ctypes
+    import tempfile
 
-    native = os.memfd_create("stderr")
+    native, name = tempfile.mkstemp()  # for what native code prints
+    Path(name).unlink()
     if (child := os.fork()) == 0:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")

@@ -210,7 +210,7 @@ class Aggregation:
             warnings.warn(message, stacklevel=4)
         note = f"{n_counted:,} transactions became {frame.height:,} rows, one for each {self.key}."
         notes = [*source.notes, note, *self._amount_notes()]
-        origin = replace(source, notes=notes, unusable={}, text_cells=None)
+        origin = replace(source, notes=notes, unusable={}, hidden_columns=[], text_cells=None)
         if latest is not None:
             first, last = totals.select(pl.min("min date"), pl.lit(latest)).row(0)
             origin.n_days = int(last // 1 - (last if first is None else first) // 1) + 1

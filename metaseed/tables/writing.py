@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -15,10 +16,10 @@ from metaseed.tables.read.vectors import as_text
 
 RESULT_COLUMNS = ("cluster", "outlier", "outlier_score")
 NAME_COLUMN = "cluster_name"
-_FORMULA = r"^[\t\r]|^\s*[-+=@]"
+# East Asian versions of Excel also take the full-width signs.
+_FORMULA = r"^[\t\r]|^\s*[-+=@－＋＝＠]"
 # One fast scan clears most columns: it finds empty cells, and those above but plain numbers.
-_SUSPECT = r"(?s)^$|^[\t\r]|^\s*(?:[=@]|[-+].*[^0-9.,])"
-_FARTHEST_DAY = 90_000_000  # from 1970; polars cannot write a date much beyond it
+_SUSPECT = r"(?s)^$|^[\t\r]|^\s*(?:[=@－＋＝＠]|[-+].*[^0-9.,])"
 _NOTHING_TO_RUN = r"^[\s-]*$"
 
 
@@ -90,26 +91,20 @@ def _as_csv(rows: pl.DataFrame, table: Table) -> bytes:
 
 def _written(columns: list[pl.Series]) -> list[pl.Series]:
     """Return the columns as they are safe to write."""
-    columns = [_finite_dates(c) if c.dtype.is_temporal() else as_text(c) for c in columns]
+    columns = [as_text(cells) for cells in columns]
     texts = [j for j, cells in enumerate(columns) if cells.dtype == pl.String]
     is_suspect = stacked([columns[j] for j in texts]).str.contains(_SUSPECT).fill_null(False)
     for i in np.flatnonzero(unstacked(is_suspect, len(texts)).any(axis=0)):
-        columns[texts[i]] = _defused(columns[texts[i]])
+        columns[texts[i]] = _guarded(columns[texts[i]])
     return columns
 
 
-def _finite_dates(cells: pl.Series) -> pl.Series:
-    """Spell out the dates that databases store for infinity."""
-    days = cells.cast(pl.Date).to_physical().cast(pl.Int64)
-    is_far = days.abs() > _FARTHEST_DAY
-    if not is_far.any():
-        return cells
-    word = pl.when(days > 0).then(pl.lit("infinity")).otherwise(pl.lit("-infinity"))
-    near = cells.clone().scatter(is_far.arg_true(), None).dt.to_string("iso:strict")
-    return pl.select(pl.when(is_far).then(word).otherwise(near).alias(cells.name)).to_series()
+def unguarded(cell: str) -> str:
+    """Return a cell that was written here without the apostrophe that guards against formulas."""
+    return cell[1:] if cell.startswith("'") and re.search(_FORMULA, cell[1:]) else cell
 
 
-def _defused(cells: pl.Series) -> pl.Series:
+def _guarded(cells: pl.Series) -> pl.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     cells = cells.replace("", None)  # or it would be written in quotes
     is_number = cells.str.replace_all(r"\s", " ").str.strip_chars().str.contains(AMOUNT)

@@ -11,10 +11,13 @@ FORMATS = (
     *(f"%m{mark}%d{mark}{year}" for year in ("%y", "%Y") for mark in "/-"),
     *("%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%B %d, %Y", "%B %d %Y", "%Y年%m月%d日"),
 )
-_STAMP = (
-    r"^(?<day>.*?)(?:[T ]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))?"
-    r" ?(?<half>[AaPp][Mm])? ?(?:Z|UTC|(?<side>[-+])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?$"
+_WEEKDAY = r"(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,? +)"
+_TIME = r"(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[AaPp][Mm])?"
+# A zone's abbreviation may mean several offsets, so only a numeric offset is applied.
+_ZONE = (
+    r"(?:Z|[A-Z]{2,5})? ?(?:(?<side>[-+])(?<hours>\d\d??):?(?<minutes>\d\d)?)?(?: \(.*\)| [A-Z]+)?"
 )
+_STAMP = rf"^{_WEEKDAY}?(?<day>.*?)(?:(?:,? at |,?[T ]+){_TIME} ?{_ZONE})?$"
 _YEAR_1000 = -354_285  # in days; an earlier date is a two-digit year that was misread
 _CELLS_TO_TRY = 2_000
 
@@ -23,7 +26,13 @@ def parse_dates(cells: pl.Series, date_format: str) -> pl.Series:
     """Read each cell as days since 1970 (UTC, where it has a zone), or null."""
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.dt.epoch("ms") / 86_400_000
-    return _days(_split(cells), date_format)
+    days = _days(_split(cells), date_format)
+    if date_format in FORMATS:
+        return days
+    # The user's format may describe the whole cell, with its weekday and time.
+    times = tidy(cells).str.to_datetime(date_format, time_unit="ms", strict=False)
+    whole = times.dt.epoch("ms") / 86_400_000
+    return whole.zip_with((whole > _YEAR_1000).fill_null(False), days)
 
 
 def fitting_formats(cells: pl.Series) -> list[str]:

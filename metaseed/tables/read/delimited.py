@@ -1,10 +1,12 @@
-"""Reading CSV, TSV and other delimited text."""
+"""Reading text: CSV, TSV and other delimited files, and the way in for JSON lines."""
 
 import csv
 import io
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -22,45 +24,93 @@ from metaseed.tables.read.dialect import (
     usual_width,
 )
 from metaseed.tables.read.encoding import codec_name, detect_encoding, undecodable
+from metaseed.tables.read.json_lines import is_record, read_json_lines
 from metaseed.tables.read.layout import HEAD_ROWS, find_layout, without_empty_rows
 from metaseed.tables.read.table import LINE, Origin, Table, check_width
-from metaseed.tables.read.totals import names_summary
+from metaseed.tables.read.totals import drop_totals, names_summary
 
 MAX_BYTES = 4 * 10**9
 _BLOCK_CHARACTERS = 2_000_000
 _HEAD_CHARACTERS = 200_000
+_END_OF_FILE = "\x1a"  # Ctrl-Z, with which DOS programs and `copy` end a file
 _MARKUP = re.compile(r'(?i)\s*(\[\s*[\[{]|\{\s*"|<(\?xml|!doctype|html|table))')
 
 
-def read_delimited(path: Path, origin: Origin, header_row: int | None) -> Table:
-    """Read a text file; `origin` holds the encoding and separator, or is given them."""
+def read_text(path: Path, origin: Origin, header_row: int | None) -> Table:
+    """Read delimited text or JSON lines; `origin` holds the encoding and separator, if given."""
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of 4 GB for text; save it as Parquet.")
     origin.encoding = codec_name(origin.encoding or detect_encoding(path))
-    try:
-        return _read(path, origin, header_row)
-    except UnicodeError as error:
-        raise undecodable(path, origin.encoding) from error
-
-
-def _read(path: Path, origin: Origin, header_row: int | None) -> Table:
-    with path.open(encoding=origin.encoding, newline="") as file:
+    with _opened(path, origin.encoding) as file:
         lines = _head_lines(file, path)
-    if hint := re.fullmatch(r'"?sep=(.)"? *\r?\n?', "".join(lines[:1])):  # Excel's own
-        origin.separator, lines[0] = origin.separator or hint[1], "\n"
+        if is_record(next(filter(str.strip, lines), "")):
+            origin.separator = None
+            return read_json_lines(
+                path, chain(lines, iter(lambda: _read_line(file, path), "")), origin
+            )
+        table = _read_delimited(path, lines, origin, header_row)
+    drop_totals(table)
+    return table
+
+
+def read_cells(path: Path) -> list[tuple[int, list[str]]]:
+    """Return every row of a small text file as typed, with the line on which it starts."""
+    with _opened(path, detect_encoding(path)) as file:
+        lines = list(iter(lambda: _read_line(file, path), ""))
+    lines[:1] = [line.lstrip("\ufeff") for line in lines[:1]]
+    separator = _take_separator_hint(lines)
+    if not (header := next(filter(str.strip, lines), "")):
+        return []
+    # Cells may be full of bars and spaces, so the header alone decides.
+    dialect = Dialect(separator or max(",;\t|", key=header.count), padded=False)
+    rows, ends = _parse_head(lines, dialect)
+    return list(zip([1, *(end + 1 for end in ends)], rows, strict=False))
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            yield file
+    except UnicodeError as error:
+        raise undecodable(path, encoding) from error
+
+
+def _take_separator_hint(lines: list[str]) -> str | None:
+    """Return the separator that Excel's first line `sep=;` names, and blank that line."""
+    if hint := re.fullmatch(r'"?sep=(.)"? *\r?\n?', "".join(lines[:1])):
+        lines[0] = "\n"
+    return hint[1] if hint else None
+
+
+def _parse_head(lines: list[str], dialect: Dialect) -> tuple[list[list[str]], list[int]]:
+    """Return the rows, and the line on which each ends."""
+    with long_cells():
+        reader = dialect.reader(lines, strict=False)
+        parsed = [(row, reader.line_num) for row in reader]
+    return [row for row, _ in parsed], [end for _, end in parsed]
+
+
+def _read_delimited(path: Path, lines: list[str], origin: Origin, header_row: int | None) -> Table:
+    hint = _take_separator_hint(lines)
     if not any(line.strip() for line in lines):
         raise ValueError(f"{path} is empty.")
     if _MARKUP.match("".join(lines[:5])):
-        raise ValueError(f"{path} is JSON, XML or HTML; save the table as CSV or xlsx.")
+        raise ValueError(f"{path} is JSON, XML or HTML; save the table as CSV, xlsx or JSON lines.")
     with long_cells():
-        dialect = find_dialect(lines, origin.separator)
-        reader = dialect.reader(lines, strict=False)
-        rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        dialect = find_dialect(lines, origin.separator or hint)
+    rows, ends = _parse_head(lines, dialect)
     origin.separator, head = dialect.separator, aligned_rows(rows, dialect)
     check_width(max(map(len, head)), origin.name)
     header, start = find_layout(head, [1, *(end + 1 for end in ends)], origin, header_row)
     body = [row for row in head[start:] if any(row)]
     fields = usual_width(body)
+    if _are_lists(header, body):
+        raise ValueError(
+            f"The rows of {path} are lists of unequal length, such as shopping baskets, and no "
+            "table. Put each list in one cell, or write a row for each item with its list's number "
+            "and pass --per and --spread."
+        )
     header = header and _fit_header(header, body, dialect.separator)
     width = len(header) if header else fields
     skipped = ends[start - 1] if start else 0
@@ -83,7 +133,22 @@ def _read_line(file: TextIO, path: Path) -> str:
     line = file.readline(MAX_LINE)
     if len(line) == MAX_LINE:
         raise ValueError(f"{path} has a line over the limit of {MAX_LINE:,} characters.")
-    return line
+    return line.rstrip(_END_OF_FILE)
+
+
+def _are_lists(header: list[str] | None, body: list[list[str]]) -> bool:
+    """Whether the rows have no common length, and no header says what each position holds.
+
+    Rows that omit their last empty cells are only ever shorter than the header. Rows with unquoted
+    separators are only ever longer.
+    """
+    widths = Counter(map(len, body))
+    if len(widths) < 3 or 3 * max(widths.values()) > 2 * len(body):
+        return False
+    if header is None:
+        return usual_width(body) < max(widths)
+    items = {cell for row in body if row != header for cell in row} - {""}
+    return min(widths) < len(header) < max(widths) or 2 * len(items & {*header}) > len(header)
 
 
 def _fit_header(header: list[str], body: list[list[str]], separator: str) -> list[str]:
@@ -132,7 +197,7 @@ class _Text:
         while quotes % 2 and len(parts) < 100:
             parts.append(_read_line(file, self.path))
             quotes += parts[-1].count('"')
-        return "".join(parts)
+        return "".join(parts).rstrip(_END_OF_FILE)
 
     def _parse_regular(self, text: str) -> tuple[pl.DataFrame, int] | None:
         """Parse with polars, which is fast but takes only well-formed CSV. Count the lines."""

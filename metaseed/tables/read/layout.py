@@ -108,6 +108,8 @@ class _Grid:
         """The first of the fullest rows of names above the first ordinary row of data."""
         best, best_rank = None, (0, False)
         for i in self.wide:
+            if best is None and self._numbers_the_names(i):
+                continue
             is_remark = bool(_is_remark(self.rows[i][0]))
             if self._names_columns(i, is_first=best is None):
                 if (rank := (_n_names(self.rows[i]), not is_remark)) > best_rank:
@@ -118,6 +120,12 @@ class _Grid:
                 break
         return best
 
+    def _numbers_the_names(self, i: int) -> bool:
+        """Whether row `i` counts the columns from 1, just above a row that names them."""
+        numbers = list(self._cells(i, "number").values())
+        counts = len(numbers) > 2 and numbers == [str(n + 1) for n in range(len(numbers))]
+        return counts and i + 1 < len(self.rows) and len(self._cells(i + 1, "text")) >= len(numbers)
+
     def first_data_row(self) -> int:
         holds_numbers = (i for i in self.used if self._cells(i, "number"))
         return next((i for i in holds_numbers if not _is_remark(self.rows[i][0])), 0)
@@ -127,6 +135,8 @@ class _Grid:
         if i >= len(self.rows) - 1 or self.is_units(i):
             return False
         words, numbers = self._cells(i, "text"), self._cells(i, "number")
+        if not numbers and self._names_parts(i):
+            return True
         if not all(_is_year(x) and not self._is_usual(c, int(x), i) for c, x in numbers.items()):
             return False
         words |= numbers
@@ -138,6 +148,26 @@ class _Grid:
         return (len(words) == len(self.numeric) and not numbers) or (
             _n_names(_joined([above, self.rows[i]])) > _n_names(above)
         )
+
+    def _names_parts(self, i: int) -> bool:
+        """Whether row `i` names the parts of the questions above it, in a table of words.
+
+        It fills each column that has no name, and is unlike the rows below: it lacks a cell that
+        they all have, or most of its words are not among their columns' recurring answers.
+        """
+        rows = [j for j in self.used if j > i]
+        columns = range(min(_COLUMNS_JUDGED, max(len(self.rows[i - 1]), len(self.rows[i]))))
+        first_named = next((c for c in columns if self._cell(i - 1, c)), len(columns))
+        unnamed = [c for c in columns[first_named:] if not self._cell(i - 1, c)]
+        if not any(self._cell(i, c) for c in unnamed):
+            return False
+        below = [Counter(self._cell(j, c) for j in rows) for c in columns]
+        if not all(self._cell(i, c) or below[c].keys() <= {""} for c in unnamed):
+            return False
+        recurring = [c for c in columns if self._cell(i, c) and 2 * len(below[c]) <= len(rows)]
+        n_new = sum(self._cell(i, c) not in below[c] for c in recurring)
+        lacks_key = not self._cell(i, 0) and "" not in below[0]
+        return lacks_key or 2 * n_new > max(2, len(recurring))
 
     def completes(self, i: int, end: int) -> bool:
         """Whether row `i` is no title, and names columns that the rows below it to `end` do not."""

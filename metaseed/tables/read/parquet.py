@@ -25,7 +25,8 @@ _MOST_DIGITS = 38  # of a decimal in polars
 
 def read_parquet(parts: list[Path], origin: Origin) -> Table:
     """Read files as one table. Folders such as year=2024 on the way to them become columns."""
-    keys = [_partition(part, origin.path or part) for part in parts]
+    folder = origin.path if origin.path and origin.path.is_dir() else None
+    keys = [_partition(part, folder) if folder else {} for part in parts]
     key_names = list(dict.fromkeys(name for partition in keys for name in partition))
     schema = _joint_schema(parts, origin)
     key_names = [name for name in key_names if name not in schema.names]
@@ -91,10 +92,20 @@ def _joint_schema(parts: list[Path], origin: Origin) -> pa.Schema:
             raise ValueError(
                 f"{parts[0]} and {part} have different columns, so they are no parts of one table."
             )
+    if all(schema == schemas[0] for schema in schemas):
+        return schemas[0]
     try:
-        return pa.unify_schemas(schemas, promote_options="permissive") if parts[1:] else schemas[0]
+        return pa.unify_schemas(list(map(_in_microseconds, schemas)), promote_options="permissive")
     except pa.ArrowException as error:
         raise ValueError(f"The parts of {origin.name} are no one table ({error}).") from error
+
+
+def _in_microseconds(schema: pa.Schema) -> pa.Schema:
+    """Nanoseconds end in the year 2262, so they cannot hold the times of other parts."""
+    return pa.schema(
+        f.with_type(pa.timestamp("us", f.type.tz)) if pa.types.is_timestamp(f.type) else f
+        for f in schema
+    )
 
 
 def _partition(part: Path, root: Path) -> dict[str, str | None]:
@@ -124,10 +135,23 @@ def _converted(batch: pa.RecordBatch, schema: pa.Schema, i: int, origin: Origin)
     else:
         cells = pa.nulls(len(batch), field.type)
     try:
-        return _series(cells if cells.type == field.type else cells.cast(field.type, safe=False))
+        cells.validate(full=True)  # polars trusts what Arrow hands it, and would crash
+    except pa.ArrowInvalid as error:
+        raise ValueError(
+            f"Column {field.name!r} of {origin.name} holds text that is not UTF-8, or other "
+            f"damaged values ({error}); write the file again."
+        ) from error
+    try:
+        return _series(cells if cells.type == field.type else _cast(cells, field.type))
     except (pa.ArrowException, pl.exceptions.PolarsError, ValueError, OverflowError, KeyError):
         origin.unusable[i] = f"its type cannot be read: {field.type}"
         return pl.Series([None] * len(batch), dtype=pl.String)
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_timestamp(cells.type):  # an infinite time would overflow, or become finite
+        cells = _series(cells).to_arrow()
+    return cells.cast(kind, safe=False)
 
 
 def _series(cells: pa.Array) -> pl.Series:

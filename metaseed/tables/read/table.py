@@ -20,6 +20,7 @@ from metaseed.tables.read.numbers import Notation, learn_notations, parse_number
 
 BLOCK_CELLS = 300_000
 MAX_COLUMNS = 20_000
+MAX_CELLS = 50_000_000  # of the formats that are held in memory whole
 SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 2_000_000
 _KEPT_CELLS = 2_000_000  # a table up to this size is read once and kept
@@ -29,6 +30,16 @@ LINE = "line"  # the last column of a file's blocks: the line on which each row 
 _WORD = re.compile(r"[^\W\d_]{4,}")  # shorter ones, such as "per", are shared by chance
 
 T = TypeVar("T")
+
+
+@dataclass
+class ColumnMetadata:
+    """What a file of SPSS, Stata or SAS declares about a column. Codes are given as text."""
+
+    label: str = ""
+    values: dict[str, str] = field(default_factory=dict)  # each valid code's label, in order
+    missing: list[str] = field(default_factory=list)  # the codes that stand for no value
+    measure: str = ""  # "nominal", "ordinal" or "scale", if it is stated
 
 
 @dataclass
@@ -45,10 +56,12 @@ class Origin:
     frame: Any = None  # the data frame that was passed
     categories: list[int] = field(default_factory=list)  # the columns that it types as such
     unusable: dict[int, str] = field(default_factory=dict)  # columns, each with the reason
+    hidden_columns: list[int] = field(default_factory=list)  # of a sheet
     hidden_lines: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     text_cells: dict[int, list[np.ndarray]] | None = None  # of a sheet: their lines, by column
     header_rows: list[list[str]] = field(default_factory=list)  # if several were joined
     n_days: int = 0  # that the transactions span, of which the rows are totals
+    period_dependent: set[str] = field(default_factory=set)  # columns that another period shifts
     notes: list[str] = field(default_factory=list)
     skipped: dict[str, list[int]] = field(default_factory=dict)  # lines, by what they hold
 
@@ -93,6 +106,7 @@ class Table:
         self.has_header = header is not None
         self.header = [f"x{i + 1}" for i in range(width)] if header is None else list(header)
         self.columns = _unique_names(self.header)
+        self.metadata: dict[str, ColumnMetadata] = {}
         self._names = set(self.columns)
         self._read_blocks = read_blocks
         self._skipped = np.empty(0, int)
@@ -239,7 +253,7 @@ class Table:
         return named
 
     def _scan(self) -> None:
-        """Count the rows, and keep both ends and the rows that draw the lowest random numbers."""
+        """Count the rows; keep both ends, and a reservoir sample: the rows of lowest random key."""
         rng = np.random.default_rng(0)
         draws, rows, bar = np.empty(0), np.empty(0, np.int64), 1.0
         kept: list[pl.DataFrame] | None = []

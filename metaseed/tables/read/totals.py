@@ -34,6 +34,8 @@ _LEAST_DIGITS = 3  # of a sum that a row without a label matches
 
 def drop_totals(table: Table) -> None:
     """Make `table` skip the rows that are proven to be no data, and note their lines."""
+    if table.origin.keep_rows:
+        return
     n_numbers = np.isfinite(table.sample_numbers).sum(axis=0)
     is_numeric = 2 * n_numbers > table.sample.height
     columns = _Columns(
@@ -114,8 +116,8 @@ def _may_have_totals(table: Table, columns: _Columns) -> bool:
         return True
     ends = np.abs(np.vstack([head.values[:END_ROWS], tail.values]))
     inner = (table.sample_rows >= END_ROWS) & (table.sample_rows < table.n_rows - END_ROWS)
-    towers = ends > np.nansum(np.abs(sample.values[inner]), axis=0) / 2
-    return bool(towers.any()) or sums.starts_with_subtotals(head.values)
+    is_huge = ends > np.nansum(np.abs(sample.values[inner]), axis=0) / 2
+    return bool(is_huge.any()) or sums.starts_with_subtotals(head.values)
 
 
 def _totals(table: Table, rows: _Rows) -> np.ndarray:
@@ -157,8 +159,11 @@ def _grand_totals(table: Table, rows: _Rows, is_data: np.ndarray) -> list[int]:
         choices = [others, np.setdiff1d(at, [i, *found]), np.setdiff1d(others, _hidden(table, at))]
         bodies = [rows.values[each] for each in choices if len(each) >= _LEAST_ROWS]
         is_marked = i in labels or (rows.n_texts[i] < np.median(rows.n_texts[at]))
+        neighbour = 0 if 2 * i < len(is_data) else -1
         if any(_is_sum(rows.values[i], body, is_marked) for body in bodies) or (
-            i in labels and bodies and _is_statistic(rows.values[i], bodies[0], labels[i])
+            i in labels
+            and bodies
+            and _is_statistic(rows.values[i], bodies[0], bodies[0][neighbour], labels[i])
         ):
             found.append(i)
         elif i in labels and _is_only_total(labels[i]):
@@ -185,18 +190,19 @@ def _is_sum(row: np.ndarray, body: np.ndarray, is_marked: bool) -> bool:
     if is_marked or not agreeing.any():
         return bool(agreeing.any())
     # Without a label, it takes more: a close match in most columns, or an exact one in any.
-    digits = sums.telling_digits(row, body)
+    digits = sums.significant_digits(row, body)
     is_close = agreeing.sum() > 1 and sums.are_mostly(agreeing, row)
     counts = agreeing if is_close else agreeing & np.isclose(row, totals, rtol=1e-9, atol=0)
     return bool(digits[counts].max(initial=0) >= _LEAST_DIGITS - is_close)
 
 
-def _is_statistic(row: np.ndarray, body: np.ndarray, label: str) -> bool:
+def _is_statistic(row: np.ndarray, body: np.ndarray, neighbour: np.ndarray, label: str) -> bool:
+    """Whether a labelled row holds a mean, an extreme or the like of most columns."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an empty column
         if _is_only_total(label):
             # Later edits spoil the sums, but leave a total that outweighs half of all rows.
-            towers = np.abs(row) > 3 * np.nanmax(np.abs(body), axis=0)
-            if sums.are_mostly(towers & (2 * np.abs(row) > np.abs(np.nansum(body, axis=0))), row):
+            is_huge = np.abs(row) > 3 * np.nanmax(np.abs(body), axis=0)
+            if sums.are_mostly(is_huge & (2 * np.abs(row) > np.abs(np.nansum(body, axis=0))), row):
                 return True
         statistics = [
             *(of(body, axis=0) for of in (np.nanmean, np.nanmedian, np.nanmin, np.nanmax)),
@@ -206,8 +212,10 @@ def _is_statistic(row: np.ndarray, body: np.ndarray, label: str) -> bool:
     # A mean is often shown with as few decimals as the cells.
     steps = np.array([10.0 ** -len(f"{x:.10g}".partition(".")[2]) for x in row])
     slack = np.minimum(steps / 2, np.abs(row) / 50)
+    # The last of a series of ids or dates agrees with their maximum, and often with their mean.
+    is_serial = sums.agree(row, neighbour) & (np.abs(row) >= 1 / sums.TOLERANCE)
     return any(
-        sums.are_mostly(sums.agree(row, each) | (np.abs(row - each) < slack), row)
+        sums.are_mostly((sums.agree(row, each) | (np.abs(row - each) < slack)) & ~is_serial, row)
         for each in statistics
     )
 

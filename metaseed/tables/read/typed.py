@@ -12,6 +12,8 @@ import polars as pl
 from metaseed.tables.read.table import Origin, Table, block_rows
 
 _NPY_HEADER_BYTES = 10**6  # numpy's own limit ends at some 600 named columns
+_FARTHEST_DAY = 2_932_898  # from 1970: past the year 9999 in every time zone
+_TICKS_A_DAY = {"day": 1, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 def read_npy(path: Path, origin: Origin) -> Table:
@@ -58,7 +60,7 @@ def _from_numpy(name: str, cells: np.ndarray) -> pl.Series:
     return pl.Series(name, [str(cell) for cell in cells], pl.String)
 
 
-def from_frame(frame: Any, origin: Origin) -> Table:
+def from_frame(frame: Any, origin: Origin, header: list[str] | None = None) -> Table:
     """Make a table of a polars or pandas data frame. A pandas index is no part of it."""
     if isinstance(frame, pl.DataFrame):
         cells = frame
@@ -68,7 +70,7 @@ def from_frame(frame: Any, origin: Origin) -> Table:
         )
     origin.categories = _categories(frame.dtypes)
     cells = pl.DataFrame([flat(column) for column in cells.get_columns()])
-    header = [str(name) for name in frame.columns]
+    header = header or [str(name) for name in frame.columns]
     size = block_rows(max(cells.width, int(cells.estimated_size()) // (8 * cells.height + 1)))
     return Table(lambda: cells.iter_slices(size), header, cells.width, origin)
 
@@ -98,13 +100,23 @@ def _is_vector(cell: Any) -> bool:
     return isinstance(cell, np.ndarray) and cell.dtype.kind in "iuf"
 
 
+def _finite_times(cells: pl.Series) -> pl.Series:
+    """Make infinite times missing: databases store them as the limits of the type."""
+    ticks = cells.to_physical()
+    limit = min(_FARTHEST_DAY * _TICKS_A_DAY[getattr(cells.dtype, "time_unit", "day")], 2**63 - 2)
+    is_infinite = ~ticks.is_between(-limit, limit)
+    return cells.clone().scatter(is_infinite.arg_true(), None) if is_infinite.any() else cells
+
+
 def flat(cells: pl.Series) -> pl.Series:
     """Turn a column into text, unless it holds numbers, vectors, dates or truth values."""
     dtype = cells.dtype
     if isinstance(dtype, pl.BaseExtension):
         return flat(cells.ext.storage())
     if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
-        return cells.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
+        return flat(cells.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC")))
+    if dtype in (pl.Date, pl.Datetime, pl.Duration):
+        cells = _finite_times(cells)
     if dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime, pl.Boolean):
         return cells
     if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric():

@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -22,14 +22,20 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from metaseed.tables.read.hidden import hidden_parts, whole_rows
+from metaseed.tables.read.compressed import check_unpacked_size
 from metaseed.tables.read.layout import HEAD_ROWS, find_layout, without_empty_rows
-from metaseed.tables.read.table import LINE, Origin, Table, block_rows, some_lines
+from metaseed.tables.read.sheet_xml import (
+    SheetMarkup,
+    column_letters,
+    column_number,
+    read_markup,
+    whole_rows,
+)
+from metaseed.tables.read.table import LINE, MAX_CELLS, Origin, Table, block_rows, some_lines
+from metaseed.tables.read.totals import drop_totals
 
 MAX_UNPACKED_BYTES = 2 * 10**9
-MAX_CELLS = 50_000_000
-# Real workbooks pack 5 to 30 times; one that packs far more is filler.
-_MAX_PACKING, _HARMLESS_BYTES = 200, 50_000_000
+_CELLS_NAMED = 5  # in an error
 # Rows and cells that have a format but no value take no memory.
 _ROW_NUMBER = re.compile(rb'row r="(\d+)"(?![^>]*/>|[^>]*>(?:<c [^>]*/>)*</row>)')
 _FAR_COLUMN = re.compile(rb' r="([A-Z]{2,3})\d+"[^>/]*>')
@@ -39,14 +45,17 @@ _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, EOFError, 
 def read_workbook(path: Path, origin: Origin, header_row: int | None) -> Table:
     """Read the sheet that `origin` names, or else the one that holds the table."""
     try:
-        if zipfile.is_zipfile(path):
+        if is_xlsx := zipfile.is_zipfile(path):
             _check_size(path)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             sheet = _choose_sheet(book, origin)
-            table = _read_sheet(sheet, origin, header_row)
-        if zipfile.is_zipfile(path):
-            _note_hidden(path, sheet, table)
-        return table
+            markup = SheetMarkup(has_merged_cells=True)
+            if is_xlsx:
+                with zipfile.ZipFile(path) as archive:
+                    markup = read_markup(archive, sheet.name)
+            if markup.has_merged_cells:  # finding them takes a second pass
+                sheet = book.get_sheet_by_name(sheet.name, load_merged_cells=True)
+            return _read_sheet(sheet, markup, origin, header_row)
     except OverflowError as error:
         raise ValueError(
             f"{path} has a number that is formatted as a time, and is too large for one."
@@ -57,15 +66,19 @@ def read_workbook(path: Path, origin: Origin, header_row: int | None) -> Table:
         ) from error
 
 
-def _read_sheet(sheet: CalamineSheet, origin: Origin, header_row: int | None) -> Table:
+def _read_sheet(
+    sheet: CalamineSheet, markup: SheetMarkup, origin: Origin, header_row: int | None
+) -> Table:
     origin.sheet = sheet.name
     # calamine counts rows from the top of the sheet, but columns from the first that is filled.
-    top = sheet.start[0] if sheet.start else 0
+    top, left = sheet.start or (0, 0)
     head: Iterable[Any] = islice(sheet.iter_rows(preserve_errors=True), top + HEAD_ROWS)
     grid = [[_text(cell) for cell in row] for row in head]
     header, start = find_layout(grid, range(1, len(grid) + 1), origin, header_row)
 
-    rows = islice(sheet.iter_rows(preserve_errors=True), start, None)
+    rows: Iterator[list[Any]] = islice(sheet.iter_rows(preserve_errors=True), start, None)
+    if markup.has_merged_cells:
+        rows = _filled_downward(rows, sheet.merged_cell_ranges, start, left)
     blocks, stored_numbers = [], set(range(sheet.width))
     origin.text_cells = {}
     while batch := list(islice(rows, block_rows(sheet.width) // 4)):
@@ -80,15 +93,56 @@ def _read_sheet(sheet: CalamineSheet, origin: Origin, header_row: int | None) ->
         lines = pl.Series(LINE, np.arange(len(batch)) + start + 1)
         blocks.append(without_empty_rows(block.hstack([lines])))
         start += len(batch)
-    return Table(blocks.copy, header, sheet.width, origin, stored_numbers)
+    if not any(map(len, blocks)):
+        _refuse_uncomputed(markup, np.arange(len(grid) + HEAD_ROWS), origin)
+    table = Table(blocks.copy, header, sheet.width, origin, stored_numbers)
+    _note_hidden(markup, left, table)
+    drop_totals(table)
+    _refuse_uncomputed(markup, table.lines(np.arange(table.n_rows)), origin)
+    return table
 
 
-def _note_hidden(path: Path, sheet: CalamineSheet, table: Table) -> None:
+def _filled_downward(
+    rows: Iterable[list[Any]],
+    merged: Iterable[tuple[tuple[int, int], tuple[int, int]]],
+    first_row: int,
+    first_column: int,
+) -> Iterator[list[Any]]:
+    """Give each row the value of a cell that is merged over it, unless it has none of its own."""
+    starting: dict[int, list[tuple[int, int]]] = {}
+    for (top, column), (bottom, _) in merged:
+        starting.setdefault(top, []).append((column - first_column, bottom))
+    covering: dict[int, tuple[int, Any]] = {}  # by column: the last row, and the value
+    for i, row in enumerate(rows, first_row):
+        if any(cell != "" for cell in row):
+            for j, (bottom, value) in covering.items():
+                if i <= bottom:
+                    row[j] = value
+        covering |= {j: (end, row[j]) for j, end in starting.get(i, ()) if 0 <= j < len(row)}
+        yield row
+
+
+def _refuse_uncomputed(markup: SheetMarkup, lines: np.ndarray, origin: Origin) -> None:
+    """A formula that was never computed would be read as 0, or as missing."""
+    cells = [
+        f"{column_letters(column)}{row}"
+        for column in sorted(markup.uncomputed.keys() - markup.hidden_columns)
+        for row in np.intersect1d(markup.uncomputed[column], lines).tolist()
+    ]
+    if cells:
+        more = f" and {len(cells) - _CELLS_NAMED:,} more" * (len(cells) > _CELLS_NAMED)
+        raise ValueError(
+            f"{origin.name} has formulas that were never computed, in "
+            f"{', '.join(cells[:_CELLS_NAMED])}{more}; open it in a spreadsheet program, "
+            "recalculate it and save it."
+        )
+
+
+def _note_hidden(markup: SheetMarkup, first_column: int, table: Table) -> None:
     """A hidden column is no part of what its owner sees. A hidden row is still data."""
-    with zipfile.ZipFile(path) as archive:
-        rows, columns = hidden_parts(archive, sheet.name)
-    origin, left = table.origin, sheet.start[1] if sheet.start else 0
-    origin.unusable = {j: "hidden" for j in range(sheet.width) if left + j in columns}
+    origin, rows, width = table.origin, markup.hidden_rows, len(table.columns)
+    origin.hidden_columns = [j for j in range(width) if first_column + j in markup.hidden_columns]
+    origin.unusable = dict.fromkeys(origin.hidden_columns, "hidden")
     origin.hidden_lines = np.intersect1d(rows, table.lines(np.arange(table.n_rows))).astype(int)
     if lines := origin.hidden_lines.tolist():
         note = f"The sheet hides {len(lines):,} rows, which were used like the others"
@@ -99,15 +153,8 @@ def _note_hidden(path: Path, sheet: CalamineSheet, table: Table) -> None:
 def _check_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         parts = archive.infolist()
-        if not any(part.filename.lower().endswith("workbook.xml") for part in parts):
-            raise ValueError(f"{path} is not an xlsx workbook; unpack it, or save it as xlsx.")
         unpacked = sum(part.file_size for part in parts)
-        allowed = max(_HARMLESS_BYTES, _MAX_PACKING * path.stat().st_size)
-        if unpacked > min(MAX_UNPACKED_BYTES, allowed):
-            raise ValueError(
-                f"{path} unpacks to {unpacked / 1e6:,.0f} MB, over the limit of 2 GB or "
-                f"{_MAX_PACKING} times its size; save the sheet as CSV."
-            )
+        check_unpacked_size(path, unpacked, MAX_UNPACKED_BYTES, "save the sheet as CSV")
         if any(part.flag_bits & 1 for part in parts):
             raise zipfile.BadZipFile("it is encrypted")
         for part in parts:
@@ -126,7 +173,7 @@ def _cells_spanned(xml: IO[bytes]) -> int:
     for text in whole_rows(xml):
         height = max([height, *map(int, _ROW_NUMBER.findall(text))])
         for letters in set(_FAR_COLUMN.findall(text)):
-            width = max(width, sum((c - 64) * 26**i for i, c in enumerate(reversed(letters))))
+            width = max(width, column_number(letters))
     return height * width
 
 
@@ -149,11 +196,11 @@ def _choose_sheet(book: CalamineWorkbook, origin: Origin) -> CalamineSheet:
     # Notes and summaries beside the data are much smaller than it, or a single column.
     sheets = [sheet for sheet in sheets if sheet.width > 1] or sheets
     largest = max(sheet.height * sheet.width for sheet in sheets)
-    rivals = [sheet for sheet in sheets if 10 * sheet.height * sheet.width > largest]
-    if len(rivals) > 1:
-        there = ", ".join(repr(sheet.name) for sheet in rivals)
+    tables = [sheet for sheet in sheets if 10 * sheet.height * sheet.width > largest]
+    if len(tables) > 1:
+        there = ", ".join(repr(sheet.name) for sheet in tables)
         raise ValueError(f"{origin.name} has tables on the sheets {there}; pick one with --sheet.")
-    return rivals[0]
+    return tables[0]
 
 
 def _column(cells: Sequence[Any]) -> tuple[pl.Series, bool]:

@@ -165,12 +165,28 @@ def test_numbers_as_typed(cell, mark, value):
 
 @pytest.mark.parametrize(
     "cell",
-    ["2024-01-13", "13.01.24", "1/13/2024 12:00 AM", "13 Jan 2024", "2024-01-13T02:00+02:00"],
+    [
+        "2024-01-13",
+        "13.01.24",
+        "1/13/2024 12:00 AM",
+        "13 Jan 2024",
+        "2024-01-13T02:00+02:00",
+        "2024/01/13 02:00:00 AM GMT+2",
+        "Saturday, January 13, 2024",
+        "Jan 13, 2024 at 12:00 AM EST",
+        "Sat, 13 Jan 2024 05:30:00 +0530",
+        "Fri Jan 12 2024 19:00:00 GMT-0500 (Eastern Standard Time)",
+    ],
 )
 def test_dates_as_typed(cell):
     cells = pl.Series([cell])
     days = (datetime.date(2024, 1, 13) - datetime.date(1970, 1, 1)).days
     assert parse_dates(cells, choose_format(cells, None)).item() == days
+
+
+def test_a_given_date_format_may_describe_the_whole_cell():
+    cells, form = pl.Series(["06h00 on 02.01.1970", None]), "%Hh%M on %d.%m.%Y"
+    assert parse_dates(cells, choose_format(cells, form)).to_list() == [1.25, None]
 
 
 @pytest.mark.parametrize(
@@ -248,7 +264,7 @@ def test_workbooks_past_the_limits_are_refused(tmp_path):
         read_table(tmp_path / "far.xlsx")
     with zipfile.ZipFile(tmp_path / "far.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", b" " * 60_000_000)
-    with pytest.raises(ValueError, match="unpacks to 60 MB"):
+    with pytest.raises(ValueError, match="unpacks to about 60 MB"):
         read_table(tmp_path / "far.xlsx")
 
 
@@ -302,8 +318,8 @@ def test_thousands_written_as_k_are_no_unit_and_no_gap():
     ("cells", "first"),
     [
         (pa.array([0] * 60, pa.timestamp("ms", "+05:30")), "1970-01-01T00:00:00.000+0000"),
-        (pa.array([2**31 - 1] + [0] * 59, pa.date32()), "infinity"),
-        (pa.array([1 - 2**63] + [0] * 59, pa.timestamp("us")), "'-infinity"),
+        (pa.array([2**31 - 1] + [0] * 59, pa.date32()), ""),
+        (pa.array([1 - 2**63] + [0] * 59, pa.timestamp("us")), ""),
         (pa.array(pd.Series(pd.PeriodIndex(["2020-01", "2021-06"] * 30, freq="M"))), "600"),
         (pa.array(["10", "25", "70"] * 20).dictionary_encode(), "10"),
     ],

@@ -104,6 +104,42 @@ def test_lines_are_the_files_own(tmp_path, monkeypatch, note):
     }
 
 
+@pytest.mark.parametrize("phases", [("before", "after"), ("min", "max"), ("a", "b", "count")])
+@pytest.mark.parametrize("n_people", [5, 150])
+def test_ids_and_dates_that_resemble_the_row_above_are_no_evidence(tmp_path, phases, n_people):
+    rng, n = np.random.default_rng(0), n_people * len(phases)
+    columns = {
+        "record": 10_001 + np.arange(n),
+        "created": 1_735_700_000 + rng.integers(1, 3_000, n).cumsum(),
+        "person": np.repeat(rng.integers(1_000, 9_000, n_people), len(phases)),
+        "phase": phases * n_people,
+        "score": rng.normal(70, 10, n).round(1),
+    }
+    path = save(tmp_path / "t.csv", [list(columns), *zip(*columns.values(), strict=True)])
+    assert read_table(path).n_rows == n
+
+
+def test_a_last_customer_called_max_is_no_maximum(tmp_path):
+    rows = [[name, 70_001 + i, 20_250_101 + i // 2, x] for i, (name, x, _) in enumerate(ROWS)]
+    rows[-1][0] = "Max Miller"
+    assert read_table(save(tmp_path / "t.csv", [["name", "id", "day", "x"], *rows])).n_rows == 40
+
+
+@pytest.mark.parametrize("label", ["Land insgesamt", "Részösszeg"])
+@pytest.mark.parametrize("n_sums", [1, 2])
+def test_subtotals_that_mix_sums_with_rates_and_codes_are_skipped(tmp_path, label, n_sums):
+    rng, rows = np.random.default_rng(0), []
+    for group, size in enumerate([12, 1, 7, 2, 20, 9]):
+        values = np.c_[rng.uniform(200, 900, (size, n_sums)), rng.uniform(3, 40, (size, 3))].round(
+            1
+        )
+        rates = np.average(values[:, n_sums:], axis=0, weights=values[:, 0])
+        rows += [["District", len(rows) + i, *row] for i, row in enumerate(values)]
+        rows.append([label, 901 + group, *values[:, :n_sums].sum(axis=0).round(1), *rates.round(1)])
+    read = read_table(save(tmp_path / "t.csv", [["name", "no", *"abcde"[: n_sums + 3]], *rows]))
+    assert read.sample["name"].to_list() == ["District"] * 51
+
+
 def test_a_total_may_be_labelled_beside_the_table(tmp_path):
     path = save(tmp_path / "t.csv", [HEADER, [*summed(""), "Grand total"], *ROWS])
     assert read_table(path).origin.skipped == {TOTALS: [2]}
