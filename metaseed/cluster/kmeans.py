@@ -2,29 +2,29 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy import ndarray
-from sklearn.base import (
-    ClassNamePrefixFeaturesOutMixin,
-    ClusterMixin,
-    TransformerMixin,
-)
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metaseed._random import as_generator
 from metaseed._sklearn import Interval, StrOptions, validate_parameter_constraints
 from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
-from metaseed.cluster.estimator import Estimator, all_or_nothing, defaults_of, twin
+from metaseed.cluster.estimator import Clusterer, all_or_nothing, defaults_of, shallow_copy
 from metaseed.cluster.fit.budget import EFFORTS, Budget
 from metaseed.cluster.fit.pipeline import Fit, Pipeline, Settings
 from metaseed.cluster.fit.starts import is_array
 from metaseed.cluster.limits import PARAMETER_CONSTRAINTS, Constraints
+from metaseed.cluster.model import FittedModel
 from metaseed.cluster.onnx.export import OnnxExport
+from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.streaming import Stream, first_budget
 from metaseed.cluster.validation import (
     as_rows,
@@ -38,15 +38,19 @@ from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.geometry.spherical import Spherical
+from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
-_CHOOSING_K = 0.6  # the most of a time limit that the choice of k takes
+_CHOOSING_K = 0.6  # the largest share of a time limit that the choice of k takes
+_FIRST_BATCH = 0.9  # the share for a first batch's fit; its micro-clusters take the rest
 
 
-class KMeans(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnnxExport, Estimator
-):
-    """K-means whose centres an optimizer searches for. It stands in for scikit-learn's.
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clusterer):
+    """K-means whose centres an optimizer searches for. It can replace scikit-learn's.
+
+    The default optimizer is a memetic algorithm: a genetic algorithm whose candidates are improved
+    by local search, with Lloyd's [1]_ and Hartigan's [2]_ moves and by relocating centres. It
+    runs on a reduction of the data. Lloyd's algorithm on all rows then finishes.
 
     Parameters
     ----------
@@ -60,16 +64,16 @@ class KMeans(
         Seconds to spend, in place of `effort`.
     metric : {"euclidean", "cosine", "mahalanobis"}
         With "cosine", rows count by direction alone and centres have length 1. A row of zeros
-        goes to cluster 0 and has no other effect. With "mahalanobis", the clusters' shape is
-        learnt along with them, and the columns' units do not matter.
+        goes to cluster 0 and has no other effect. With "mahalanobis", covariances are
+        estimated along with the centres, and the columns' units do not matter.
     covariance : {"pooled", "per_cluster"}
-        For "mahalanobis": one shape for all clusters, or a shape each.
+        For "mahalanobis": one covariance for all clusters, or one each.
     missing : {"error", "ignore"}
-        With "ignore", a NaN cell counts for nothing in distances, centres and the SSE, and a row
-        with no other cell gets the label -1. For dense rows and the Euclidean metric.
+        With "ignore", distances, centres and the SSE use only the values that are not NaN [3]_.
+        A row without any gets the label -1. For dense rows and the Euclidean metric.
     size_min, size_max : number, or one for each cluster, optional
-        Limits on the clusters' rows or, where rows have weights, on their weight. Clusters whose
-        limits differ keep their numbers.
+        Limits on the clusters' rows or, where rows have weights, on their total weight [4]_.
+        Clusters whose limits differ keep their numbers.
     equal_sizes : bool
         Sizes differ by one at most; with weights, by the heaviest row at most.
     fixed_centers : array of shape (m, d), optional
@@ -79,12 +83,12 @@ class KMeans(
     n_init : "auto" or int
         How many starts `init` supplies.
     max_iter : int
-        Most passes of the last K-means stage.
+        The most iterations of the final Lloyd stage.
     tol : float, optional
-        As in scikit-learn. By default the last stage reaches an exact fixed point up to 10,000
-        rows, and above that stops when passes no longer pay.
+        As in scikit-learn. By default the final stage reaches an exact fixed point up to 10,000
+        rows, and above that stops once an iteration barely lowers the SSE.
     verbose : int or "bar"
-        Print scikit-learn's log of the passes, or with "bar" show a progress bar on long work.
+        Print scikit-learn's log of the iterations, or with "bar" show a progress bar on long fits.
     random_state : int, RandomState or Generator, optional
     copy_x, algorithm
         Accepted without effect: X is never changed, and the engine chooses how to skip distances.
@@ -94,17 +98,38 @@ class KMeans(
     Attributes
     ----------
     cluster_centers_, labels_, inertia_, n_iter_
-        As in scikit-learn. Clusters are numbered in the order of their first rows.
+        As in scikit-learn. Clusters are numbered in the order of their first rows. To change
+        the centres, see `renumbered` and `from_centers`.
     n_clusters_ : int
     k_selection_ : KSelection or None
         How the number of clusters was chosen, if it was.
     covariances_ : array of shape (k, d, d), or (k, d) above 100 columns
         Only for "mahalanobis".
     prices_ : array of shape (k,)
-        Only with limits or fixed centres: what `predict` adds to each squared distance.
+        Only with limits or fixed centres: the dual variables, added to the squared distances.
     converged_ : bool
-        Whether the last stage met its stop rule before `max_iter`.
+        Whether the final stage met its stopping rule before `max_iter`.
     history_ : record array with fields seconds and sse
+    model_ : FittedModel
+        The centres and all that was fitted with them, as one value. Its fields may change.
+
+    References
+    ----------
+    .. [1] S. Lloyd, "Least squares quantization in PCM", 1982.
+    .. [2] J. Hartigan and M. Wong, "A K-means clustering algorithm", 1979.
+    .. [3] J. Chi, E. Chi and R. Baraniuk, "k-POD: a method for k-means clustering of missing
+       data", 2016.
+    .. [4] P. Bradley, K. Bennett and A. Demiriz, "Constrained K-means clustering", 2000.
+
+    Examples
+    --------
+    >>> from metaseed import KMeans
+    >>> X = [[10, 0], [10, 2], [1, 0], [1, 2]]
+    >>> model = KMeans(2, random_state=0).fit(X)
+    >>> model.labels_.tolist(), model.cluster_centers_.tolist(), model.inertia_
+    ([0, 0, 1, 1], [[10.0, 1.0], [1.0, 1.0]], 4.0)
+    >>> model.renumbered([1, 0]).predict([[0, 0], [12, 3]]).tolist()
+    [0, 1]
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -131,10 +156,7 @@ class KMeans(
         ],
     }
 
-    cluster_centers_: ndarray
-    n_clusters_: int
-    _stream: Stream
-    _geometry: Geometry | None = None  # as fitted
+    _fitted: FittedModel
 
     def __init__(
         self,
@@ -181,11 +203,25 @@ class KMeans(
         self.algorithm = algorithm
         self.n_jobs = n_jobs
 
+    @classmethod
+    def from_centers(cls, centers: ArrayLike, *, metric: str = "euclidean") -> Self:
+        """A fitted model with a copy of these centres, of shape (k, d). It has no `labels_`.
+
+        `metric` is "euclidean" or "cosine". A data frame of centres also names the features.
+        """
+        if metric not in ("euclidean", "cosine"):
+            raise ValueError(f"Centres alone define 'euclidean' or 'cosine', not {metric=}.")
+        model = cls() if metric == "euclidean" else cls().set_params(metric=metric)
+        types = [np.float64, np.float32]
+        model.cluster_centers_ = validate_data(model, centers, dtype=types, order="C", copy=True)
+        model.n_clusters, model.k_selection_ = model.n_clusters_, None
+        return model
+
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres, and each row's cluster."""
         budget, rows, rng = self._begin(X, sample_weight)
-        self._keep(self._pipeline(rows, budget, rng).fit())
+        self._set_fit(self._pipeline(rows, budget, rng).fit())
         if is_lazy_frame(X):
             self.labels_ = self.predict(X)
         return self
@@ -204,39 +240,45 @@ class KMeans(
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one more batch. Clusters keep their numbers; the first batch needs k rows.
 
-        `labels_` and `inertia_` concern this batch. After `fit`, it goes on from that result.
+        `labels_` and `inertia_` concern this batch. After `fit`, it continues from that result.
+        A later batch whose weights are all zero is labelled, and has no other effect.
         """
         if self.__sklearn_is_fitted__():
             self._add_batch(X, sample_weight)
         else:
             budget, rows, rng = self._begin(X, sample_weight)
             budget = first_budget(budget)
-            self._keep(self._pipeline(rows, budget.share(0.9), rng).fit())
-            if self._relocates():
-                self._stream = self._stream.remembering(rows, self._fitted_geometry(), budget, rng)
+            self._set_fit(self._pipeline(rows, budget.share(_FIRST_BATCH), rng).fit())
+            if self._relocates() and (stream := self._fitted.stream):
+                stream = stream.remembering(rows, self.model_.geometry, budget, rng)
+                self._fitted = replace(self._fitted, stream=stream)
         if is_lazy_frame(X):
             self.labels_ = self.predict(X)
         return self
 
     def _add_batch(self, X: Any, sample_weight: Any) -> None:
         self._validate_params()
-        fitted = self._fitted_geometry()
-        alike = fitted.spherical == (self.metric == "cosine") and not (
-            fitted.adaptive or fitted.constrained
-        )
-        if not (alike and hasattr(self, "_stream")) or self.n_clusters != self.n_clusters_:
+        model = self.model_
+        is_alike = model.geometry.spherical == (self.metric == "cosine")
+        if model.stream is None or not is_alike or self.n_clusters != self.n_clusters_:
             raise ValueError(
                 "partial_fit can only go on from a fit with the same n_clusters and metric, "
                 "and without size limits. To start from other centres, pass them as init."
             )
-        budget, rows = Budget.of(self.effort, self.time_limit), self._new_rows(X, sample_weight)
-        centers = np.asarray(self.cluster_centers_)
-        centers = centers if centers.dtype == np.float32 else centers.astype(float, copy=False)
-        stream, geometry = self._stream.at(centers, fitted)
+        budget = Budget.of(self.effort, self.time_limit)
+        rows = as_rows(
+            X, sample_weight, self.n_jobs, self, False, model.geometry, allow_zero_weights=True
+        )
+        if sample_weight is not None and rows.weight_range()[1] == 0:
+            self.labels_, self.inertia_ = model.labels(rows), 0.0
+            return
+        stream, geometry = model.stream.at(model.centers, model.geometry)
         optimizer = self.optimizer if self._relocates() else None
-        given: Any = rows, centers, geometry, optimizer, budget, self.random_state
-        self._stream, batch, self._geometry = stream.add(*given)
-        self.cluster_centers_, self.labels_, self.inertia_ = batch.centers, batch.labels, batch.sse
+        stream, batch, geometry = stream.add(
+            rows, model.centers, geometry, optimizer, budget, self.random_state
+        )
+        self._set_model(FittedModel(batch.centers, geometry, stream=stream))
+        self.labels_, self.inertia_ = batch.labels, batch.sse
 
     def _relocates(self) -> bool:
         """Whether a stream's centres are searched for, and are not just running means."""
@@ -252,49 +294,63 @@ class KMeans(
 
     def predict(self, X: Any) -> ndarray:
         """The cluster of each row."""
-        return self._per_row(X, lambda model, rows: model._nearest(rows))
+        return self._per_row(X, FittedModel.labels)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the SSE of the rows about their nearest centres."""
-        return -self._sse(self._new_rows(X, sample_weight))
+        return -self.model_.sse(self._new_rows(X, sample_weight))
 
     def transform(self, X: Any) -> ndarray:
         """The distance from each row to each centre; by "cosine", 1 minus the cosine."""
-        return self._per_row(X, lambda model, rows: model._distances(rows))
+        return self._per_row(X, FittedModel.distances)
+
+    @property
+    def model_(self) -> FittedModel:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)  # raises; too slow to ask on every call
+        model = self._fitted
+        # New rows may have missing values, though the fitted ones had none.
+        if self.missing == "ignore" and type(model.geometry) is Geometry:
+            return replace(model, geometry=Observed())
+        return model
+
+    @property
+    def cluster_centers_(self) -> ndarray:
+        return self.model_.public_centers()
+
+    @cluster_centers_.setter
+    def cluster_centers_(self, centers: ArrayLike) -> None:
+        if self.__sklearn_is_fitted__() and self._fitted._depends_on_centers():
+            self._fitted = replace(self._fitted, centers=np.array(centers))
+        elif self.__sklearn_is_fitted__():
+            self._set_model(self._fitted.with_centers(centers))
+        else:
+            self._set_model(FittedModel.from_centers(centers, self._unfitted_geometry()))
 
     @property
     def covariances_(self) -> ndarray:
-        if not isinstance(self._geometry, Mahalanobis):
+        if not isinstance(geometry := self.model_.geometry, Mahalanobis):
             raise AttributeError("covariances_ exists after a fit with metric='mahalanobis'.")
-        return self._geometry.covariances()
+        return geometry.covariances()
 
     @property
     def prices_(self) -> ndarray:
-        if not isinstance(self._geometry, Limited):
+        if not isinstance(geometry := self.model_.geometry, Limited):
             raise AttributeError("prices_ exists after a fit with size limits or fixed_centers.")
-        return self._geometry.prices
+        return frozen(geometry.prices)
 
-    def _per_row(self, X: Any, function: Callable[[Any, Rows], Any]) -> Any:
-        """What `function` makes of this model and the rows. A Dask frame keeps its index."""
+    def _per_row(self, X: Any, function: Callable[[FittedModel, Rows], Any]) -> Any:
+        """`function` of the fitted model and the rows. A Dask frame keeps its index."""
+        model = self.model_
         if not is_lazy_frame(X):
-            return function(self, self._new_rows(X))
+            return function(model, self._new_rows(X))
         from metaseed.cluster.distributed import by_partition
 
-        check_is_fitted(self)
-        model = twin(self)
-        model.n_jobs = 1  # Dask runs the threads
-        for name in [name for name, value in vars(model).items() if is_lazy(value)]:
-            delattr(model, name)
-        return by_partition(X, lambda part: function(model, model._new_rows(part)))
-
-    def _nearest(self, rows: Rows) -> ndarray:
-        return self._fitted_geometry().nearest(rows, self.cluster_centers_)
-
-    def _distances(self, rows: Rows) -> ndarray:
-        return self._fitted_geometry().distances(rows, self.cluster_centers_)
-
-    def _sse(self, rows: Rows) -> float:
-        return self._fitted_geometry().sse(rows, self.cluster_centers_)
+        remote = shallow_copy(self)
+        remote.n_jobs = 1  # Dask runs the threads
+        for name in [name for name, value in vars(remote).items() if is_lazy(value)]:
+            delattr(remote, name)
+        return by_partition(X, lambda part: function(remote.model_, remote._new_rows(part)))
 
     def _validate_params(self) -> None:
         # Checking every default again would take a fifth of a small fit.
@@ -335,18 +391,15 @@ class KMeans(
             return Spherical()
         return Observed() if self.missing == "ignore" else Geometry()
 
-    def _fitted_geometry(self) -> Geometry:
-        geometry = self._geometry or self._unfitted_geometry()  # users may set the centres by hand
-        # New rows may miss cells, though the fitted ones did not.
-        return Observed() if self.missing == "ignore" and type(geometry) is Geometry else geometry
-
     def _counts(self, rows: Rows) -> range:
         """The numbers of clusters to choose from."""
         if isinstance(geometry := self._unfitted_geometry(), Limited):
-            return Constraints.of(self).counts(geometry, rows, self._wanted(rows), self.n_clusters)
-        return self._wanted(rows)
+            return Constraints.of(self).counts(
+                geometry, rows, self._requested_counts(rows), self.n_clusters
+            )
+        return self._requested_counts(rows)
 
-    def _wanted(self, rows: Rows) -> range:
+    def _requested_counts(self, rows: Rows) -> range:
         if isinstance(self.n_clusters, Integral):
             check_cluster_count(self.n_clusters, rows)
             return range(int(self.n_clusters), int(self.n_clusters) + 1)
@@ -355,7 +408,7 @@ class KMeans(
         return allowed_counts(self.n_clusters, rows.n_rows, rows.weights)
 
     def _pipeline(self, rows: Rows, budget: Budget, rng: np.random.Generator) -> Pipeline:
-        """For the k that was given, or else is chosen here."""
+        """The fit for the given k, or for the one that is chosen here."""
         counts, geometry = self._counts(rows), self._unfitted_geometry()
         k, self.k_selection_ = counts[0], None
         if not (isinstance(self.n_clusters, Integral) or (geometry.constrained and not counts[1:])):
@@ -370,15 +423,15 @@ class KMeans(
             geometry = Constraints.of(self).applied(geometry, rows, k)
         return Pipeline(rows, k, geometry, self._settings(), budget, rng)
 
-    def _keep(self, fit: Fit) -> None:
-        solution, self._geometry, self.history_ = fit
-        self.cluster_centers_, self.labels_ = solution.centers, solution.labels
-        self.inertia_, self.n_iter_ = solution.sse, solution.n_iter
-        self.converged_, self._stream = solution.converged, Stream.after(solution)
-        self.n_clusters_ = self._n_features_out = len(solution.centers)
-        if (
-            found := np.count_nonzero(solution.mass)
-        ) < self.n_clusters_ and self.fixed_centers is None:
+    def _set_fit(self, fit: Fit, outliers: OutlierModel | None = None) -> None:
+        solution, geometry, self.history_ = fit
+        can_stream = outliers is None and not (geometry.adaptive or geometry.constrained)
+        stream = Stream.after(solution) if can_stream else None
+        self._set_model(FittedModel(solution.centers, geometry, outliers, stream))
+        self.labels_, self.inertia_ = solution.labels, solution.sse
+        self.n_iter_, self.converged_ = solution.n_iter, solution.converged
+        found = np.count_nonzero(solution.mass)
+        if found < self.n_clusters_ and self.fixed_centers is None:
             warnings.warn(
                 f"Number of distinct clusters ({found}) found smaller than n_clusters "
                 f"({self.n_clusters_}). Possibly due to duplicate points in X.",
@@ -386,19 +439,35 @@ class KMeans(
                 stacklevel=4,
             )
 
+    def _set_model(self, model: FittedModel) -> None:
+        self._fitted = model
+        self.n_clusters_ = self._n_features_out = len(model.centers)
+
     def _renumber(self, order: ndarray) -> None:
-        """After `fit`, give cluster `order[i]` the number i, in all but `labels_`."""
-        self.cluster_centers_ = self.cluster_centers_[order]
-        self._geometry = self._fitted_geometry().reordered(order)
-        self._stream = self._stream.reordered(order, self._stream.means[order])
+        """The parameters that have an entry for each cluster follow too, for the next fit."""
+        model = self._fitted
+        self._set_model(model.renumbered(order))
+        for name in "size_min", "size_max", "init", "fixed_centers":
+            given = getattr(self, name)
+            entries = model.fixed_order(order) if name == "fixed_centers" else order
+            if np.ndim(given) and len(given) == len(entries):
+                setattr(self, name, _taken(given, entries))
+
+    @property
+    def _geometry(self) -> Geometry:
+        return self.model_.geometry
+
+    def _fitted_geometry(self) -> Geometry:
+        return self.model_.geometry
+
+    def _nearest(self, rows: Rows) -> Any:
+        return self.model_.labels(rows)
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)  # raises; too slow to ask on every call
-        return as_rows(X, sample_weight, self.n_jobs, self, False, self._fitted_geometry())
+        return as_rows(X, sample_weight, self.n_jobs, self, False, self.model_.geometry)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "cluster_centers_")
+        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -408,13 +477,20 @@ class KMeans(
         return tags
 
 
+def _taken(given: Any, entries: ndarray) -> Any:
+    """These entries of a parameter. A list stays a list, and a pandas frame a frame."""
+    if isinstance(given, list | tuple):
+        return [given[entry] for entry in entries]
+    return getattr(given, "iloc", given)[entries]
+
+
 def seed_centers(
     X: Any, n_clusters: int, random_state: Any = None, *, sample_weight: Any = None, **options: Any
 ) -> ndarray:
     """Search for centres, as an `init` for scikit-learn's KMeans or as a codebook.
 
     `options` are those of `metaseed.KMeans`, such as `optimizer` and `effort`. For many clusters
-    among wide rows, it leaves out the exact passes with which a fit ends.
+    among wide rows, it leaves out the exact iterations with which a fit ends.
 
     Examples
     --------

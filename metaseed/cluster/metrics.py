@@ -84,7 +84,8 @@ def stability(
         centers = np.ascontiguousarray(centers @ whitener)
     # Whitened rows and unit rows are clustered as Euclidean ones.
     geometry = Geometry() if sample.observed is None else Observed()
-    if isinstance(fitted := getattr(model, "_geometry", None), Limited):
+    fitted = model.model_.geometry if hasattr(model, "model_") else None
+    if isinstance(fitted, Limited) and fitted.limits is not None:  # a model file has none
         geometry = fitted
     points = geometry.view(in_memory(sample.points))
     labels = geometry.nearest(points, centers)

@@ -20,14 +20,14 @@ class MiniBatchKMeans(KMeans):
     n_clusters, init, n_init, verbose, random_state
         As in `KMeans`.
     max_iter : int
-        Most passes over all rows, after the search.
+        The most Lloyd iterations on all rows, after the search.
     compute_labels : bool
         With False, there is no `labels_`.
     tol : float
-        As in `KMeans`. With 0, passes stop when they no longer pay.
+        As in `KMeans`. With 0, they stop once an iteration barely lowers the SSE.
     reassignment_ratio : float
-        With 0, `partial_fit` never moves a centre to another place: centres are running means.
-        Above 0 the value does not matter, since each such move is judged by the SSE.
+        With 0, `partial_fit` never relocates a centre: centres are running means.
+        Above 0 the value does not matter, since each relocation is judged by the SSE.
     batch_size, max_no_improvement, init_size
         Accepted without effect on the centres: `fit` chooses its own samples.
 

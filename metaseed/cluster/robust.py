@@ -1,5 +1,6 @@
 """K-means that sets outliers aside."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,15 +11,16 @@ from metaseed._sklearn import Interval
 from metaseed.cluster.estimator import all_or_nothing
 from metaseed.cluster.fit.pipeline import Fit, Pipeline
 from metaseed.cluster.kmeans import KMeans
+from metaseed.cluster.model import FittedModel
 from metaseed.cluster.outliers.model import OutlierModel
-from metaseed.cluster.outliers.screening import Screened, screen
-from metaseed.cluster.sample import size_for
+from metaseed.cluster.outliers.prefilter import Prefiltered, prefilter
 from metaseed.cluster.validation import is_lazy_frame
+from metaseed.engine.reduce.sample import size_for
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.sparse import in_memory
 
-# Shares of the time left: of the screening, then of the inliers' fit. Scoring takes the rest.
-_SCREENING, _CLUSTERING = 0.25, 0.5
+# Shares of the time left: for the outlier pre-filter, then the inliers' fit. Scoring has the rest.
+_PREFILTER, _CLUSTERING = 0.25, 0.5
 
 
 class Detection(NamedTuple):
@@ -33,7 +35,7 @@ class RobustKMeans(KMeans):
     """K-means on the rows that are not outliers. Every row gets a cluster, outliers too.
 
     Distance to the nearest neighbours proposes outliers, and the data decides how many there are.
-    An outlier joins the cluster that its sound cells are nearest to, by Mahalanobis distance.
+    An outlier has no effect on the centres, and goes to the nearest one like any row.
 
     Parameters
     ----------
@@ -114,88 +116,91 @@ class RobustKMeans(KMeans):
         counts = self._counts(rows)
         _require_memory(rows, counts[-1])
         unit_free = self._unfitted_geometry().adaptive
-        screened = screen(
-            rows, counts, self.contamination, unit_free=unit_free, budget=budget.share(_SCREENING)
+        filtered = prefilter(
+            rows, counts, self.contamination, unit_free=unit_free, budget=budget.share(_PREFILTER)
         )
-        kept = screened.model.inliers(rows)
+        kept = filtered.model.inliers(rows)
         pipeline = self._pipeline(_only(rows, kept), budget.share(_CLUSTERING), rng)
         solution, geometry, history = pipeline.fit()
-        # Labels are quickly found again. Without them, no more is ever held than the result.
+        # Labels are cheap to recompute. Dropping them keeps peak memory to that of the result.
         solution = solution if geometry.constrained else solution._replace(labels=None)
         del pipeline
 
-        # The screening's clusters were a sample's. The final scores concern the final clusters.
-        model = self._model_of(screened, Fit(solution, geometry, history))
+        # The pre-filter's clusters were a sample's. The final scores concern the final clusters.
+        model = self._model_of(filtered, Fit(solution, geometry, history))
         model, scores = model.applied(rows, self.contamination)
         unchanged = bool((kept == (scores <= model.threshold)).all())
         del kept
         if unchanged and solution.labels is None:
             solution = solution._replace(labels=geometry.nearest(rows, solution.centers))
-        elif not unchanged:  # let the centres settle on slightly other rows
-            inliers, k, passes = (
-                _only(rows, scores <= model.threshold),
-                len(solution.mass),
-                solution.n_iter,
-            )
+        elif not unchanged:  # converge again, on the slightly different inliers
+            inliers = _only(rows, scores <= model.threshold)
+            k, n_iter = len(solution.centers), solution.n_iter
             pipeline = Pipeline(inliers, k, geometry, self._settings(), budget, rng)
             solution, geometry, order = pipeline.resume(solution.centers)
             del inliers, pipeline
-            solution = solution._replace(n_iter=max(passes, solution.n_iter))
-            model = model.select(order)
+            solution = solution._replace(n_iter=max(n_iter, solution.n_iter))
+            model = model.renumbered(order)
             history.sse[-1] = solution.sse
 
-        self._outlier_model, self.outlier_threshold_ = model, model.threshold
-        self._keep(Fit(solution, geometry, history))
+        self._set_fit(Fit(solution, geometry, history), model)
         if is_lazy_frame(X):
             self.labels_, self.outliers_, self.outlier_scores_ = self.detect(X)
         else:
             self.outliers_, self.outlier_scores_ = scores > model.threshold, scores
-            self.labels_ = self._rejoined(rows, solution.labels, self.outliers_)
         return self
 
     def detect(self, X: Any) -> Detection:
         """Each row's cluster, whether it is an outlier, and its score."""
-        if not is_lazy_frame(X):
-            return self._detected(self._new_rows(X))
-        labels = self._per_row(X, lambda model, rows: model._detected(rows).labels)
-        scores = self._per_row(X, lambda model, rows: model._outlier_model.scores(rows))
+        if is_lazy_frame(X):
+            labels, scores = self.predict(X), self._per_row(X, _scores)
+        else:
+            rows = self._new_rows(X)
+            labels, scores = self.model_.labels(rows), _scores(self.model_, rows)
         return Detection(labels, scores > self.outlier_threshold_, scores)
-
-    def _detected(self, rows: Rows) -> Detection:
-        scores = self._outlier_model.scores(rows)
-        outliers = scores > self.outlier_threshold_
-        labels = self._rejoined(rows, self._nearest(rows), outliers)
-        return Detection(labels, outliers, scores)
-
-    def _rejoined(self, rows: Rows, labels: Any, outliers: Any) -> Any:
-        """Under limits, outliers count toward the sizes, and stay where the prices put them."""
-        if self._fitted_geometry().constrained:
-            return labels
-        return self._outlier_model.rejoined(rows, labels, outliers)
-
-    def predict(self, X: Any) -> ndarray:
-        """The cluster of each row: the nearest, and for an outlier that of its sound cells."""
-        return self.detect(X).labels
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the SSE of the rows that are not outliers."""
-        rows = self._new_rows(X, sample_weight)
-        return -self._sse(_only(rows, self._outlier_model.inliers(rows)))
+        model, rows = self.model_, self._new_rows(X, sample_weight)
+        return -model.sse(_only(rows, _outliers_of(model).inliers(rows)))
 
-    def _renumber(self, order: ndarray) -> None:
-        super()._renumber(order)
-        self._outlier_model = self._outlier_model.select(order)
+    @property
+    def outlier_threshold_(self) -> float:
+        return _outliers_of(self.model_).threshold
+
+    @outlier_threshold_.setter
+    def outlier_threshold_(self, value: float) -> None:
+        outliers = _outliers_of(self.model_).with_threshold(value)
+        self._set_model(replace(self._fitted, outliers=outliers))
+
+    def _set_model(self, model: FittedModel) -> None:
+        _outliers_of(model)
+        super()._set_model(model)
 
     def _takes_batches(self) -> bool:
         return False
 
-    def _model_of(self, screened: Screened, fit: Fit) -> OutlierModel:
-        centers, sample = fit.solution.centers, screened.sample()
+    def _model_of(self, filtered: Prefiltered, fit: Fit) -> OutlierModel:
+        centers, sample = fit.solution.centers, filtered.sample()
         labels = fit.geometry.nearest(in_memory(sample.points), centers)
-        return screened.refitted(sample, labels, centers, self.contamination)
+        return filtered.refitted(sample, labels, centers, self.contamination)
+
+
+def _outliers_of(model: FittedModel) -> OutlierModel:
+    if model.outliers is None:
+        raise ValueError(
+            "Centres alone cannot score outliers. Use KMeans.from_centers(centers), fit with them "
+            "as init, or reorder a fitted model's clusters with renumbered(order)."
+        )
+    return model.outliers
+
+
+def _scores(model: FittedModel, rows: Rows) -> Any:
+    return _outliers_of(model).scores(rows)
 
 
 def _only(rows: Rows, kept: Any) -> Rows:
+    """The rows, with weight zero for all but the `kept` ones."""
     if isinstance(kept, ndarray) and kept.all():
         return rows
     return rows.reweighted(kept if rows.weights is None else kept * rows.weights)
@@ -204,6 +209,6 @@ def _only(rows: Rows, kept: Any) -> Rows:
 def _require_memory(rows: Rows, k: int) -> None:
     """A float64 sample is drawn, and each row gets a label, a score and a flag."""
     sample = 0 if rows.sparse else min(size_for(k), rows.n_rows) * rows.n_features
-    result = rows.local * rows.n_rows * (4 + rows.dtype.itemsize + 1)
+    result = rows.n_local_rows * (4 + rows.dtype.itemsize + 1)
     size = 8 * sample + max(rows.dtype.itemsize * sample, result)
     require_memory(size, f"Finding the outliers among {rows.n_rows:,} rows")

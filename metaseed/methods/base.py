@@ -1,4 +1,4 @@
-"""What the papers' estimators share: validation, numbering, the last stage and the fitted state."""
+"""What the papers' estimators share: validation, numbering, Lloyd's stage and the fitted state."""
 
 import warnings
 from numbers import Integral
@@ -6,19 +6,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy import ndarray
-from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metaseed._random import as_generator
 from metaseed._sklearn import Interval
-from metaseed.cluster.estimator import Estimator, all_or_nothing
+from metaseed.cluster.estimator import Clusterer, all_or_nothing
 from metaseed.cluster.fit.budget import EFFORTS
 from metaseed.cluster.fit.pipeline import EXACT_UP_TO
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.storing.numbers import stored_numbers, unusable
+from metaseed.cluster.storing.arrays import checked_array, unusable
 from metaseed.cluster.validation import check_center_width, check_cluster_count
-from metaseed.engine.lloyd.loop import Solution, lloyd
+from metaseed.engine.lloyd.loop import Solution, Stopping, lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import Assigner
@@ -44,7 +43,7 @@ class Partition(NamedTuple):
         return cls(labels, rows.means(labels, k))
 
 
-class Method(ClusterMixin, Estimator):
+class Method(Clusterer):
     """A published clustering method. A subclass supplies `_cluster`.
 
     Attributes
@@ -58,13 +57,13 @@ class Method(ClusterMixin, Estimator):
     n_clusters_ : int
         Clusters that have rows.
     n_iter_, converged_
-        Passes of the last K-means stage, and whether it settled before `max_iter`.
+        Iterations of the final Lloyd stage, and whether it converged before `max_iter`.
     """
 
     finds_k: ClassVar[bool] = False
     max_rows: ClassVar[int | None] = None
     # The fitted arrays that assign a row, each with a letter an axis: k clusters, d features.
-    # A space separates the layouts that one array may have.
+    # See `checked_array`.
     _state: ClassVar[dict[str, str]] = {"cluster_centers_": "kd"}
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_clusters": [COUNT],
@@ -121,17 +120,27 @@ class Method(ClusterMixin, Estimator):
         return finite_rows(validate_data(self, X, reset=reset, **DENSE), self.n_jobs)
 
     def _finish(self, rows: Rows, centers: ndarray, assigner: Assigner | None = None) -> Solution:
-        """The shared K-means stage, by Euclidean distance unless there is an `assigner`."""
+        """Lloyd's algorithm, by Euclidean distance unless there is an `assigner`."""
         centers = centers.astype(rows.dtype)
         min_gain = EFFORTS["balanced"].min_gain * (rows.n_rows > EXACT_UP_TO)
         step = NearestCenter(rows, centers, assigner)
-        return lloyd(step, centers, max_iter=self.max_iter, min_gain=min_gain)
+        return lloyd(step, centers, Stopping(max_iter=self.max_iter, min_gain=min_gain))
 
     def _renumber(self, order: ndarray) -> None:
-        """Give cluster `order[i]` the number i, and drop the empty ones, which come last."""
+        """In a fit this also drops the empty clusters, which come last."""
         for name, axes in self._state.items():
             if axes.startswith("k"):
                 setattr(self, name, getattr(self, name)[order[: self.n_clusters_]])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "n_clusters_"):
+            self._restore_arrays(dict(vars(self)), {"d": self.n_features_in_})
+
+    def _restore_arrays(self, state: dict[str, Any], sizes: dict[str, int]) -> None:
+        """Take the fitted arrays from a stored state. `sizes` gains the lengths of their axes."""
+        for name, layouts in self._state.items():
+            setattr(self, name, checked_array(state.get(name), name, layouts, sizes))
 
     def _warn(self) -> None:
         name = type(self).__name__
@@ -139,7 +148,7 @@ class Method(ClusterMixin, Estimator):
             message = f"{name} found only {self.n_clusters_} of {self.n_clusters} clusters."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         if not self.converged_:
-            message = f"{name} had not settled after max_iter={self.max_iter} passes."
+            message = f"{name} had not converged after max_iter={self.max_iter} iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
@@ -150,8 +159,7 @@ class Predictor(Method):
         """The cluster of each row."""
         check_is_fitted(self)
         rows = self._rows(X, reset=False)
-        if hasattr(self, "cluster_centers_"):  # some restored states assign without them
-            check_center_width(self, rows)
+        check_center_width(self, rows)
         return self._assign(rows)
 
     def export_state(self) -> dict[str, Any]:
@@ -162,13 +170,10 @@ class Predictor(Method):
     @classmethod
     def restore_state(cls, state: Any) -> Self:
         """A model that predicts as the exported one did. A malformed state is a ValueError."""
+        if not isinstance(state, dict):
+            raise unusable("cluster_centers_")
         model, sizes = cls(), dict[str, int]()
-        for name, layouts in cls._state.items():
-            values = stored_numbers(state, name)
-            axes = next((axes for axes in layouts.split(" ") if len(axes) == values.ndim), None)
-            if axes is None or values.shape != tuple(map(sizes.setdefault, axes, values.shape)):
-                raise unusable(name)
-            setattr(model, name, values)
+        model._restore_arrays(state, sizes)
         model.n_clusters = model.n_clusters_ = sizes["k"]
         model.n_features_in_ = sizes["d"]
         return model

@@ -4,11 +4,12 @@ S. Abudalfa and M. Mikki, "A dynamic linkage clustering using KD-tree", Internat
 of Information Technology 10(3), 2013, 283–289.
 """
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy import ndarray
 
+from metaseed.cluster.storing.arrays import unusable
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import Partition, Predictor
 from metaseed.methods.distances import Targets
@@ -32,6 +33,7 @@ class DLCKDT(Predictor):
     """
 
     max_rows = 10_000
+    representative_labels_: ndarray
     _state: ClassVar[dict[str, str]] = {
         "cluster_centers_": "kd",
         "representatives_": "rd",
@@ -48,12 +50,11 @@ class DLCKDT(Predictor):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    @classmethod
-    def restore_state(cls, state: Any) -> Self:
-        model = super().restore_state(state)
-        if not np.isin(model.representative_labels_, np.arange(model.n_clusters_)).all():
-            raise ValueError("The state of DLCKDT has no usable 'representative_labels_'.")
-        return model
+    def _restore_arrays(self, state: dict[str, Any], sizes: dict[str, int]) -> None:
+        super()._restore_arrays(state, sizes)
+        if not np.isin(self.representative_labels_, np.arange(sizes["k"])).all():
+            raise unusable("representative_labels_")
+        self.representative_labels_ = self.representative_labels_.astype(np.intp)
 
     def _cluster(self, rows: Rows, rng: np.random.Generator) -> Partition:
         from sklearn.cluster import AgglomerativeClustering
@@ -68,7 +69,7 @@ class DLCKDT(Predictor):
         if k > 1:
             linkage = AgglomerativeClustering(k, metric="precomputed", linkage="single")
             merged[:] = linkage.fit_predict(_closest_pairs(rows, groups))
-        self.representative_labels_: ndarray = merged
+        self.representative_labels_ = merged
         return Partition.about_means(rows, merged[groups], k)
 
     def _renumber(self, order: ndarray) -> None:

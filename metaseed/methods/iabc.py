@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.lloyd.loop import lloyd
+from metaseed.engine.lloyd.loop import Stopping, lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
 from metaseed.methods.distances import Targets
@@ -65,7 +65,8 @@ class _Meadow(Generations):
     def after_pass(self, candidate: ndarray) -> ndarray:
         if (key := candidate.tobytes()) not in self.passes:
             centers = self.centers(candidate.copy())
-            self.passes[key] = lloyd(NearestCenter(self.rows, centers), centers, max_iter=1).centers
+            step = NearestCenter(self.rows, centers)
+            self.passes[key] = lloyd(step, centers, Stopping(max_iter=1)).centers
         return self.passes[key].ravel()
 
     def _spread_from(self, row: int) -> ndarray:

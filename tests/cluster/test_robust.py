@@ -201,7 +201,7 @@ STATE = {
 
 def test_the_first_format_stays_readable():
     labels, outliers, scores = restore_state(STATE).detect([[3, 4], [10, 1], [12, 16]])
-    assert (labels.tolist(), outliers.tolist()) == ([0, 1, 0], [False, False, True])
+    assert (labels.tolist(), outliers.tolist()) == ([0, 1, 1], [False, False, True])
     assert scores.tolist() == [5, 2, 20]
 
 

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-from sklearn.utils.validation import check_is_fitted
-
 import metaseed
+from metaseed.cluster.model import FittedModel
 from metaseed.cluster.onnx.graph import FLOAT64, Graph, Tensor
 from metaseed.cluster.onnx.labelling import answers
 
@@ -16,6 +14,10 @@ _OPSET, _IR_VERSION = 15, 8  # of 2021, so that old runtimes read the model too
 
 class OnnxExport:
     """For KMeans and its subclasses."""
+
+    @property
+    def model_(self) -> FittedModel:
+        raise NotImplementedError
 
     def to_onnx(self) -> Any:
         """This fitted model as an `onnx.ModelProto`. It needs the extra "onnx".
@@ -36,12 +38,12 @@ class OnnxExport:
                 name, getattr(TensorProto, kind.upper()), ["rows", *width]
             )
 
-        outputs, name = _outputs(self), type(self).__name__
-        graph = _graph_of(self, "", ["X"], [each[0] for each in outputs])
+        outputs, name = _outputs(self.model_), type(self).__name__
+        graph = _graph_of(self.model_, "", ["X"], [each[0] for each in outputs])
         body = helper.make_graph(
             [helper.make_node(*node[:3], **node.attributes) for node in graph.nodes],
             name,
-            [declared("X", "Float", self.cluster_centers_.shape[1])],  # type: ignore[attr-defined]
+            [declared("X", "Float", self.model_.centers.shape[1])],
             [declared(*each) for each in outputs],
             [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
         )
@@ -55,7 +57,7 @@ class OnnxExport:
 
     def onnx_parser(self) -> Callable[..., list[str]]:
         """For skl2onnx: names the outputs."""
-        return lambda scope=None, inputs=None: [each[0] for each in _outputs(self)]
+        return lambda scope=None, inputs=None: [each[0] for each in _outputs(self.model_)]
 
     def onnx_shape_calculator(self) -> Callable[[Any], None]:
         """For skl2onnx: gives the outputs their types."""
@@ -63,7 +65,9 @@ class OnnxExport:
 
         def declare(operator: Any) -> None:
             rows = operator.inputs[0].get_first_dimension()
-            for variable, (_, kind, *width) in zip(operator.outputs, _outputs(self), strict=True):
+            for variable, (_, kind, *width) in zip(
+                operator.outputs, _outputs(self.model_), strict=True
+            ):
                 name = "Boolean" if kind == "Bool" else kind
                 variable.type = getattr(data_types, f"{name}TensorType")([rows, *width])
 
@@ -78,7 +82,7 @@ class OnnxExport:
                 raise ValueError(f"{type(self).__name__} needs a target_opset of 13 or more.")
             prefix = scope.get_unique_variable_name("metaseed") + "_"
             inputs = _in_fitted_order(self, operator.inputs)
-            graph = _graph_of(self, prefix, inputs, operator.output_full_names)
+            graph = _graph_of(self.model_, prefix, inputs, operator.output_full_names)
             for name, array in graph.constants.items():
                 kind = helper.np_dtype_to_tensor_dtype(array.dtype)
                 container.add_initializer(name, kind, array.shape, array.ravel())
@@ -88,37 +92,34 @@ class OnnxExport:
         return convert
 
 
-def _outputs(model: Any) -> list[tuple[Any, ...]]:
+def _outputs(model: FittedModel) -> list[tuple[Any, ...]]:
     """The name, the type and any width of each."""
-    check_is_fitted(model)
-    outputs = [("labels", "Int64"), ("distances", "Float", len(model.cluster_centers_))]
+    outputs = [("labels", "Int64"), ("distances", "Float", len(model.centers))]
     robust = [("outliers", "Bool"), ("outlier_scores", "Float")]
-    return outputs + robust * hasattr(model, "_outlier_model")
+    return outputs + robust * (model.outliers is not None)
 
 
-def _in_fitted_order(model: Any, inputs: list[Any]) -> list[str]:
+def _in_fitted_order(estimator: Any, inputs: list[Any]) -> list[str]:
     """The names of skl2onnx's inputs, of which it makes one for each column of a frame."""
     widths = [each.type.shape[-1] for each in inputs]
-    needed = np.shape(model.cluster_centers_)[1]
+    needed = estimator.model_.centers.shape[1]
     if all(isinstance(width, Integral) for width in widths) and sum(widths) != needed:
         raise ValueError(f"The input has {sum(widths)} features, but the model expects {needed}.")
     by_name = {each.raw_name: each for each in inputs}
-    if set(names := getattr(model, "feature_names_in_", [])) == set(by_name):
+    if set(names := getattr(estimator, "feature_names_in_", [])) == set(by_name):
         inputs = [by_name[name] for name in names]
     return [each.full_name for each in inputs]
 
 
-def _graph_of(model: Any, prefix: str, inputs: list[str], outputs: list[str]) -> Graph:
-    graph, geometry = Graph(prefix), model._fitted_geometry()
-    outliers = getattr(model, "_outlier_model", None)
-    if outliers is not None and geometry.blank_label < 0:
+def _graph_of(model: FittedModel, prefix: str, inputs: list[str], outputs: list[str]) -> Graph:
+    if model.outliers is not None and model.geometry.blank_label < 0:
         raise ValueError(
-            f'{type(model).__name__} with missing="ignore" cannot be exported to ONNX; '
-            "fill the cells first, or use KMeans."
+            'RobustKMeans with missing="ignore" cannot be exported to ONNX; '
+            "impute the missing values first, or use KMeans."
         )
+    graph = Graph(prefix)
     columns = [Tensor(graph, name).cast(FLOAT64) for name in inputs]
     rows = graph.add("Concat", *columns, axis=1) if columns[1:] else columns[0]
-    found = answers(rows, model.cluster_centers_, geometry, outliers)
-    for tensor, name in zip(found, outputs, strict=True):
+    for tensor, name in zip(answers(rows, model), outputs, strict=True):
         graph.output(tensor, name)
     return graph

@@ -22,11 +22,11 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, ndarray] = field(default_factory=dict)
 
-    def add(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> "Tensor":
-        """A node, of whose outputs the last is returned. Inputs that are no tensors are stored."""
-        names = [f"{self.prefix}{kind}{len(self.nodes)}_{i}" for i in range(outputs)]
-        self.nodes.append(Node(kind, [self._name(each) for each in inputs], names, attributes))
-        return Tensor(self, names[-1])
+    def add(self, kind: str, *inputs: Any, **attributes: Any) -> "Tensor":
+        """Add a node, and return its output. Inputs that are no tensors become constants."""
+        name = f"{self.prefix}{kind}{len(self.nodes)}"
+        self.nodes.append(Node(kind, [self._name(each) for each in inputs], [name], attributes))
+        return Tensor(self, name)
 
     def output(self, tensor: "Tensor", name: str) -> None:
         self.nodes.append(Node("Identity", [tensor.name], [name], {}))
@@ -78,11 +78,11 @@ class Tensor:
         """Of a table; a tie goes to the first."""
         return self.apply("ArgMin", axis=1, keepdims=0)
 
-    def least(self) -> "Tensor":
+    def min(self) -> "Tensor":
         """Of each row of a table."""
         lowest = self.apply("GatherElements", self.argmin().expanded(), axis=1)
         return lowest.apply("Squeeze", [1])
 
-    def places(self) -> "Tensor":
-        """The indices at which a mask is true, one in each row."""
+    def nonzero(self) -> "Tensor":
+        """The indices at which a mask is true, as a table with a row for each."""
         return self.apply("NonZero").apply("Transpose")

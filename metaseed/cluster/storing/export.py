@@ -5,25 +5,24 @@ Floats survive JSON exactly, so a restored estimator answers as the exported one
     {"format": 1, "estimator": "KMeans" or "RobustKMeans", "metric": ..., "dtype": ...,
      "centers": (k, d),
      "feature_names": (d,), if it was fitted on named columns,
-     "missing": "ignore", if NaN cells count for nothing,
+     "missing": "ignore", if NaN marks a missing value,
      "distance": ellipsoids, for metric "mahalanobis",
      "prices": (k,), added to the squared distances, after a fit with size limits,
-     "outliers": ellipsoids, "threshold" and perhaps "sound", for RobustKMeans}
+     "outliers": ellipsoids and "threshold", for RobustKMeans}
 
 Ellipsoids are {"means": (k, d), "whiteners": (k or 1, d, d) lower triangular, or (k or 1, d)}. The
-distance from x to cluster c is |whiteners[c] @ (x - means[c])|. With "sound", an outlier joins a
-cluster by its cells within that many deviations; without, by all its cells.
+distance from x to cluster c is |whiteners[c] @ (x - means[c])|. Other keys are ignored, among them
+the "sound" that earlier versions stored under "outliers".
 """
 
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from metaseed.cluster.kmeans import KMeans
-from metaseed.cluster.outliers.model import OutlierModel
 from metaseed.cluster.robust import RobustKMeans
-from metaseed.cluster.storing.numbers import stored_numbers, unusable
+from metaseed.cluster.storing.arrays import checked_array, unusable
+from metaseed.cluster.storing.pickling import restored
 from metaseed.engine.geometry.ellipsoids import Ellipsoids
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
@@ -34,27 +33,25 @@ _ESTIMATORS = {"KMeans": KMeans, "RobustKMeans": RobustKMeans}
 
 def export_state(estimator: KMeans) -> dict[str, Any]:
     """The state of a fitted KMeans or RobustKMeans. It holds nothing for each row."""
-    check_is_fitted(estimator)
+    model = estimator.model_
+    geometry = model.geometry
     state = {
         "format": _FORMAT,
-        "estimator": "RobustKMeans" if isinstance(estimator, RobustKMeans) else "KMeans",
-        "metric": estimator.metric,
-        "dtype": estimator.cluster_centers_.dtype.name,
-        "centers": estimator.cluster_centers_.tolist(),
+        "estimator": "KMeans" if model.outliers is None else "RobustKMeans",
+        "metric": "cosine" if geometry.spherical else "euclidean",
+        "dtype": model.centers.dtype.name,
+        "centers": model.centers.tolist(),
     }
     if hasattr(estimator, "feature_names_in_"):
         state["feature_names"] = estimator.feature_names_in_.tolist()
     if estimator.missing == "ignore":
         state["missing"] = "ignore"
-    if isinstance(estimator._geometry, Mahalanobis):
-        state["distance"] = _plain(estimator._geometry.ellipsoids)
-    if hasattr(estimator, "prices_"):
-        state["prices"] = estimator.prices_.tolist()
-    if isinstance(estimator, RobustKMeans):
-        model = estimator._outlier_model
-        state["outliers"] = {**_plain(model.ellipsoids), "threshold": estimator.outlier_threshold_}
-        if model.sound is not None:
-            state["outliers"]["sound"] = model.sound
+    if isinstance(geometry, Mahalanobis):
+        state |= {"metric": "mahalanobis", "distance": _plain(geometry.ellipsoids)}
+    if isinstance(geometry, Limited):
+        state["prices"] = geometry.prices.tolist()
+    if (outliers := model.outliers) is not None:
+        state["outliers"] = {**_plain(outliers.ellipsoids), "threshold": outliers.threshold}
     return state
 
 
@@ -63,39 +60,25 @@ def restore_state(state: Any) -> KMeans:
     _choice(state, "format", [_FORMAT])
     kind = _ESTIMATORS[_choice(state, "estimator", list(_ESTIMATORS))]
     metric = _choice(state, "metric", ["euclidean", "cosine", "mahalanobis"])
-    centers = stored_numbers(
-        state, "centers", dtype=_choice(state, "dtype", ["float32", "float64"])
-    )
-    if centers.ndim != 2:
-        raise unusable("centers")
-    k, d = centers.shape
-    estimator = kind(k, metric=metric)
-    if "missing" in state:
-        estimator.missing = _choice(state, "missing", ["ignore"])
-    estimator.cluster_centers_, estimator.n_features_in_ = centers, d
-    estimator.n_clusters_ = estimator._n_features_out = k
-    estimator.k_selection_ = None
+    dtype = _choice(state, "dtype", ["float32", "float64"])
+    missing = _choice(state, "missing", ["ignore"]) if "missing" in state else "error"
+    centers = checked_array(state.get("centers"), "centers", "kd", {}, dtype)
+    record = {"record": "model", "centers": centers, "geometry": _geometry(state, metric, missing)}
+    if kind is RobustKMeans:
+        record["outliers"] = {
+            "record": "outlier_model",
+            "ellipsoids": _ellipsoids(state, "outliers"),
+            "threshold": state["outliers"].get("threshold"),
+        }
+    estimator = kind(len(centers), metric=metric, missing=missing)
+    estimator._set_model(restored(record, {}))
+    estimator.n_features_in_, estimator.k_selection_ = centers.shape[1], None
+    if metric == "mahalanobis" and not record["geometry"]["pooled"]:  # type: ignore[index]
+        estimator.covariance = "per_cluster"
     if (names := state.get("feature_names")) is not None:
-        if not (isinstance(names, list) and [type(name) for name in names] == [str] * d):
+        if not (isinstance(names, list) and list(map(type, names)) == [str] * centers.shape[1]):
             raise unusable("feature_names")
         estimator.feature_names_in_ = np.array(names, object)
-    if metric == "mahalanobis":
-        ellipsoids = _ellipsoids(state.get("distance"), k, d)
-        pooled = len(ellipsoids.whiteners) == 1
-        estimator._geometry = Mahalanobis(pooled, ellipsoids, np.zeros(d))
-        estimator.covariance = "pooled" if pooled else "per_cluster"
-    if "prices" in state:
-        if metric == "mahalanobis":
-            raise unusable("prices")
-        estimator._geometry = Limited(
-            estimator._metric(), prices=stored_numbers(state, "prices", [(k,)])
-        )
-    if isinstance(estimator, RobustKMeans):
-        threshold = stored_numbers(state.get("outliers"), "threshold", [()]).item()
-        part = state["outliers"]
-        sound = stored_numbers(part, "sound", [()]).item() if "sound" in part else None
-        estimator._outlier_model = OutlierModel(_ellipsoids(part, k, d), threshold, sound)
-        estimator.outlier_threshold_ = threshold
     return estimator
 
 
@@ -103,11 +86,24 @@ def _plain(ellipsoids: Ellipsoids) -> dict[str, Any]:
     return {"means": ellipsoids.means.tolist(), "whiteners": ellipsoids.whiteners.tolist()}
 
 
-def _ellipsoids(part: Any, k: int, d: int) -> Ellipsoids:
-    whiteners = stored_numbers(part, "whiteners", [(k, d, d), (1, d, d), (k, d), (1, d)])
-    if whiteners.ndim == 3 and np.triu(whiteners, 1).any():
-        raise unusable("whiteners")
-    return Ellipsoids(stored_numbers(part, "means", [(k, d)]), whiteners)
+def _geometry(state: dict[str, Any], metric: str, missing: str) -> dict[str, Any]:
+    """As a record of the pickle format, whose checks then apply."""
+    geometry: dict[str, Any] = {"record": "observed" if missing == "ignore" else "euclidean"}
+    if metric == "cosine":
+        geometry = {"record": "spherical"}
+    elif metric == "mahalanobis":
+        ellipsoids = _ellipsoids(state, "distance")
+        pooled = isinstance(whiteners := ellipsoids["whiteners"], list) and len(whiteners) == 1
+        geometry = {"record": "mahalanobis", "pooled": pooled, "ellipsoids": ellipsoids}
+    if "prices" in state:
+        return {"record": "limited", "inner": geometry, "prices": state["prices"]}
+    return geometry
+
+
+def _ellipsoids(state: dict[str, Any], name: str) -> dict[str, Any]:
+    if not isinstance(part := state.get(name), dict):
+        raise unusable(name)
+    return {"record": "ellipsoids", "means": part.get("means"), "whiteners": part.get("whiteners")}
 
 
 def _choice(part: Any, name: str, allowed: list[Any]) -> Any:

@@ -1,77 +1,35 @@
-"""Opening the pickles of metaseed 0.1, which have no format number and name inner classes.
+"""Pickled states of earlier formats, brought to the present one a step at a time."""
 
-`pickle` finds a class by its module and name, so importing this file puts a stand-in at each of
-those places. A stand-in only keeps the values, from which `migrated` makes format 1.
-"""
-
-import sys
-from collections import namedtuple
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-
-def _stand_in(module: str, name: str, fields: str = "") -> Any:
-    kind = namedtuple(name, fields) if fields else type(name, (), {})
-    try:
-        home = import_module(module)
-    except ModuleNotFoundError:
-        home = sys.modules[module] = ModuleType(module)
-    setattr(home, name, kind)
-    return kind
-
-
-_RECORDS = {
-    _stand_in("metaseed.cluster.ellipsoids", "Ellipsoids", "means whiteners"): "ellipsoids",
-    _stand_in(
-        "metaseed.cluster.mahalanobis", "Metric", "ellipsoids pooled floors row_weight"
-    ): "mahalanobis",
-    _stand_in("metaseed.cluster.outliers", "OutlierModel", "ellipsoids threshold"): "outlier_model",
-    _stand_in("metaseed.cluster.selection", "KSelection"): "k_selection",
-}
-_STREAM = _stand_in("metaseed.cluster.stream", "Stream")
-_stand_in("metaseed.engine.summary", "Summary", "points weights residual")
-_stand_in("metaseed.engine.lloyd", "Solution", "centers labels errors mass n_iter converged")
+from metaseed.cluster.storing.unversioned import to_format_1
 
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """A pickled state of any version, in the present format."""
-    if "_format" in state:
+    """A pickled state of any earlier version, in the present format."""
+    if "_format" not in state:
+        state = to_format_1(state)
+    return _to_format_2(state) if state["_format"] == 1 else state
+
+
+def _to_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had an attribute for each part of the model, and a rule to assign outliers by."""
+    state = state | {"_format": 2}
+    for name in {"_outlier_model", "_model"} & state.keys():  # of RobustKMeans and OutlierDetector
+        state[name] = {field: part for field, part in state[name].items() if field != "sound"}
+    if not {"init", "cluster_centers_"} <= state.keys():  # then it is no fitted KMeans
         return state
-    state = {name: _converted(value) for name, value in state.items()}
-    if geometry := state.pop("_metric", None):
-        state["_geometry"] = geometry
-    return state | {"_format": 1}
-
-
-def _converted(value: Any) -> Any:
-    if type(value) in _RECORDS:
-        parts = value._asdict() if hasattr(value, "_asdict") else vars(value)
-        return {"record": _RECORDS[type(value)], **{n: _converted(v) for n, v in parts.items()}}
-    return _stream(value) if isinstance(value, _STREAM) else value
-
-
-def _stream(old: Any) -> dict[str, Any]:
-    """Its summary held training rows, so from here on the clusters stand for them."""
-    if (fit := old._fit) is not None:  # no batch has followed the fit
-        means, mass, searched = fit.centers.astype(float), fit.mass, fit.mass.sum()
-        cost = fit.errors.sum() / searched
-    else:
-        means, mass, searched, cost = old._means, old._mass, old._searched_mass, old._usual_cost
-    pieces = {
-        "means": means,
-        "mass": mass,
-        "errors": cost * mass,
-        "edges": np.arange(len(mass) + 1),
-    }
-    return {
-        "record": "stream",
-        "means": means,
-        "mass": mass,
-        "pieces": {"record": "micro_clusters", **pieces},
-        "searched_mass": searched,
-        "usual_cost": cost,
-        "seed": None if fit is not None else int(old._rng.integers(2**63, dtype=np.int64)),
-    }
+    centers, stream = state.pop("cluster_centers_"), state.pop("_stream", None)
+    metric = "spherical" if state.get("metric") == "cosine" else "euclidean"
+    geometry = state.pop("_geometry", None) or {"record": metric}
+    if outliers := state.pop("_outlier_model", None):
+        outliers["threshold"] = state.pop("outlier_threshold_")
+    if outliers or geometry["record"] in ("limited", "mahalanobis"):
+        stream = None  # `partial_fit` could never continue it
+    elif stream and np.shape(stream["means"]) != np.shape(centers):  # the user has replaced them
+        stream, geometry = None, {"record": geometry["record"]}
+    parts = {"centers": centers, "geometry": geometry, "outliers": outliers, "stream": stream}
+    count = dict.fromkeys(["n_clusters_", "_n_features_out"], len(centers))
+    return state | count | {"_fitted": {"record": "model", **parts}}

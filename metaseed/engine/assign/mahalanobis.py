@@ -1,9 +1,8 @@
 """Kernels that score rows: by Mahalanobis distance, and by distance to their neighbours.
 
-Each row has a lane to itself, so its score does not depend on the rows beside it.
+Each row has a SIMD lane to itself, so its score does not depend on the rows beside it.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ from metaseed.engine.jit.simd.intrinsics import (
 from metaseed.engine.rows.blocks import frozen
 
 _WIDTH = lane_count(np.float64)
-MOST_UNSOUND = 16  # cells of a row; the work grows with their square
 
 
 def nearest_ellipsoids(
@@ -59,36 +57,6 @@ def nearest_within_bounds(
     """As `nearest_ellipsoids`, into `labels` and `costs`, given (rows, k) lower bounds on costs."""
     means, whiteners = map(_as_input, (means, whiteners))
     _nearest_within_bounds(rows, means, whiteners, bounds, np.empty(rows.shape[1]), labels, costs)
-
-
-def nearest_by_sound_cells(
-    rows: ndarray,
-    means: ndarray,
-    whiteners: ndarray,
-    deviations: ndarray,
-    limit: float,
-    labels: ndarray,
-) -> None:
-    """Overwrite `labels` with the clusters that are nearest once far cells are left out.
-
-    A cell over `limit` deviations from a cluster's mean costs limit², and the others their marginal
-    Mahalanobis distance, as in Raymaekers and Rousseeuw's cellwise MCD. A cluster is out if that
-    leaves under half of the cells, or leaves out over 16; a row for which all are keeps its label.
-    """
-    k, d = means.shape
-    whiteners = (
-        np.broadcast_to(whiteners, (k, d, d)) if whiteners.ndim == 3 else np.empty((k, 0, 0))
-    )
-    arrays = map(_as_input, (rows, means, whiteners, 1 / deviations))
-    scratch = np.empty((whiteners.shape[1] + 2, d))
-    _nearest_by_sound_cells(*arrays, float(limit), scratch, labels)
-
-
-@cache
-def prepare_sound_cells() -> None:
-    """Compile now, and not when a service meets its first outlier."""
-    one = np.ones((1, 1))
-    nearest_by_sound_cells(one, one, one, one, 1.0, np.zeros(1, np.int32))
 
 
 def neighbor_distances(rows: ndarray, references: ndarray, count: int) -> ndarray:
@@ -165,14 +133,14 @@ def _nearest_within_bounds(
 ) -> None:
     k, d = means.shape
     for row in range(rows.shape[0]):
-        likeliest, lowest = 0, np.inf
+        first, lowest = 0, np.inf
         for c in range(k):
             if bounds[row, c] < lowest:
-                likeliest, lowest = c, bounds[row, c]
+                first, lowest = c, bounds[row, c]
         label, best = 0, np.inf
-        for turn in range(-1, k):
-            c = likeliest if turn < 0 else turn
-            if turn == likeliest or bounds[row, c] > best:
+        for step in range(-1, k):  # the cluster of the lowest bound first, to prune the others
+            c = first if step < 0 else step
+            if step == first or bounds[row, c] > best:
                 continue
             for j in range(d):
                 offset[j] = rows[row, j] - means[c, j]
@@ -184,65 +152,6 @@ def _nearest_within_bounds(
             if cost < best or (cost == best and c < label):
                 label, best = c, cost
         labels[row], costs[row] = label, best
-
-
-@inline
-def _orthogonalise(vector: ndarray, basis: ndarray, count: int) -> float:
-    """Take the first `count` unit rows of `basis` out of `vector`; return its squared length."""
-    for b in range(count):
-        along = 0.0
-        for i in range(vector.shape[0]):
-            along += basis[b, i] * vector[i]
-        for i in range(vector.shape[0]):
-            vector[i] -= along * basis[b, i]
-    length = 0.0
-    for i in range(vector.shape[0]):
-        length += vector[i] ** 2
-    return length
-
-
-@kernel
-def _nearest_by_sound_cells(
-    rows: ndarray,
-    means: ndarray,
-    whiteners: ndarray,
-    scales: ndarray,
-    limit: float,
-    scratch: ndarray,
-    labels: ndarray,
-) -> None:
-    (k, d), offset, white, basis = means.shape, scratch[0], scratch[1], scratch[2:]
-    for row in range(rows.shape[0]):
-        best, first = np.inf, labels[row]
-        for turn in range(k):
-            c = first + turn - k * (first + turn >= k)
-            sound, unsound, squares = 0.0, 0.0, 0.0
-            for j in range(d):
-                square = ((rows[row, j] - means[c, j]) * scales[c, j]) ** 2
-                sound += 1.0 if square <= limit**2 else 0.0
-                unsound += 1.0 if square > limit**2 else 0.0
-                squares += square if square <= limit**2 else 0.0
-            cost = unsound * limit**2
-            if unsound > min(sound, MOST_UNSOUND) or cost + squares / d >= best:
-                continue
-            if whiteners.shape[1]:
-                # Leaving a cell out is choosing its best value: a projection, once whitened.
-                count = 0
-                for j in range(d):
-                    offset[j] = rows[row, j] - means[c, j]
-                    if not (offset[j] * scales[c, j]) ** 2 <= limit**2:
-                        offset[j] = 0.0
-                        for i in range(d):
-                            basis[count, i] = whiteners[c, i, j]
-                        length = np.sqrt(_orthogonalise(basis[count], basis, count))
-                        for i in range(d):
-                            basis[count, i] /= length
-                        count += 1
-                for i in range(d):
-                    white[i] = _whitened(whiteners[c], offset, i)
-                squares = _orthogonalise(white, basis, count)
-            if cost + squares < best:
-                labels[row], best = c, cost + squares
 
 
 @inline

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from numpy import ndarray
 
-from metaseed.engine.lloyd.loop import Solution, Step, lloyd
+from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Step, Stopping, lloyd
 from metaseed.engine.lloyd.steps import NearestCenter, StatelessStep
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.rows.dense import Rows
@@ -20,11 +20,12 @@ class Geometry:
 
     spherical: ClassVar[bool] = False  # whether rows and centres have length 1
     adaptive: ClassVar[bool] = False  # whether the distance is learnt along with the centres
-    blank_label: ClassVar[int] = 0  # of a row with nothing to cluster
+    blank_label: ClassVar[int] = 0  # of a row with no direction, or no observed value
+    # The error message for data that has only such rows.
     all_blank: ClassVar[str] = (
         "X holds only rows of zeros, which have no direction for metric='cosine'."
     )
-    constrained: ClassVar[bool] = False  # whether a row may be kept from its nearest centre
+    constrained: ClassVar[bool] = False  # whether a row may go to another centre than its nearest
 
     def view(self, rows: Rows) -> Rows:
         """The rows in the coordinates that are clustered."""
@@ -35,7 +36,7 @@ class Geometry:
         return self
 
     def complete(self, rows: Rows) -> Rows:
-        """Rows with a number in every cell, from which first centres can be drawn."""
+        """Rows without missing values, from which initial centres can be drawn."""
         return rows
 
     def as_centers(self, points: ndarray) -> ndarray:
@@ -57,23 +58,24 @@ class Geometry:
         return solution.sse
 
     def converge(
-        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+        self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING
     ) -> tuple[Solution, Self]:
-        """Lloyd on all rows, with its `options`. `tol` is a share of the columns' mean variance."""
+        """Lloyd's algorithm on all rows. `stopping.tol` is a share of the columns' variance."""
         centers = self.as_centers(centers).astype(rows.dtype)
-        tol = tol and tol * rows.mean_variance()
-        return lloyd(self.step(rows, centers), centers, tol=tol, **options), self
+        if stopping.tol:
+            stopping = stopping._replace(tol=stopping.tol * rows.mean_variance())
+        return lloyd(self.step(rows, centers), centers, stopping), self
 
     def step(self, rows: Rows, centers: ndarray) -> Step:
         """The assignment step for Lloyd's loop from `centers`."""
         return NearestCenter(rows, centers) if rows.local else StatelessStep(rows)
 
     def matched(self, reference: ndarray, centers: ndarray) -> ndarray:
-        """The order in which `centers` pair off with `reference`."""
+        """The order of `centers` that best matches them one to one with `reference`."""
         return match_centers(self.as_centers(reference), centers)
 
     def numbering(self, order: ndarray) -> ndarray:
-        """As much of this order as the clusters are free to take."""
+        """This order, but with the clusters that must keep their numbers left in place."""
         return order
 
     def reordered(self, order: ndarray) -> Self:

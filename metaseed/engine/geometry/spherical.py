@@ -1,7 +1,7 @@
 """Spherical K-means (Dhillon and Modha 2001): rows and centres have length 1.
 
-Between unit vectors the squared distance is twice the cosine distance, so every Euclidean pass
-serves as it is. Only the centres differ: they are the means, brought back to the sphere.
+Between unit vectors the squared distance is twice the cosine distance, so the Euclidean kernels
+are used unchanged. Only the centres differ: they are the means, projected onto the sphere.
 """
 
 from functools import partial
@@ -16,6 +16,8 @@ from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import squared_shifts
 from metaseed.engine.rows.unit import directions, normalised, unit_rows
+
+_UNIT_TOLERANCE = 1e-6  # of a squared length; above the rounding error of a float32 unit vector
 
 
 class Spherical(Geometry):
@@ -33,7 +35,14 @@ class Spherical(Geometry):
         return rows.by_chunk(partial(_cosine_distances, centers), dtype, len(centers))
 
     def step(self, rows: Rows, centers: ndarray) -> Step:
-        return _OnSphere(super().step(rows, centers))
+        return _SphericalStep(super().step(rows, centers))
+
+
+def project_onto_sphere(centers: ndarray) -> None:
+    """Scale to length 1, in place. Centres that have that length already keep their exact bits."""
+    is_off = np.abs(np.einsum("ij,ij->i", centers, centers, dtype=float) - 1) > _UNIT_TOLERANCE
+    if is_off.any():
+        centers[is_off] = directions(centers[is_off])
 
 
 def _cosine_distances(centers: ndarray, rows: Rows) -> ndarray:
@@ -44,7 +53,7 @@ def _cosine_distances(centers: ndarray, rows: Rows) -> ndarray:
     return out
 
 
-class _OnSphere:
+class _SphericalStep:
     """A Euclidean step whose centres stay on the sphere."""
 
     def __init__(self, step: Step) -> None:
@@ -55,15 +64,12 @@ class _OnSphere:
         return self._step.mass
 
     def assign(self, centers: ndarray) -> None:
-        # Centres that overshot their means have left the sphere; the others must keep their bits.
-        off = np.abs(np.einsum("ij,ij->i", centers, centers, dtype=float) - 1) > 1e-6
-        if off.any():
-            centers[off] = directions(centers[off])
+        project_onto_sphere(centers)  # over-relaxation moves them off it
         self._step.assign(centers)
 
     def means(self, centers: ndarray) -> ndarray:
-        means, stays = unit_rows(self._step.means(centers))  # for rows that cancel, any will do
-        # Scaling rounds, so the last bits may never settle.
+        means, stays = unit_rows(self._step.means(centers))  # if they sum to 0, any will do
+        # Scaling has rounding error, so the last bits may never converge.
         stays |= squared_shifts(centers, means) <= (2 * float(np.finfo(centers.dtype).eps)) ** 2
         means[stays] = centers[stays]
         return means

@@ -69,7 +69,7 @@ def test_rows_that_predict_refuses_get_no_label():
     assert np.isnan(distances[:2]).all()
 
 
-def test_missing_cells():
+def test_missing_values():
     model = KMeans(4, missing="ignore", random_state=0).fit(groups() + 1e5)
     X = (groups(1000, seed=1) + 1e5).astype(np.float32)
     X[np.random.default_rng(0).random(X.shape) < 0.4] = np.nan
@@ -84,7 +84,7 @@ def test_missing_cells():
 @pytest.mark.parametrize(
     ("d", "metric"), [(1, "euclidean"), (6, "euclidean"), (6, "cosine"), (110, "euclidean")]
 )
-def test_outliers_are_flagged_scored_and_join_the_same_clusters(d, metric):
+def test_outliers_get_the_flags_scores_and_labels_of_detect(d, metric):
     model = RobustKMeans(4, metric=metric, contamination=0.02, random_state=0).fit(groups(400, d))
     X, rng = groups(600, d, seed=1), np.random.default_rng(2)
     X += 64 * (rng.random(X.shape) < 1 / (d + 1))

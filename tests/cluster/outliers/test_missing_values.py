@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 from missing_values import blanked, blanked_in_blocks, nearest
 from sklearn.datasets import make_blobs
-from sklearn.metrics import adjusted_rand_score
 
 from metaseed import RobustKMeans
 from metaseed.cluster.storing.export import export_state, restore_state
@@ -33,13 +32,12 @@ def spoilt(blank=blanked, d=9):
 
 @pytest.mark.parametrize("blank", [blanked, blanked_in_blocks])
 @pytest.mark.parametrize("k", [3, "auto"])
-def test_mistyped_cells_are_flagged_and_their_rows_keep_their_groups(k, blank):
-    X, groups, wild = spoilt(blank)
+def test_mistyped_values_are_flagged_and_go_to_the_nearest_centre(k, blank):
+    X, _, wild = spoilt(blank)
     model = robust(k).fit(X)
     np.testing.assert_array_equal(model.outliers_, wild)
     assert (model.labels_[1], model.outlier_scores_[1]) == (-1, 0)
-    assert adjusted_rand_score(groups[wild], model.labels_[wild]) == 1
-    np.testing.assert_array_equal(model.labels_[~wild], nearest(X, model.cluster_centers_)[~wild])
+    np.testing.assert_array_equal(model.labels_, nearest(X, model.cluster_centers_))
     means = [np.nanmean(X[~wild & (model.labels_ == c)], axis=0) for c in range(3)]
     np.testing.assert_allclose(model.cluster_centers_, means)
 
@@ -50,7 +48,7 @@ def test_a_score_is_the_least_mahalanobis_distance_over_the_observed_cells(d):
     X = make_blobs(500, d, centers=3, cluster_std=[1, 2, 4], random_state=0)[0]
     X = X @ (np.eye(d) + rng.normal(size=(d, d)) / d**0.5)
     model, new = robust().fit(X), blanked(X[:60] + rng.normal(size=(60, d)) * 3, 0.3)
-    ellipsoids = model._outlier_model.ellipsoids
+    ellipsoids = model.model_.outliers.ellipsoids
     covariances = [np.diag(c) if c.ndim == 1 else c for c in ellipsoids.covariances()]
 
     def score(row, mean, covariance):

@@ -147,15 +147,6 @@ def test_scores_are_mahalanobis_distances_in_any_units(make):
     np.testing.assert_allclose(fit(X * [1e6, 1, 1e-3], 1).outlier_scores_, scores, rtol=1e-7)
 
 
-def test_an_outlier_joins_the_mahalanobis_nearest_cluster(make):
-    long = make.rng.normal([0, 0], [3, 0.3], (400, 2))
-    compact = make.rng.normal([30, 12], 0.5, (400, 2))
-    model = fit(np.vstack([long, compact, [40, 0]]), 2)
-    assert model.outliers_[-1]
-    assert model.transform([[40, 0]]).argmin() == 1
-    assert model.labels_[-1] == 0
-
-
 @pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.5])
 @pytest.mark.parametrize("n", [500, 6000])
 def test_contamination_fixes_the_share(make, share, n):
@@ -189,34 +180,6 @@ def test_a_column_with_far_levels_among_many_gives_a_result(make):
         model = fit(X, 3)
         assert adjusted_rand_score(levels, model.labels_) == 1
         assert not model.outliers_.any()
-
-
-@pytest.mark.parametrize("income", [666_666, 66_666, 1e30])
-@pytest.mark.parametrize("idle", [0, 120])
-def test_a_mistyped_cell_does_not_choose_the_cluster(make, income, idle):
-    low = make.rng.normal([20_000, 100, 3], [2000, 20, 1], (400, 3))
-    top = make.rng.normal([150_000, 1500, 12], [15_000, 300, 2], (400, 3))
-    X = np.c_[np.vstack([low, top]), make.rng.normal(size=(800, idle))]
-    X[5, 0] = income
-    X /= np.r_[50_000, 500, 4, [20] * idle]
-    model = fit(X, 2)
-    assert model.labels_[5] == model.labels_[0] != model.labels_[-1]
-    assert model.predict(X[5:6]) == model.labels_[5]
-
-
-def test_sound_cells_count_by_their_marginal_distance(make):
-    X = make.rng.normal(size=(900, 4)) @ make.rng.normal(size=(4, 4))
-    model = fit(X, 5)
-    odd = X[:200].copy()
-    odd[:, 1] = 1e9
-    state, costs = export_state(model)["outliers"], []
-    for mean, whitener in zip(np.array(state["means"]), np.array(state["whiteners"]), strict=True):
-        covariance = np.linalg.inv(whitener.T @ whitener)
-        for offset in odd - mean:
-            sound = np.abs(offset) <= state["sound"] * covariance.diagonal() ** 0.5
-            own = offset[sound] @ np.linalg.solve(covariance[sound][:, sound], offset[sound])
-            costs.append(own + state["sound"] ** 2 * (~sound).sum() if sound.sum() > 1 else np.inf)
-    np.testing.assert_array_equal(model.predict(odd), np.reshape(costs, (5, -1)).argmin(axis=0))
 
 
 @pytest.mark.parametrize(("n", "k", "d"), [(3000, 10, 16), (1500, 60, 20)])
