@@ -10,7 +10,7 @@ from contextvars import copy_context
 from functools import cache, partial, reduce
 from queue import SimpleQueue
 from threading import Semaphore, Thread
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from metaseed._sklearn import allowed_threads
 
@@ -89,10 +89,9 @@ def run(function: Callable[[Task], Outcome], tasks: Sequence[Task], threads: int
         return [function(task) for task in tasks]
     outcomes: list[Any] = [None] * len(tasks)
     tickets = itertools.count()
-    abandoned = False
 
     def drain() -> None:
-        while not abandoned and (ticket := next(tickets)) < len(tasks):
+        while (ticket := next(tickets)) < len(tasks):
             outcomes[ticket] = function(tasks[ticket])
 
     count = min(threads, len(tasks)) - 1
@@ -102,9 +101,10 @@ def run(function: Callable[[Task], Outcome], tasks: Sequence[Task], threads: int
         for other in others:
             if other and not other.cancel():
                 other.result()
+        return outcomes
     finally:
-        abandoned = True
-    return outcomes
+        # A job that is still queued keeps `drain` alive: leave it no task to run or data to hold.
+        function, tasks, outcomes = cast(Any, None), (), []
 
 
 def summed(function: Callable[[Task], Any], tasks: Sequence[Task], threads: int, most: int) -> Any:

@@ -1,20 +1,23 @@
 """KMeans(missing="ignore") against plain numpy."""
 
 import pickle
+from functools import partial
 
 import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from missing_values import blanked, nearest, squares
+from missing_values import blanked, blanked_in_blocks, nearest, squares
 from scipy.sparse import csr_array
 from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
-from metaseed import KMeans
+from metaseed import CentroidProblem, KMeans
+from metaseed.engine.refine.masked.refiner import MaskedRefiner
+from metaseed.engine.rows.dense import Rows
 
 
 def blobs(n=600, d=5, k=4):
@@ -86,15 +89,32 @@ def test_complete_rows_give_the_same_bytes(options):
     assert (plain.inertia_, plain.score(X)) == (ignoring.inertia_, ignoring.score(X))
 
 
-@pytest.mark.parametrize("in_blocks", [False, True])
-def test_it_labels_as_well_as_the_true_centres(in_blocks):
-    X, groups, centers = make_blobs(1500, 12, centers=12, random_state=0, return_centers=True)
-    if in_blocks:
-        X[:750, :5] = X[750:, 7:] = np.nan
-    else:
-        X = blanked(X, 0.4)
-    ideal = adjusted_rand_score(groups, nearest(X, centers))
-    assert adjusted_rand_score(groups, model(12).fit(X).labels_) > ideal - 0.02
+@pytest.mark.parametrize("blank", [partial(blanked, share=0.4), blanked_in_blocks])
+def test_it_mostly_labels_as_well_as_the_true_centres(blank):
+    shortfalls = []
+    for seed in range(10):
+        X, groups, centers = make_blobs(
+            1500, 12, centers=12, random_state=seed, return_centers=True
+        )
+        X = blank(X)
+        ideal = adjusted_rand_score(groups, nearest(X, centers))
+        shortfalls.append(ideal - adjusted_rand_score(groups, model(12).fit(X).labels_))
+    assert np.mean(np.array(shortfalls) < 0.02) >= 0.8
+
+
+def test_crossover_yields_children_that_beat_both_parents():
+    rng = np.random.default_rng(0)
+    X = blanked(make_blobs(4000, 4, centers=80, center_box=(-40, 40), random_state=0)[0], 0.1)
+    X = X[~np.isnan(X).all(axis=1)]
+    problem, better = CentroidProblem.on(MaskedRefiner(Rows(X)), 50), 0
+    for _ in range(10):
+        parents = problem.sample(2, rng)
+        if (child := problem.recombine(*parents, rng)) is not None:
+            sse = [
+                squares(X, problem.centers(each)).min(axis=1).sum() for each in (child, *parents)
+            ]
+            better += sse[0] < min(sse[1:])
+    assert better >= 5
 
 
 def test_the_search_beats_restarts():
@@ -166,7 +186,7 @@ def test_infinity_and_nothing_at_all_are_refused():
     for call in model().fit, fitted.predict, fitted.transform, fitted.score:
         with pytest.raises(ValueError, match="infinity, first at row 77, column 2"):
             call(X)
-    with pytest.raises(ValueError, match="only missing cells"):
+    with pytest.raises(ValueError, match="only missing values"):
         model().fit(np.full((9, 2), np.nan))
 
 

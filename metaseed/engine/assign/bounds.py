@@ -6,7 +6,7 @@ and `add_moves`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -64,11 +64,11 @@ class Centers(NamedTuple):
     def moved_to(self, centers: ndarray) -> "Centers":
         new, origin = np.array(centers, float, order="C"), self.origin.astype(float)
         arrays = self.exact, self.scaled, self.halves, self.drift
-        return Centers(*self[:-1], _move_centers(new, origin, self.scale, *arrays))
+        return Centers(*self[:-1], move_centers(new, origin, self.scale, *arrays))
 
 
 @kernel
-def _move_centers(
+def move_centers(
     new: ndarray,
     origin: ndarray,
     scale: float,
@@ -102,6 +102,10 @@ class Bounds(NamedTuple):
 
     drift: ndarray  # by label, the most of a margin that the last move used up; at first empty
     label_bits: int  # all bits, where marks are plain labels
+
+
+def label_bits(k: int) -> int:
+    return (1 << (k - 1).bit_length()) - 1
 
 
 class Chunk(NamedTuple):
@@ -170,21 +174,43 @@ def lowest_two(lows: ndarray, second: Lanes, group: Lanes) -> tuple[Lanes, Lanes
     return best, second, group + label
 
 
+@inline
+def masked_distance(rows: ndarray, row: int, centers: ndarray, center: int) -> float:
+    """One squared distance over the row's observed features, in float64."""
+    i, c, result = np.uint64(row), np.uint64(center), 0.0
+    for j in range(rows.shape[1]):
+        x = np.float64(rows[i, j])
+        offset = x - centers[c, j] if x == x else 0.0
+        result += offset * offset
+    return result
+
+
 @part
 def exact_nearest(
-    rows: ndarray, row: int, centers: ndarray, scores: ndarray, limit: float
+    rows: ndarray, row: int, centers: ndarray, scores: ndarray, limit: float, masked: Any = None
 ) -> tuple[int, int]:
     """The nearest centre in float64 (-1 if the row is not finite), and how many were measured.
 
-    Centres whose score is above the limit are passed over; `scores` may be empty.
+    Centres whose score is above the limit are passed over; `scores` may be empty. Unless `masked`
+    is None, NaN is a missing value.
     """
     best, label, count = np.inf, -1, 0
     for c in range(centers.shape[0]):
         if not (scores.shape[0] and scores[c] > limit):
-            cost, count = distance(rows, row, centers, c), count + 1
+            if masked is None:  # decided when compiling
+                cost = distance(rows, row, centers, c)
+            else:
+                cost = masked_distance(rows, row, centers, c)
+            count += 1
             if cost < best:
                 best, label = cost, c
     return label, count
+
+
+@inline
+def sum_error(d: int) -> float:
+    """The most that a float32 sum of d products is off, relative to their absolute sum."""
+    return (d + 8) * ROUNDOFF * (1.01 + 2 * d * ROUNDOFF)
 
 
 @inline
@@ -230,6 +256,19 @@ def move_row(rows: ndarray, weights: ndarray, i: int, old: int, new: int, out: n
         weight, count = -weight, -count
 
 
+@inline
+def changed_rows(b: Bounds, marks: ndarray, chunk: Chunk, first: int, size: int) -> int:
+    """List in `chunk.chosen` the offsets of the rows whose labels have changed; count them."""
+    movers, before, count, whole = chunk.chosen, chunk.before, 0, size - size % WIDTH
+    for offset in range(0, whole, WIDTH):
+        moved = load(marks, first + offset) & b.label_bits != load(before, offset)
+        count = append_lanes(movers, count, offset, moved)
+    for offset in range(whole, size):
+        movers[count] = offset
+        count += marks[first + offset] & b.label_bits != before[offset]
+    return count
+
+
 @part
 def add_moves(
     rows: ndarray,
@@ -242,14 +281,7 @@ def add_moves(
     out: ndarray,
 ) -> None:
     """Move the chunk's rows whose labels have changed, while they are still in the cache."""
-    movers, before, count, whole = chunk.chosen, chunk.before, 0, size - size % WIDTH
-    for offset in range(0, whole, WIDTH):
-        moved = load(marks, first + offset) & b.label_bits != load(before, offset)
-        count = append_lanes(movers, count, offset, moved)
-    for offset in range(whole, size):
-        movers[count] = offset
-        count += marks[first + offset] & b.label_bits != before[offset]
-    for place in range(count):
-        offset = movers[place]
+    for place in range(changed_rows(b, marks, chunk, first, size)):
+        offset = chunk.chosen[place]
         i = np.uint32(first + offset)
-        move_row(rows, weights, i, before[np.uint32(offset)], marks[i] & b.label_bits, out)
+        move_row(rows, weights, i, chunk.before[np.uint32(offset)], marks[i] & b.label_bits, out)

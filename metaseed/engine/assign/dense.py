@@ -25,6 +25,7 @@ from metaseed.engine.assign.bounds import (
     lowest_two,
     margins,
     move_row,
+    sum_error,
     write_marks,
 )
 from metaseed.engine.jit.compiling import inline, kernel
@@ -88,7 +89,7 @@ def _mark(
     lie far apart. Then squared differences take over, which cost more but do not cancel.
     """
     (k, d), chosen, longest = centers.exact.shape, chunk.chosen, centers.longest
-    error = (d + 8) * ROUNDOFF * (1.01 + 2 * d * ROUNDOFF)
+    error = sum_error(d)
     credit = WIDTH if longest < LONGEST else 0
     scattered = 3 * count <= size  # so that whole cache lines are skipped
     reach = 0 if scattered else WIDTH * size // count  # rows from one tile to the next

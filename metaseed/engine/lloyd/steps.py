@@ -1,17 +1,19 @@
 """The Euclidean steps of Lloyd's loop, and their repair of empty clusters."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.masked import column_means
 from metaseed.engine.rows.tracking import Assigner, Recount, squared_shifts
 
 _LOST = 1e-9  # a share of a sum this small may be rounding alone
+_DEPARTED = 1e-13  # of a cluster's weight: what is left in a feature once its rows have gone
 
 
 class NearestCenter:
@@ -23,7 +25,8 @@ class NearestCenter:
     def __init__(self, rows: Rows, centers: ndarray, assigner: Assigner | None = None) -> None:
         self.rows = rows
         self._tracker = Recount(rows, assigner) if assigner else rows.tracker(centers)
-        self._table = np.zeros((len(centers), rows.n_features + 2))
+        self._table: Any = 0  # the sum of the tracker's changes
+        self._column_means = cache(partial(column_means, rows))
 
     def assignment(self) -> tuple[ndarray, ndarray | None]:
         unsure = self._tracker.unsure()  # reading the labels wipes the margins
@@ -38,18 +41,24 @@ class NearestCenter:
         self._table += self._tracker.follow(centers)
 
     def means(self, centers: ndarray) -> ndarray:
-        sums, mass = self._table[:, :-2], self.mass
-        if mass.min() > 0:
-            return np.divide(sums, mass[:, None], out=np.empty_like(centers), casting="same_kind")
-        totals = self._tracker.measure(centers)
-        far = _farthest(centers, totals, self.rows, self._tracker.labels)
-        return _refilled(centers, totals, far)
+        d, mass = self.rows.n_features, self.mass[:, None]
+        sums, observed = self._table[:, :d], self._table[:, d:-2]
+        if mass.min() <= 0:
+            totals = self._tracker.measure(centers)
+            far = _farthest(centers, totals, self.rows, self._tracker.labels)
+            return _refilled(centers, totals, far, self._column_means)
+        if not observed.size:
+            return np.divide(sums, mass, out=np.empty_like(centers), casting="same_kind")
+        known = observed > _DEPARTED * mass
+        means = sums / np.where(known, observed, 1)
+        return _or_column_means(means, known, self._column_means).astype(centers.dtype)
 
     def measure(self, centers: ndarray) -> Totals:
-        totals = self._tracker.measure(centers)
-        sums = np.multiply(centers, totals.mass[:, None], out=self._table[:, :-2])
+        self.totals = totals = self._tracker.measure(centers)
+        d = self.rows.n_features
+        sums = np.multiply(centers, totals.feature_mass, out=self._table[:, :d])
         sums += totals.offsets
-        self._table[:, -2] = totals.mass
+        self._table[:, d:-2], self._table[:, -2] = totals.feature_mass, totals.mass
         return totals
 
 
@@ -57,27 +66,27 @@ class StatelessStep:
     """Carries nothing for a row from pass to pass, so that a lost chunk can be done again."""
 
     def __init__(self, rows: Rows) -> None:
-        self._rows = rows
+        self._rows, self._column_means = rows, cache(partial(column_means, rows))
 
     def assignment(self) -> tuple[None, None]:
         return None, None
 
     def assign(self, centers: ndarray) -> None:
-        self._totals = self._rows.partition(centers.copy())
-        self.mass = self._totals.mass
+        self.totals = self._rows.partition(centers.copy())
+        self.mass = self.totals.mass
 
     def means(self, centers: ndarray) -> ndarray:
-        totals, far = self._totals, None
+        totals, far = self.totals, None
         if (count := int((totals.mass <= 0).sum())) and _donors(totals).any():
             far = self._rows.reduce(partial(_farthest, centers, totals), partial(_merged, count))
-        means = _refilled(centers, totals, far)
+        means = _refilled(centers, totals, far, self._column_means)
         # A mean's last bits depend on the centre that it is reckoned from, and may never settle.
         stays = totals.mass * squared_shifts(centers, means) < 1e-24 * totals.errors
         means[stays] = centers[stays]
         return means
 
     def measure(self, centers: ndarray) -> Totals:
-        return self._totals
+        return self.totals
 
 
 class _Far(NamedTuple):
@@ -91,7 +100,7 @@ class _Far(NamedTuple):
 
 def _donors(totals: Totals) -> ndarray:
     """A cluster of equal rows, off its centre by rounding alone, has nothing to give."""
-    gains = (totals.offsets**2).sum(axis=1) / np.where(totals.mass > 0, totals.mass, 1)
+    gains = (totals.offsets**2 / np.where(totals.feature_mass > 0, totals.feature_mass, 1)).sum(1)
     return np.asarray(totals.errors - gains > _LOST * totals.errors)
 
 
@@ -114,13 +123,23 @@ def _merged(count: int, parts: Sequence[_Far]) -> _Far:
     return _Far(*(column[chosen] for column in columns))
 
 
-def _refilled(centers: ndarray, totals: Totals, far: _Far | None) -> ndarray:
+def _refilled(
+    centers: ndarray, totals: Totals, far: _Far | None, fallback: Callable[[], ndarray]
+) -> ndarray:
     """The clusters' means, once each empty one has taken a far row."""
     offsets, mass, taken = totals.offsets.copy(), totals.mass.copy(), centers.copy()
+    observed = np.broadcast_to(totals.feature_mass, centers.shape).copy()
     offers = zip(*far, strict=True) if far else ()
-    for empty, (cost, point, weight, donor) in zip(np.flatnonzero(mass <= 0), offers, strict=False):
+    for empty, (cost, row, weight, donor) in zip(np.flatnonzero(mass <= 0), offers, strict=False):
         if cost > 0 and mass[donor] - weight > _LOST * totals.mass[donor]:
+            taken[empty] = point = np.where(np.isnan(row), centers[donor], row)
             offsets[donor] -= weight * np.subtract(point, centers[donor], dtype=float)
+            observed[donor] -= weight * ~np.isnan(row)
             mass[donor] -= weight
-            taken[empty] = point
-    return (taken + offsets / np.where(mass > 0, mass, 1)[:, None]).astype(centers.dtype)
+    known = observed > _DEPARTED * mass[:, None]
+    means = taken + offsets / np.where(known, observed, 1)
+    return _or_column_means(means, known | (mass <= 0)[:, None], fallback).astype(centers.dtype)
+
+
+def _or_column_means(means: ndarray, known: ndarray, fallback: Callable[[], ndarray]) -> ndarray:
+    return means if known.all() else np.where(known, means, fallback())

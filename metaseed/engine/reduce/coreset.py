@@ -1,13 +1,12 @@
 """A weighted sample that does not overlook far rows (Bachem, Lucic and Krause 2018)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.rows import masked
-from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.masked import column_means
 
 
 def coreset(rows: Rows, size: int, rng: np.random.Generator, pilot: Rows | None = None) -> Rows:
@@ -16,32 +15,13 @@ def coreset(rows: Rows, size: int, rng: np.random.Generator, pilot: Rows | None 
     With a `pilot`, a sample whose weights stand for all rows, one pass over them is enough.
     """
     known = pilot or rows
-    first = known.partition(np.zeros((1, rows.n_features), rows.dtype))
-    mean = (first.offsets / first.mass[0]).astype(rows.dtype)
-    return _drawn(rows, size, rng, mean, known.partition(mean), Rows.measure)
-
-
-def masked_coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
-    """The same for rows with missing cells. Up to `size` rows are taken as they are."""
-    mean = masked.column_means(rows)[None]  # this pass also refuses infinity
-    if rows.n_rows <= size:
-        return rows.draw(size, rng)[0]
-    return _drawn(rows, size, rng, mean, masked.partition(rows, mean).totals, masked.measure)
-
-
-def _drawn(
-    rows: Rows,
-    size: int,
-    rng: np.random.Generator,
-    mean: ndarray,
-    totals: Totals,
-    measure: Callable[[Rows, ndarray, ndarray, ndarray], object],
-) -> Rows:
+    mean = column_means(known)[None].astype(rows.dtype)
+    totals = known.partition(mean)
     mass, error, seed = totals.mass[0], totals.errors[0] or 1.0, int(rng.integers(2**63))
 
     def draw(block: Rows) -> tuple[ndarray, ndarray]:
         costs = np.empty(block.n_rows)
-        measure(block, mean, np.zeros(block.n_rows, np.int32), costs)
+        block.measure(mean, np.zeros(block.n_rows, np.int32), costs)
         weights = np.ones(block.n_rows) if block.weights is None else block.weights
         chances = np.minimum(weights * (costs / error + 1 / mass) * (size / 2), 1)
         draws = np.random.default_rng([seed, block.first_row]).random(block.n_rows)
@@ -53,3 +33,11 @@ def _drawn(
         return np.concatenate(points), np.concatenate(weights)
 
     return Rows(*rows.reduce(draw, join), rows.threads)
+
+
+def masked_coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
+    """The same, but up to `size` rows are taken as they are."""
+    if rows.n_rows > size:
+        return coreset(rows, size, rng)
+    column_means(rows)  # to refuse infinity, and rows with no observed value
+    return rows.draw(size, rng)[0]

@@ -1,6 +1,6 @@
-"""A summary of a stream that keeps none of its rows: each cluster in a few pieces.
+"""A summary of a stream that keeps none of its rows: a few micro-clusters for each cluster.
 
-The pieces are the clustering features of BIRCH (Zhang, Ramakrishnan and Livny 1996).
+They are the clustering features of BIRCH (Zhang, Ramakrishnan and Livny 1996).
 """
 
 from typing import NamedTuple
@@ -28,43 +28,57 @@ class MicroClusters(NamedTuple):
 
     @classmethod
     def of(
-        cls, points: Rows, inner: ndarray, pieces: ndarray, owners: ndarray, centers: ndarray
+        cls, points: Rows, within: ndarray, labels: ndarray, parents: ndarray, centers: ndarray
     ) -> "MicroClusters":
-        """From each point's own SSE and piece, and each piece's cluster.
+        """From the SSE `within` each point, its micro-cluster, and each micro-cluster's cluster.
 
-        A piece of equal rows would give them away, so it joins another of its cluster. A cluster
-        without rows gets an empty piece at its centre.
+        A micro-cluster of equal rows would disclose them, so it joins another of its cluster. A
+        cluster without rows gets an empty one at its centre.
         """
-        k, count = len(centers), len(owners)
-        first = points.block(points.first_rows(pieces, count) % points.n_rows)
-        offsets, mass, squares = points.measure(first, pieces)
-        moves = offsets / np.where(mass > 0, mass, 1)[:, None]
-        errors = (squares - np.einsum("ij,ij->i", moves, offsets)).clip(0)
-        errors += np.bincount(pieces, inner, count)
-        mixed, lone = np.flatnonzero(errors > 0), np.flatnonzero((errors == 0) & (mass > 0))
-        bare = np.setdiff1d(np.arange(k), owners[mixed])
-        order, blank = np.argsort(np.r_[owners[mixed], bare], kind="stable"), np.zeros(len(bare))
-        means = first + moves
-        kept = cls(
-            np.concatenate([means[mixed], centers[bare]])[order],
-            np.r_[mass[mixed], blank][order],
-            np.r_[errors[mixed], blank][order],
-            np.r_[0, np.bincount(owners[mixed], minlength=k).clip(1).cumsum()],
+        k, count = len(centers), len(parents)
+        first = points.block(points.first_rows(labels, count) % points.n_rows)
+        totals = points.measure(first, labels)
+        mass, shifts = (
+            totals.mass,
+            totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None],
         )
-        return kept.joined_by(Rows(means[lone], mass[lone], 1), owners[lone].astype(np.int32))
+        errors = (totals.errors - np.einsum("ij,ij->i", shifts, totals.offsets)).clip(0)
+        errors += np.bincount(labels, within, count)
+        varied, constant = np.flatnonzero(errors > 0), np.flatnonzero((errors == 0) & (mass > 0))
+        empty = np.setdiff1d(np.arange(k), parents[varied])
+        order, zeros = (
+            np.argsort(np.r_[parents[varied], empty], kind="stable"),
+            np.zeros(len(empty)),
+        )
+        means = first + shifts
+        kept = cls(
+            np.concatenate([means[varied], centers[empty]])[order],
+            np.r_[mass[varied], zeros][order],
+            np.r_[errors[varied], zeros][order],
+            np.r_[0, np.bincount(parents[varied], minlength=k).clip(1).cumsum()],
+        )
+        return kept.joined_by(
+            Rows(means[constant], mass[constant], 1), parents[constant].astype(np.int32)
+        )
 
     def clusters(self) -> tuple[ndarray, ndarray, float]:
         """Their means and masses, and the SSE of all."""
         k, rows = len(self.edges) - 1, Rows(self.means, self.mass, 1)
         first = self.means[self.edges[:-1]]
         labels = np.repeat(np.arange(k, dtype=np.int32), np.diff(self.edges))
-        offsets, mass, squares = rows.measure(first, labels)
-        moves = offsets / np.where(mass > 0, mass, 1)[:, None]
-        between = max(squares.sum() - np.einsum("ij,ij->", moves, offsets), 0.0)
-        return first + moves, mass, float(between + self.errors.sum())
+        totals = rows.measure(first, labels)
+        shifts = totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
+        between = max(totals.errors.sum() - np.einsum("ij,ij->", shifts, totals.offsets), 0.0)
+        return first + shifts, totals.mass, float(between + self.errors.sum())
+
+    def reordered(self, order: ndarray) -> "MicroClusters":
+        """With cluster `order[i]` as number i."""
+        index = np.concatenate([np.arange(self.edges[c], self.edges[c + 1]) for c in order])
+        edges = np.r_[0, np.diff(self.edges)[order].cumsum()]
+        return MicroClusters(self.means[index], self.mass[index], self.errors[index], edges)
 
     def joined_by(self, rows: Rows, labels: ndarray) -> "MicroClusters":
-        """After each row has joined the piece of its cluster whose SSE it raises least."""
+        """After each row has joined, within its cluster, the one whose SSE it raises least."""
         after = MicroClusters(self.means.copy(), self.mass.copy(), self.errors.copy(), self.edges)
         for start in range(0, rows.n_rows, size := min(rows.piece_size, 1 << 16)):
             span = slice(start, start + size)
@@ -79,9 +93,9 @@ def _absorb(rows: ndarray, weights: ndarray, labels: ndarray, into: MicroCluster
         weight = weights[i] if weights.shape[0] else 1.0
         if weight > 0:
             best, least = edges[labels[i]], np.inf
-            for piece in range(edges[labels[i]], edges[labels[i] + 1]):
-                cost = distance(rows, i, means, piece) * (mass[piece] / (mass[piece] + weight))
-                best, least = piece if cost < least else best, min(cost, least)
+            for micro in range(edges[labels[i]], edges[labels[i] + 1]):
+                cost = distance(rows, i, means, micro) * (mass[micro] / (mass[micro] + weight))
+                best, least = micro if cost < least else best, min(cost, least)
             mass[best] += weight
             errors[best] += weight * least
             share = weight / mass[best]

@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.assign import dense
-from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk
+from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk, label_bits
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import Blocks, Totals, pieces
 from metaseed.engine.threads import ScratchPool
@@ -24,7 +25,11 @@ class Tracker(Protocol):
     def labels(self) -> ndarray: ...
 
     def follow(self, centers: ndarray) -> ndarray:
-        """Reassign the rows; return the changes to the clusters, as `dense.tally` gives them."""
+        """Reassign the rows, and return the change to each cluster.
+
+        The columns are its d weighted sums; with missing values, the d weights behind those; its
+        total weight; and its number of rows.
+        """
 
     def measure(self, centers: ndarray) -> Totals: ...
 
@@ -67,7 +72,7 @@ class Spares(deque[Any]):
             return self._make()
 
 
-def _dense_scratch(d: int) -> tuple[Chunk, ndarray]:
+def dense_scratch(d: int) -> tuple[Chunk, ndarray]:
     return Chunk.empty(), aligned_zeros((d, WIDTH), np.float32)
 
 
@@ -95,9 +100,21 @@ class DensePass:
         """See `dense.assign`."""
         rows = self.rows
         block, weights = rows.block(span), rows.block_weights(span)
-        with self._scratch.borrow(_dense_scratch, rows.n_features) as scratch:
+        with self.scratch() as scratch:
             if not dense.assign(block, weights, self.centers, bounds, marks[span], table, *scratch):
                 rows.refuse_values()
+
+    def scratch(self) -> AbstractContextManager[tuple[Chunk, ndarray]]:
+        return self._scratch.borrow(dense_scratch, self.rows.n_features)
+
+    def changes(self, bounds: Bounds, marks: ndarray, width: int = 0) -> ndarray:
+        """Reassign all rows, as `Tracker.follow` does. The kernel's table has `width` columns."""
+        rows, k = self.rows, len(self.centers.exact)
+
+        def assign_span(span: slice, table: ndarray) -> None:
+            self.assign(span, bounds, marks, table)
+
+        return rows.add_up(assign_span, k, rows.n_rows * self.work, width or rows.n_features + 2)
 
     def label(self, labels: ndarray) -> None:
         """Write each row's nearest centre, and keep nothing for another pass."""
@@ -111,7 +128,7 @@ class MarginTracker:
     def __init__(self, kernel: DensePass) -> None:
         self._rows, self._kernel, k = kernel.rows, kernel, len(kernel.centers.exact)
         self._marks = np.empty(self._rows.n_rows, np.int32)
-        self._label_bits, self._used = (1 << (k - 1).bit_length()) - 1, False
+        self._label_bits, self._used = label_bits(k), False
 
     @property
     def labels(self) -> ndarray:
@@ -120,15 +137,9 @@ class MarginTracker:
         return self._marks
 
     def follow(self, centers: ndarray) -> ndarray:
-        rows, kernel = self._rows, self._kernel
-        kernel.move_to(centers)
-        drift = kernel.centers.drift if self._used else _NO_DRIFT
-        bounds, self._used = Bounds(drift, self._label_bits), True
-
-        def assign_span(span: slice, table: ndarray) -> None:
-            kernel.assign(span, bounds, self._marks, table)
-
-        return rows.add_up(assign_span, len(centers), rows.n_rows * kernel.work)
+        self._kernel.move_to(centers)
+        drift, self._used = self._kernel.centers.drift if self._used else _NO_DRIFT, True
+        return self._kernel.changes(Bounds(drift, self._label_bits), self._marks)
 
     def measure(self, centers: ndarray) -> Totals:
         return self._rows.measure(centers, self._marks, label_bits=self._label_bits)

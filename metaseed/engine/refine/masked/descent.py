@@ -1,4 +1,4 @@
-"""Local descent on rows with missing cells: Lloyd's passes, and Hartigan's moves of single rows."""
+"""Lloyd's and Hartigan's methods on points with missing values, and the removal of centres."""
 
 import math
 from typing import NamedTuple
@@ -6,204 +6,164 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.assign.masked import (
-    COUNT,
-    MASS,
-    NO_CELL,
-    OFFSETS,
-    WIDTH,
-    Workspace,
-    assign,
-    enter,
-    find_drifts,
-    four_costs,
-    lay_out,
-)
+from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk, move_centers
+from metaseed.engine.assign.masked import COUNT, SSE, WEIGHT, add_row, assign, four_distances
 from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.jit.simd.intrinsics import full, full_integer, load, minimum, store, where
 from metaseed.engine.jit.simd.tile import pack
+from metaseed.engine.refine.constants import LOOKAHEAD, OVER_RELAXATION
+from metaseed.engine.refine.hartigan import corrected_cost, is_gain
 
-_STRIDE = 1.7  # below 2, overshooting the mean still lowers the SSE, and in fewer passes
-_HOPE = 4  # passes like the last that a descent is trusted to have left in it
+_ROUNDING = 1e-12  # of a cluster's weight: what is left in a feature once its points have gone
 
 
-class State(NamedTuple):
-    """One solution, with room for more centres than k. A vacant slot lies at infinity."""
+class Clusters(NamedTuple):
+    """A solution. A cluster that has been merged into another has its centre at infinity."""
 
-    centers: ndarray  # (slots, d) float64
-    sums: ndarray  # as in `kernels.observed`
-    labels: ndarray  # these five by row, up to a whole tile
-    margins: ndarray
-    costs: ndarray  # as of the last survey, in the tiles' scale: to the row's own centre
-    rival_costs: ndarray  # and to the nearest other
-    rivals: ndarray
-    drift: ndarray
-    scratch: ndarray  # by slot
+    centers: ndarray  # (k, d) float64
+    sums: ndarray  # as in `assign.masked`
+    labels: ndarray  # padded by a tile
 
-    @classmethod
-    def of(cls, centers: ndarray, slots: int, n_rows: int) -> "State":
-        (k, d), padded = centers.shape, -(-n_rows // WIDTH) * WIDTH
-        slotted = np.full((slots, d), np.inf)
-        slotted[:k] = centers
-        margins, costs, rival_costs = np.zeros((3, padded), np.float32)
-        labels, rivals = np.full((2, padded), NO_CELL, np.int32)
-        by_row = labels, margins, costs, rival_costs, rivals
-        drift = np.zeros(slots + 1, np.float32)
-        return cls(slotted, np.zeros((slots, 3, d + 1)), *by_row, drift, np.zeros(slots))
 
-    @property
-    def errors(self) -> ndarray:
-        return self.sums[:, OFFSETS, -1]
+class RunnersUp(NamedTuple):
+    """For each point, padded by a tile. Squared distances are in the tiles' scale."""
 
-    def copy(self) -> "State":
-        return State(*(array.copy() for array in self))
+    labels: ndarray  # of the nearest centre other than its own
+    costs: ndarray  # to that one
+    own_costs: ndarray
 
 
 @part
-def recentre(s: State, c: int, stride: float) -> float:
-    """Move centre c `stride` of the way to its mean; return the square of that move."""
-    d, shift = s.centers.shape[1], 0.0
+def update_center(s: Clusters, c: int, factor: float) -> None:
+    """Move centre c `factor` times the way to its mean, and keep its sums up to date."""
+    center, sums, d = s.centers[c], s.sums[c], s.centers.shape[1]
+    observed, gain = sums[d:], 0.0
+    least = _ROUNDING * sums[WEIGHT] if sums[COUNT] > 0 else np.inf
     for j in range(d):
-        mass = s.sums[c, MASS, j]
-        if s.sums[c, COUNT, j] > 0 and mass > 0:
-            step = stride * s.sums[c, OFFSETS, j] / mass
-            s.centers[c, j] += step
-            s.sums[c, OFFSETS, d] -= step * (2 * s.sums[c, OFFSETS, j] - step * mass)
-            s.sums[c, OFFSETS, j] -= step * mass
-            shift += step * step
-        else:
-            s.sums[c, OFFSETS, j] = s.sums[c, MASS, j] = 0.0
-    return shift
-
-
-@inline
-def _sse(s: State) -> float:
-    sse = 0.0
-    for c in range(s.sums.shape[0]):
-        sse += s.sums[c, OFFSETS, s.centers.shape[1]]
-    return sse
+        offset, weight = sums[j], observed[j]
+        step = factor * offset / weight if weight > least else 0.0
+        center[j] += step
+        gain += step * (2 * offset - step * weight)
+        sums[j] = offset - step * weight
+    sums[SSE] -= gain
 
 
 @kernel
-def descend(
-    rows: ndarray,
+def lloyd(
+    points: ndarray,
     weights: ndarray,
-    s: State,
-    w: Workspace,
-    tol: float,
-    target: float,
-    row_work: float,
-    most_work: float,
-) -> tuple[bool, float]:
-    """Lloyd's passes, until one gains less than the share `tol` or `target` is out of reach.
+    s: Clusters,
+    layout: Centers,
+    b: Bounds,
+    scratch: tuple[Chunk, ndarray],
+    limits: tuple[float, float, float],
+    point_work: float,
+    stop: ndarray,
+) -> float:
+    """Iterate until a pass gains too little or the target is out of reach; return the work.
 
-    Returns whether it got there within `most_work`, and the work done. It can be called again.
+    `limits` are the least relative gain, the target SSE and the most work.
     """
-    (slots, d), before, work = s.centers.shape, np.inf, 0.0
-    for n_pass in range(1 << 30):
-        looked, moved = assign(rows, weights, s.centers, s.drift, s.labels, s.margins, s.sums, w)
-        work += rows.shape[0] * 0.6 + looked * row_work + (moved + slots) * (15 + 1.5 * d)
-        gain, before = before - _sse(s), _sse(s)
-        over = not (moved and gain > tol * abs(before)) or before - target > _HOPE * gain
-        pause = n_pass > 0 and work > most_work
-        for c in range(slots):
-            s.scratch[c] = recentre(s, c, 1.0 if over or pause or not n_pass else _STRIDE)
-        find_drifts(s.scratch, w.scale, s.drift)
-        if (over and n_pass > 0) or pause:
-            return over, work
-    return True, work
+    (k, d), (tol, target, most_work), before, work = s.centers.shape, limits, np.inf, 0.0
+    while True:
+        compared, moved = assign(points, weights, layout, b, s.labels, s.sums, *scratch)
+        work += points.shape[0] * 0.6 + compared * point_work + (moved + k) * (15 + d)
+        sse, is_first = 0.0, before == np.inf
+        for c in range(k):
+            sse += s.sums[c, SSE]
+        gain, before = before - sse, sse
+        done = not (moved and gain > tol * abs(sse)) or sse - target > LOOKAHEAD * gain
+        done = done or work > most_work or stop[0] != 0
+        for c in range(k):
+            update_center(s, c, 1.0 if done or is_first else OVER_RELAXATION)
+        if done and not (is_first and moved and sse < np.inf):
+            break
+        arrays = layout.exact, layout.scaled, layout.halves, layout.drift
+        move_centers(s.centers, layout.origin, layout.scale, *arrays)
+        b = Bounds(layout.drift, b.label_bits)
+    for i in range(points.shape[0]):
+        s.labels[i] &= b.label_bits
+    return work
 
 
 @kernel
-def survey(rows: ndarray, s: State, w: Workspace) -> None:
-    """Fill `s.costs`, `s.rival_costs` and `s.rivals`."""
-    count = lay_out(s.centers, w)
-    for first in range(0, rows.shape[0], WIDTH):
+def find_runners_up(
+    points: ndarray, labels: ndarray, layout: Centers, chunk: Chunk, tile: ndarray, out: RunnersUp
+) -> None:
+    k = layout.exact.shape[0]
+    for first in range(0, points.shape[0], WIDTH):
         for lane in range(WIDTH):
-            w.chosen[lane] = min(first + lane, rows.shape[0] - 1)
-        pack(rows, w.chosen, 0, w.origin, w.scale, w.tile)
-        labels, own = load(s.labels, first), full(w.tile, 0.0)
-        least, rival = full(w.tile, 1e37), full_integer(w.tile, NO_CELL)
-        for i in range(0, count, 4):
-            s0, s1, s2, s3 = four_costs(w, i)
-            for offset in range(4):
-                c = w.listed[i + offset]
-                own, other = where(labels == c, s0, own), where(labels == c, np.inf, s0)
-                least, rival = minimum(other, least), where(other < least, c, rival)
+            chunk.chosen[lane] = min(first + lane, points.shape[0] - 1)
+        pack(points, chunk.chosen, 0, layout.origin, layout.scale, tile)
+        label, own = load(labels, first), full(tile, 0.0)
+        least, runner_up = full(tile, 1e37), full_integer(tile, -1)
+        for group in range(0, k, 4):
+            s0, s1, s2, s3 = four_distances(tile, layout.scaled, group)
+            for c in range(group, min(group + 4, k)):
+                own, other = where(label == c, s0, own), where(label == c, np.inf, s0)
+                least, runner_up = minimum(other, least), where(other < least, c, runner_up)
                 s0, s1, s2 = s1, s2, s3
-        store(s.costs, first, own)
-        store(s.rival_costs, first, least)
-        store(s.rivals, first, rival)
+        store(out.own_costs, first, own)
+        store(out.costs, first, least)
+        store(out.labels, first, runner_up)
 
 
 @inline
-def _added_cost(rows: ndarray, i: int, s: State, c: int, weight: float) -> float:
-    """What row i adds to cluster c once the means have followed it, for each unit of `weight`.
-
-    That is negative if the row leaves. A cell that no other row of the cluster has costs nothing.
-    """
-    added, fewest = 0.0, 1 if weight < 0 else 0
-    for j in range(rows.shape[1]):
-        x, mass = np.float64(rows[i, j]), s.sums[c, MASS, j]
-        shared = (x == x) & (s.sums[c, COUNT, j] > fewest) & (mass + weight > 0)
-        square = (x - s.centers[c, j]) ** 2 * mass / (mass + weight)
-        added += square if shared else 0.0
+def _added_cost(point: ndarray, s: Clusters, c: int, weight: float) -> float:
+    """`corrected_cost`, feature by feature. One that only this point has costs nothing."""
+    center, observed, added = s.centers[c], s.sums[c, point.shape[0] :], 0.0
+    least = _ROUNDING * s.sums[c, WEIGHT]
+    for j in range(point.shape[0]):
+        cost = corrected_cost((point[j] - center[j]) ** 2, observed[j], weight)
+        added += cost if (point[j] == point[j]) & (observed[j] + weight > least) else 0.0
     return added
 
 
 @kernel
-def move_rows(rows: ndarray, weights: ndarray, s: State) -> tuple[int, int]:
-    """After a survey, move each row to its rival where that lowers the SSE (Hartigan 1975).
+def hartigan(
+    points: ndarray, weights: ndarray, s: Clusters, r: RunnersUp, leverage: ndarray
+) -> tuple[int, int]:
+    """Move each point to its runner-up if that lowers the SSE; count those tried, and moved.
 
-    Returns how many rows were tried, and how many moved. Any move voids the margins.
+    `leverage` is, for each cluster, 1 over the least observed weight of a feature.
     """
-    (slots, d), tried, moved = s.centers.shape, 0, 0
-    for c in range(slots):  # the farthest that a row of weight 1 can pull a cell of the centre
-        s.scratch[c] = 0.0
-        for j in range(d):
-            s.scratch[c] = max(s.scratch[c], 1 / s.sums[c, MASS, j])
-    for i in range(rows.shape[0]):
-        old, new, weight = s.labels[i], s.rivals[i], weights[i]
-        if new == NO_CELL or s.sums[old, COUNT, d] < 2:
+    tried = moved = 0
+    for i in range(points.shape[0]):
+        old, new, weight = np.int64(s.labels[i]), np.int64(r.labels[i]), weights[i]
+        if new < 0 or s.sums[old, COUNT] < 2:
             continue
-        least = s.rival_costs[i] * (1 - weight * s.scratch[old])
-        if least > s.costs[i] * (1 + weight * s.scratch[new]):
+        if r.costs[i] * (1 - weight * leverage[old]) > r.own_costs[i] * (
+            1 + weight * leverage[new]
+        ):
             continue
         tried += 1
-        saved = _added_cost(rows, i, s, old, -weight)
-        if _added_cost(rows, i, s, new, weight) < saved * (1 - 1e-6):
+        if is_gain(_added_cost(points[i], s, new, weight), _added_cost(points[i], s, old, -weight)):
             s.labels[i], moved = new, moved + 1
-            for home, signed in ((np.int64(old), -weight), (np.int64(new), weight)):
-                enter(rows, i, signed, s.centers, home, s.sums)
-                recentre(s, home, 1.0)
+            for c, signed in ((old, -weight), (new, weight)):
+                add_row(points, i, signed, s.centers, c, s.sums)
+                update_center(s, c, 1.0)
     return tried, moved
 
 
 @kernel
-def draw_rows(weights: ndarray, s: State, draws: ndarray, drawn: ndarray) -> None:
-    """After a survey, draw a row of each cluster by its weighted cost. `draws` are uniform."""
-    left = s.scratch
-    for c in range(left.shape[0]):
-        left[c] = 0.0
-    for i in range(weights.shape[0]):
-        left[np.uint32(s.labels[i])] += weights[i] * s.costs[i]
-    for c in range(left.shape[0]):
-        left[c] *= draws[c]
-    for i in range(weights.shape[0]):
-        home = np.uint32(s.labels[i])
-        drawn[home] = i if left[home] >= 0 else drawn[home]
-        left[home] -= weights[i] * s.costs[i]
+def draw_points(labels: ndarray, costs: ndarray, left: ndarray, drawn: ndarray) -> None:
+    """For each cluster, the point at which the running sum of its costs passes `left`."""
+    for i in range(costs.shape[0]):
+        c = np.uint32(labels[i])
+        drawn[c] = i if left[c] >= 0 else drawn[c]
+        left[c] -= costs[i]
 
 
 @part
-def cheapest_merge(s: State, c: int) -> tuple[float, int]:
-    """The least SSE that joining cluster c to another adds (Ward's cost), and that other."""
-    least, partner = np.inf, c
-    for other in range(s.centers.shape[0]):
+def cheapest_merge(s: Clusters, c: int) -> tuple[float, int]:
+    """The least SSE that merging cluster c with another adds (Ward's cost), and that other."""
+    (k, d), least, partner = s.centers.shape, np.inf, c
+    own = s.sums[c, d:]
+    for other in range(k):
         if other != c and s.centers[other, 0] < np.inf:
-            added = 0.0
-            for j in range(s.centers.shape[1]):
-                a, b = s.sums[c, MASS, j], s.sums[other, MASS, j]
+            theirs, added = s.sums[other, d:], 0.0
+            for j in range(d):
+                a, b = own[j], theirs[j]
                 added += (s.centers[c, j] - s.centers[other, j]) ** 2 * (a / (a + b + 1e-300) * b)
             if added < least:
                 least, partner = added, other
@@ -211,50 +171,41 @@ def cheapest_merge(s: State, c: int) -> tuple[float, int]:
 
 
 @part
-def merge(s: State, c: int, into: int) -> None:
-    """Vacate slot c, and add its sums to another's. The labels are the caller's care."""
-    d = s.centers.shape[1]
+def merge(s: Clusters, c: int, into: int) -> None:
+    """Add the sums of cluster c to another's. The labels are left to the caller."""
+    d, sums = s.centers.shape[1], s.sums[c]
     for j in range(d):
-        gap = s.centers[c, j] - s.centers[into, j]
-        s.sums[c, OFFSETS, d] += gap * (2 * s.sums[c, OFFSETS, j] + gap * s.sums[c, MASS, j])
-        s.sums[c, OFFSETS, j] += gap * s.sums[c, MASS, j]
+        shift = s.centers[c, j] - s.centers[into, j]
+        sums[SSE] += shift * (2 * sums[j] + shift * sums[d + j])
+        sums[j] += shift * sums[d + j]
         s.centers[c, j] = np.inf
-    for kind in range(3):
-        for j in range(d + 1):
-            s.sums[into, kind, j] += s.sums[c, kind, j]
-            s.sums[c, kind, j] = 0.0
-    recentre(s, into, 1.0)
+    for j in range(sums.shape[0]):
+        s.sums[into, j] += sums[j]
+    update_center(s, into, 1.0)
 
 
 @kernel
-def remove(weights: ndarray, s: State, scale: float, blurs: ndarray, count: int) -> None:
-    """After a survey, merge away the `count` centres that are least missed, but no neighbours.
+def remove(s: Clusters, losses: ndarray, noise: ndarray, count: int) -> None:
+    """Merge away the `count` least useful clusters, but no two that stand in for each other.
 
-    A centre's rows could go to their rivals, or all join one cluster. Both overstate the loss, so
-    their geometric mean is taken where that is lower than the second. Merging is what pairs two
-    clusters of rows that are alike but have different columns.
+    `losses` are the SSE added if each cluster's points went to their runners-up. Like Ward's cost,
+    that overstates the loss, so their geometric mean is taken where it is below Ward's cost. Only
+    a merge can unite two clusters of like points with different observed features.
     """
-    losses, slots = s.scratch, s.scratch.shape[0]
-    for c in range(slots):
-        losses[c] = 0.0
-    for i in range(weights.shape[0]):
-        losses[np.uint32(s.labels[i])] += weights[i] * (s.rival_costs[i] - s.costs[i])
-        s.margins[i] = 0
-    for c in range(slots):
+    for c in range(losses.shape[0]):
         merging = math.sqrt(abs(cheapest_merge(s, c)[0]))
-        loss = merging * min(math.sqrt(abs(losses[c])) / scale, merging) * blurs[c]
-        losses[c] = min(loss, 1e299) if s.centers[c, 0] < np.inf else np.inf
+        losses[c] = min(merging * min(math.sqrt(abs(losses[c])), merging) * noise[c], 1e299)
     for _ in range(count):
-        c = lowest(losses)
+        c = argmin(losses)
         partner = cheapest_merge(s, c)[1]
         merge(s, c, partner)
         losses[c], losses[partner] = np.inf, 1e300
-        for i in range(weights.shape[0]):
+        for i in range(s.labels.shape[0]):
             s.labels[i] = partner if s.labels[i] == c else s.labels[i]
 
 
 @inline
-def lowest(values: ndarray) -> int:
+def argmin(values: ndarray) -> int:
     best = 0
     for c in range(values.shape[0]):
         best = c if values[c] < values[best] else best

@@ -1,9 +1,10 @@
-"""Seeds for rows with missing cells, by bisecting K-means (Steinbach, Karypis and Kumar 2000).
+"""Seeds for points with missing values, by bisecting K-means (Steinbach, Karypis and Kumar 2000).
 
-A row with gaps is no centre, so k-means++ does not apply. Here a row is still drawn by its squared
-distance, but gives only the direction in which the cluster of highest error is split.
-Rows of one group that have different columns may part early. So there are more splits than needed,
-and the cheapest merges (Ward 1963) then put such parts together.
+An incomplete point cannot be a centre, so k-means++ does not apply. A point is still drawn by its
+squared distance, but gives only the direction in which the cluster of highest SSE is split.
+
+Points of one group with different observed features may be separated early. So it splits up to 2 k
+clusters, and then merges them back to k by Ward's method (1963).
 """
 
 from typing import NamedTuple
@@ -11,109 +12,148 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.assign.masked import COUNT, OFFSETS, cost, enter
+from metaseed.engine.assign.bounds import masked_distance
+from metaseed.engine.assign.masked import COUNT, SSE, add_row, measure
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.refine.masked.descent import State, cheapest_merge, lowest, merge, recentre
+from metaseed.engine.refine.constants import BISECTION_STEP, CALL_WORK
+from metaseed.engine.refine.masked.descent import (
+    Clusters,
+    argmin,
+    cheapest_merge,
+    merge,
+    update_center,
+)
+from metaseed.engine.rows.dense import Rows
 
-HALVING_STEP = 0.05  # of the way to a row: so near the old centre, a new one halves the cluster
 _PASSES = 3  # of 2-means, for one split
-_WORTH_A_TAIL = 0.3  # the share of the error that a centre on the row must save, to stay there
+_SAMPLED = 128  # points of a larger cluster, which all but the last pass make do with
+_WORTH_A_TAIL = (
+    0.3  # the share of the SSE that a centre on the drawn point must save, to stay there
+)
 
 
 class Tree(NamedTuple):
-    order: ndarray  # the rows, cluster by cluster
-    spans: ndarray  # (k, 2): each cluster's place in `order`; empty once it cannot be split
-    costs: ndarray  # by row
-    draws: ndarray  # (k,) uniform numbers
+    order: ndarray  # the points, cluster by cluster
+    spans: ndarray  # (clusters, 2): each one's range in `order`; empty once it cannot be split
+    costs: ndarray  # by point: the squared distance to its centre
+    draws: ndarray  # by cluster: a uniform random number
 
-    @classmethod
-    def of(cls, n_rows: int, k: int, rng: np.random.Generator) -> "Tree":
-        spans = np.zeros((k, 2), np.int64)
-        spans[0, 1] = n_rows
-        return cls(np.arange(n_rows, dtype=np.int32), spans, np.empty(n_rows), rng.random(k))
+
+def seed(
+    rows: Rows, mean: ndarray, k: int, rng: np.random.Generator, stop: ndarray
+) -> tuple[ndarray, float, float]:
+    """k centres, their clusters' SSE, and the work done."""
+    points, weights = rows.block(slice(None)), rows.block_weights(slice(None))
+    (n, d), most = points.shape, 2 * k if k > 1 else 1
+    s = Clusters(np.full((most, d), np.inf), np.zeros((most, 2 * d + 3)), np.zeros(n, np.int32))
+    tree = Tree(rng.permutation(n), np.zeros((most, 2), np.int64), np.empty(n), rng.random(most))
+    s.centers[0], tree.spans[0, 1] = mean, n
+    measure(points, weights, s.labels, -1, s.centers, s.sums, tree.costs)
+    size, splitting = _bisect(points, weights, s, tree, stop)
+    merging = _agglomerate(s, np.where(np.arange(most) < size, -1, np.inf), size, k, stop)
+    kept = np.flatnonzero(s.centers[:, 0] < np.inf)[:k]
+    # The distinct points may be too few, or the time too short.
+    extra = points[rng.integers(n, size=k - len(kept))]
+    centers = np.vstack([s.centers[kept], np.where(np.isnan(extra), mean, extra)])
+    return centers, max(s.sums[kept, SSE].sum(), 0.0), 3 * CALL_WORK + splitting + merging
 
 
 @inline
-def _step_towards(rows: ndarray, row: int, centers: ndarray, c: int, new: int, step: float) -> None:
-    for j in range(rows.shape[1]):
-        offset = rows[row, j] - centers[c, j]
+def _step_towards(point: ndarray, centers: ndarray, c: int, new: int, step: float) -> None:
+    for j in range(point.shape[0]):
+        offset = point[j] - centers[c, j]
         centers[new, j] = centers[c, j] + (step * offset if offset == offset else 0.0)
 
 
 @part
-def _place(rows: ndarray, weights: ndarray, s: State, t: Tree, c: int, new: int) -> None:
-    """Put the new centre on a drawn row of cluster c, or next to the old centre."""
+def _place(points: ndarray, weights: ndarray, s: Clusters, t: Tree, c: int, new: int) -> bool:
+    """Put the new centre next to that of cluster c, or (True) on a drawn point in its tail."""
     members, error, saved = t.order[t.spans[c, 0] : t.spans[c, 1]], 0.0, 0.0
     for i in members:
         error += weights[i] * t.costs[i]
-    left, row = error * t.draws[new], members[0]
+    left, drawn = error * t.draws[new], members[0]
     for i in members:
-        row = i if left >= 0 else row
+        drawn = i if left >= 0 else drawn
         left -= weights[i] * t.costs[i]
-    _step_towards(rows, row, s.centers, c, new, 1.0)
-    for i in members:
-        saved += weights[i] * max(t.costs[i] - cost(rows, i, s.centers, new), 0.0)
-    if saved < _WORTH_A_TAIL * error:
-        _step_towards(rows, row, s.centers, c, new, HALVING_STEP)
+    _step_towards(points[drawn], s.centers, c, new, 1.0)
+    step = 1 + members.shape[0] // _SAMPLED
+    for place in range(0, members.shape[0], step):
+        i = members[place]
+        gain = max(t.costs[i] - masked_distance(points, i, s.centers, new), 0.0)
+        saved += weights[i] * gain * step * (i != drawn)
+    if saved + weights[drawn] * t.costs[drawn] >= _WORTH_A_TAIL * error:
+        return True
+    _step_towards(points[drawn], s.centers, c, new, BISECTION_STEP)
+    return False
 
 
 @part
-def _two_means(rows: ndarray, weights: ndarray, s: State, t: Tree, c: int, new: int) -> int:
-    """One pass over the rows of cluster c. Returns the place in `t.order` where `new`'s begin."""
-    for kind in range(3):
-        for j in range(s.sums.shape[2]):
-            s.sums[c, kind, j] = s.sums[new, kind, j] = 0.0
+def _two_means(
+    points: ndarray, weights: ndarray, s: Clusters, t: Tree, c: int, new: int, step: int
+) -> int:
+    """One pass over every `step`-th point of cluster c.
+
+    With a step of 1, it partitions `t.order`, and returns where the points of `new` begin.
+    """
+    for j in range(s.sums.shape[1]):
+        s.sums[c, j] = s.sums[new, j] = 0.0
     border = t.spans[c, 0]
-    for place in range(t.spans[c, 0], t.spans[c, 1]):
+    for place in range(t.spans[c, 0], t.spans[c, 1], step):
         i = t.order[place]
-        stays = cost(rows, i, s.centers, c) <= cost(rows, i, s.centers, new)
-        t.costs[i] = enter(rows, i, weights[i], s.centers, c if stays else new, s.sums)
-        t.order[place], t.order[border] = t.order[border], i
-        border += stays
-    recentre(s, c, 1.0)
-    recentre(s, new, 1.0)
+        stays = masked_distance(points, i, s.centers, c) <= masked_distance(
+            points, i, s.centers, new
+        )
+        t.costs[i] = add_row(points, i, weights[i], s.centers, c if stays else new, s.sums)
+        if step == 1:
+            t.order[place], t.order[border] = t.order[border], i
+            border += stays
+    update_center(s, c, 1.0)
+    update_center(s, new, 1.0)
     return int(border)
 
 
 @kernel
-def bisect(
-    rows: ndarray, weights: ndarray, s: State, t: Tree, size: int, most_work: float
-) -> tuple[int, bool, float]:
-    """Go on from `size` clusters. Returns their new number, whether it is final, and the work."""
-    (k, _), d, work = t.spans.shape, rows.shape[1], 0.0
-    while size < k and work < most_work:
-        c, worst = -1, 0.0
+def _bisect(
+    points: ndarray, weights: ndarray, s: Clusters, t: Tree, stop: ndarray
+) -> tuple[int, float]:
+    """Split cluster 0 until there is no room for more. Returns their number, and the work."""
+    size, work = np.int64(1), 0.0
+    while size < t.spans.shape[0] and not stop[0]:
+        c, worst = np.int64(-1), 0.0
         for other in range(size):
-            if s.sums[other, OFFSETS, d] > worst and t.spans[other, 1] > t.spans[other, 0] + 1:
-                c, worst = other, s.sums[other, OFFSETS, d]
+            if s.sums[other, SSE] > worst and t.spans[other, 1] > t.spans[other, 0] + 1:
+                c, worst = np.int64(other), s.sums[other, SSE]
         if c < 0:
-            return size, True, work
-        _place(rows, weights, s, t, c, size)
-        for _ in range(_PASSES):
-            border = _two_means(rows, weights, s, t, c, size)
-        work += size + (t.spans[c, 1] - t.spans[c, 0]) * (_PASSES + 0.5) * (15 + d)
-        if s.sums[c, COUNT, d] and s.sums[size, COUNT, d]:
+            break
+        count = t.spans[c, 1] - t.spans[c, 0]
+        # A sample could miss a tail.
+        step = 1 if _place(points, weights, s, t, c, size) else 1 + count // _SAMPLED
+        for left in range(_PASSES - 1, -1, -1):
+            border = _two_means(points, weights, s, t, c, size, step if left else 1)
+        work += size + count * (1 + (_PASSES - 0.5) / step) * (15 + points.shape[1])
+        if s.sums[c, COUNT] and s.sums[size, COUNT]:
             t.spans[size, 0], t.spans[size, 1], t.spans[c, 1] = border, t.spans[c, 1], border
             size += 1
-        else:  # the rows are equal, but for rounding
-            t.spans[c, 1], s.centers[size, 0] = t.spans[c, 0], np.inf
-    return size, size == k, work
+        else:  # the points are equal, but for rounding
+            t.spans[c, 1] = t.spans[c, 0]
+            merge(s, size, c)
+    return int(size), work
 
 
 @kernel
-def agglomerate(s: State, size: int, k: int, most_work: float) -> tuple[int, float]:
-    """Merge on from `size` clusters towards k. Returns their new number, and the work.
+def _agglomerate(s: Clusters, bounds: ndarray, size: int, k: int, stop: ndarray) -> float:
+    """Merge `size` clusters down to k; return the work.
 
-    `s.scratch` holds each cluster's cheapest merge as it last was, or less.
+    `bounds` are lower bounds on each cluster's cheapest merge, which is found only when needed.
     """
-    (slots, d), work = s.centers.shape, 0.0
-    while size > k and work < most_work:
-        c = lowest(s.scratch)
+    work = 0.0
+    while size > k and not stop[0]:
+        c = argmin(bounds)
         added, partner = cheapest_merge(s, c)
-        work += slots + size * (3 + d / 2)
-        if added > s.scratch[c]:
-            s.scratch[c] = added
+        work += bounds.shape[0] + size * (3 + s.centers.shape[1] / 2)
+        if added > bounds[c]:
+            bounds[c] = added
         else:
             merge(s, c, partner)
-            s.scratch[c], s.scratch[partner], size = np.inf, -1.0, size - 1
-    return size, work
+            bounds[c], bounds[partner], size = np.inf, -1.0, size - 1
+    return work
