@@ -41,11 +41,6 @@ _MASKED_PASSES = 15  # with missing values, in place of one iteration of the 8-b
 _WELL_OBSERVED = 0.1  # of a cluster's weight must lie behind a coordinate, for a search to use it
 
 
-def _partition(rows: Rows, centers: ndarray) -> tuple[ndarray, Totals]:
-    labels = rows.nearest(centers)
-    return labels, rows.measure(centers, labels) if rows.local else rows.partition(centers)
-
-
 def first_budget(budget: Budget) -> Budget:
     """For the fit to the first batch. Later ones undo what the default's iterations would gain."""
     if budget.effort != EFFORTS["balanced"]:
@@ -150,7 +145,7 @@ class Stream:
         observed = getattr(geometry, "cell_mass", None)
         if observed is None and masked.has_missing(rows):
             observed = self.mass[:, None].repeat(rows.n_features, axis=1)
-        labels, totals = _partition(rows, centers)
+        labels, totals = rows.labels_and_totals(centers)
         stream, searches = None, optimizer is not None and not rows.sparse
         searching: Any = optimizer, budget.share(0.8), rng
         if searches and observed is None and (self.is_due(totals) or not rows.local):
@@ -164,7 +159,7 @@ class Stream:
         geometry = geometry if observed is None else Observed(observed)
         stream = replace(stream, seed=int(rng.integers(2**63)))
         centers = geometry.as_centers(stream.means).astype(centers.dtype)
-        labels, totals = _partition(rows, centers)
+        labels, totals = rows.labels_and_totals(centers)
         return stream, Solution(centers, labels, totals.errors, stream.mass, 1, True), geometry
 
     def _moved(self, centers: ndarray, batch: Totals, observed: Any) -> tuple["Stream", Any]:

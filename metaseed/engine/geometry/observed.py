@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.lloyd.loop import Solution, lloyd
+from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping, lloyd
 from metaseed.engine.rows import masked
 from metaseed.engine.rows.dense import Rows
 
@@ -35,10 +35,12 @@ class Observed(Geometry):
         return masked.filled(rows, masked.column_means(rows))
 
     def converge(
-        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+        self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING, **options: Any
     ) -> tuple[Solution, Self]:
         step: Any = self.step(rows, centers := centers.astype(rows.dtype))
-        solution = lloyd(step, centers, tol=tol and tol * rows.mean_variance(), **options)
+        stopping = stopping | options
+        tol = stopping.tol and stopping.tol * rows.mean_variance()
+        solution = lloyd(step, centers, stopping._replace(tol=tol))
         return solution, replace(self, cell_mass=np.array(step.totals.observed))
 
     def reordered(self, order: ndarray) -> Self:

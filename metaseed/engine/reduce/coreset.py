@@ -39,5 +39,5 @@ def masked_coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
     """The same, but up to `size` rows are taken as they are."""
     if rows.n_rows > size:
         return coreset(rows, size, rng)
-    column_means(rows)  # to refuse infinity, and rows with no observed value
-    return rows.draw(size, rng)[0]
+    column_means(rows)  # to refuse infinity, and data with no observed value
+    return rows if rows.local and rows.weights is None else rows.draw(size, rng)[0]

@@ -1,9 +1,8 @@
 """Keeping each row with its nearest centre, and each cluster's sums, while the centres move."""
 
-from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -56,20 +55,6 @@ class Recount:
 
     def unsure(self) -> ndarray | None:
         return None
-
-
-class Spares(deque[Any]):
-    """Scratch that threads take and put back: making it anew costs as much as a small block."""
-
-    def __init__(self, make: Callable[[], Any]) -> None:
-        super().__init__()
-        self._make = make
-
-    def take(self) -> Any:
-        try:
-            return self.pop()
-        except IndexError:
-            return self._make()
 
 
 def dense_scratch(d: int) -> tuple[Chunk, ndarray]:

@@ -76,7 +76,7 @@ def lloyd(
         done = done or work > most_work or stop[0] != 0
         for c in range(k):
             update_center(s, c, 1.0 if done or is_first else OVER_RELAXATION)
-        if done and not (is_first and moved and sse < np.inf):
+        if done and (work > most_work or not (is_first and moved and sse < np.inf)):
             break
         arrays = layout.exact, layout.scaled, layout.halves, layout.drift
         move_centers(s.centers, layout.origin, layout.scale, *arrays)
@@ -138,7 +138,8 @@ def hartigan(
             continue
         tried += 1
         if is_gain(_added_cost(points[i], s, new, weight), _added_cost(points[i], s, old, -weight)):
-            s.labels[i], moved = new, moved + 1
+            s.labels[i], r.labels[i], moved = new, old, moved + 1
+            r.own_costs[i], r.costs[i] = r.costs[i], r.own_costs[i]
             for c, signed in ((old, -weight), (new, weight)):
                 add_row(points, i, signed, s.centers, c, s.sums)
                 update_center(s, c, 1.0)

@@ -13,6 +13,8 @@ from metaseed.engine.refine.masked.descent import Clusters, RunnersUp
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import dense_scratch
 
+_HARTIGAN_PASSES, _WORTH_ANOTHER_PASS = 4, 0.01  # on one list of runners-up; share of points moved
+
 OVERRUN = 1.5  # times its budget, a candidate may spend to finish the perturbation in hand
 
 
@@ -35,7 +37,10 @@ class MaskedSearch:
         s, layout = self.clusters, Centers.of(self.clusters.centers, self._origin)
         # Plain labels have no margin to spare. Before the first pass there are not even those.
         bounds = Bounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_bits(len(s.centers)))
-        limits = tol, float(target), self._most_work - self._work
+        # With fewer points in a cluster than features, each pulls its centre so near that Lloyd's
+        # method stalls. Hartigan's gains more from each pass.
+        is_wide = len(self._points) < s.centers.size
+        limits = tol, float(target), 0.0 if is_wide else self._most_work - self._work
         point_work = self._rows.pass_work(len(s.centers))
         self._work += CALL_WORK + descent.lloyd(
             self._points,
@@ -53,11 +58,14 @@ class MaskedSearch:
         s, (n, d), first = self.clusters, self._points.shape, self.sse()
         while self._work < self._most_work and not self.is_stopped():
             self._find_runners_up()
-            before, leverage = self.sse(), 1 / s.sums[:, d:SSE].min(axis=1).clip(1e-30)
-            tried, moved = descent.hartigan(
-                self._points, self._weights, s, self._runners_up, leverage
-            )
-            self._work += 2 * n + (tried + 2 * moved) * (10 + 2 * d)
+            before = self.sse()
+            for _ in range(_HARTIGAN_PASSES):
+                leverage = 1 / s.sums[:, d:SSE].min(axis=1).clip(1e-30)
+                given = self._points, self._weights, s, self._runners_up, leverage
+                tried, moved = descent.hartigan(*given)
+                self._work += 2 * n + (tried + 2 * moved) * (10 + d)
+                if moved < _WORTH_ANOTHER_PASS * n:
+                    break
             if not before - self.sse() > TOLERANCE * abs(before):
                 break
         s.sums[:] = 0  # they hold the rounding of every point that has passed through

@@ -15,6 +15,7 @@ from numpy import ndarray
 from metaseed.engine.assign.bounds import masked_distance
 from metaseed.engine.assign.masked import COUNT, SSE, add_row, measure
 from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd.tile import prefetch_row
 from metaseed.engine.refine.constants import BISECTION_STEP, CALL_WORK
 from metaseed.engine.refine.masked.descent import (
     Clusters,
@@ -100,6 +101,7 @@ def _two_means(
     border = t.spans[c, 0]
     for place in range(t.spans[c, 0], t.spans[c, 1], step):
         i = t.order[place]
+        prefetch_row(points, t.order[min(place + 2 * step, t.order.shape[0] - 1)])
         stays = masked_distance(points, i, s.centers, c) <= masked_distance(
             points, i, s.centers, new
         )
