@@ -10,12 +10,14 @@ from metaseed.cluster.fit.plans.by_shape import plans_by_shape
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Stopping
 from metaseed.engine.reduce.coreset import masked_coreset
+from metaseed.engine.refine.masked.moves import is_wide
 from metaseed.engine.refine.masked.refiner import MaskedRefiner
 from metaseed.engine.rows import masked
 from metaseed.engine.rows.dense import SLOW_MACHINE, Rows
 
 _PASSES_PER_CANDIDATE = 30  # over the sample, which the search should be able to afford
 _MIN_ROWS_PER_CLUSTER = 150  # in that sample
+_SINGLE_WORK = 1.2  # times the work: what one candidate leaves undone costs Lloyd's algorithm more
 
 
 class ObservedPlan(Plan):
@@ -34,12 +36,24 @@ class ObservedPlan(Plan):
         return min(2 * super().size, affordable)
 
     def reduce(self, rng: np.random.Generator) -> MaskedRefiner:
-        return MaskedRefiner(masked_coreset(self.rows, self.size, rng))
+        sample = masked_coreset(self.rows, self.size, rng)
+        return MaskedRefiner(sample, side_by_side=not self._is_single(sample.n_rows))
 
     def allowance(self, n_points: int) -> Allowance:
-        passes = self._work / (n_points * masked.pass_work(self.n_features, self.k))
-        candidates = min(math.ceil(passes / _PASSES_PER_CANDIDATE), self.effort.candidates)
-        return Allowance(self._work, max(candidates, 2))  # they come in pairs
+        if self._is_single(n_points):
+            return Allowance(self._work * _SINGLE_WORK, 1, 1)
+        return Allowance(
+            self._work, min(math.ceil(self._candidates(n_points)), self.effort.candidates)
+        )
+
+    def _candidates(self, n_points: int) -> float:
+        """How many the work pays for."""
+        each = _PASSES_PER_CANDIDATE * n_points * masked.pass_work(self.n_features, self.k)
+        return self._work / each
+
+    def _is_single(self, n_points: int) -> bool:
+        """Whether all threads had better finish one candidate than each leave one unfinished."""
+        return is_wide(n_points, self.n_features, self.k) and self._candidates(n_points) < 1
 
     def stopping(self) -> Stopping:
         return self._stopping._replace(skip_last_update=False)  # the centres come from a sample

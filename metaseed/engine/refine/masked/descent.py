@@ -88,10 +88,18 @@ def lloyd(
 
 @kernel
 def find_runners_up(
-    points: ndarray, labels: ndarray, layout: Centers, chunk: Chunk, tile: ndarray, out: RunnersUp
+    points: ndarray,
+    start: int,
+    stop: int,
+    labels: ndarray,
+    layout: Centers,
+    chunk: Chunk,
+    tile: ndarray,
+    out: RunnersUp,
 ) -> None:
+    """Of the points from `start`, which is a whole number of tiles, to `stop`."""
     k = layout.exact.shape[0]
-    for first in range(0, points.shape[0], WIDTH):
+    for first in range(start, stop, WIDTH):
         for lane in range(WIDTH):
             chunk.chosen[lane] = min(first + lane, points.shape[0] - 1)
         pack(points, chunk.chosen, 0, layout.origin, layout.scale, tile)

@@ -1,10 +1,12 @@
 """The `Moves` of the local search on points with missing values, after Fritzke (2020)."""
 
+from functools import cache
+
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.assign import masked as kernels
-from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, label_bits
+from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk, label_bits
 from metaseed.engine.assign.masked import COUNT, SSE
 from metaseed.engine.refine import constants
 from metaseed.engine.refine.constants import CALL_WORK, TOLERANCE
@@ -18,13 +20,24 @@ _HARTIGAN_PASSES, _WORTH_ANOTHER_PASS = 4, 0.01  # on one list of runners-up; sh
 OVERRUN = 1.5  # times its budget, a candidate may spend to finish the perturbation in hand
 
 
+def is_wide(n_points: int, n_features: int, k: int) -> bool:
+    """Whether clusters have fewer points than features.
+
+    Each point then pulls its centre so near that Lloyd's method stalls, and Hartigan's takes over.
+    """
+    return n_points < k * n_features
+
+
 class MaskedSearch:
-    """`rows` are float64 and have weights. Tiles hold their offsets from `origin`."""
+    """`rows` are float64 and have weights. `frame` holds a point amid them, and their box."""
 
     def __init__(
-        self, rows: Rows, origin: ndarray, start: ndarray, seed: int, budget: float, stop: ndarray
+        self, rows: Rows, frame: ndarray, start: ndarray, seed: int, budget: float, stop: ndarray
     ) -> None:
-        self._rows, self._origin, self._stop = rows, origin, stop
+        self._rows, self._stop = rows, stop
+        self._layouts = cache(
+            lambda k: Centers.of(np.resize(frame[1:], (k, len(frame[0]))), frame[0])
+        )
         self._points, self._weights = rows.block(slice(None)), rows.block_weights(slice(None))
         self._rng, self._most_work, self._work = np.random.default_rng(seed), OVERRUN * budget, 0.0
         (k, d), padded = start.shape, rows.n_rows + WIDTH
@@ -34,14 +47,12 @@ class MaskedSearch:
         self._runners_up = RunnersUp(labels.copy(), *np.zeros((2, padded), np.float32))
 
     def descend(self, target: float, tol: float = TOLERANCE) -> None:
-        s, layout = self.clusters, Centers.of(self.clusters.centers, self._origin)
+        s, layout, (k, d) = self.clusters, self._layout(), self.clusters.centers.shape
         # Plain labels have no margin to spare. Before the first pass there are not even those.
-        bounds = Bounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_bits(len(s.centers)))
-        # With fewer points in a cluster than features, each pulls its centre so near that Lloyd's
-        # method stalls. Hartigan's gains more from each pass.
-        is_wide = len(self._points) < s.centers.size
-        limits = tol, float(target), 0.0 if is_wide else self._most_work - self._work
-        point_work = self._rows.pass_work(len(s.centers))
+        bounds = Bounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_bits(k))
+        one_pass = is_wide(len(self._points), d, k)
+        limits = tol, float(target), 0.0 if one_pass else self._most_work - self._work
+        point_work = self._rows.pass_work(k)
         self._work += CALL_WORK + descent.lloyd(
             self._points,
             self._weights,
@@ -81,7 +92,9 @@ class MaskedSearch:
 
     def save(self) -> None:
         self._saved = Clusters(*map(np.copy, self.clusters))
-        self._saved_costs = self._runners_up.own_costs[: len(self._weights)] * self._weights
+        n, k = len(self._points), len(self._saved.centers)
+        self._costs = self._runners_up.own_costs[:n] * self._weights
+        self._cluster_costs = np.bincount(self._saved.labels[:n], self._costs, k)
 
     def restore(self) -> None:
         self.clusters = Clusters(*map(np.copy, self._saved))
@@ -95,23 +108,37 @@ class MaskedSearch:
     def is_stopped(self) -> bool:
         return bool(self._stop[0])
 
+    def _layout(self) -> Centers:
+        centers = self.clusters.centers
+        return self._layouts(len(centers)).moved_to(centers)
+
     def _find_runners_up(self) -> float:
         """Returns the scale of the distances found."""
-        s, layout = self.clusters, Centers.of(self.clusters.centers, self._origin)
-        descent.find_runners_up(self._points, s.labels, layout, *self._scratch, self._runners_up)
+        s, layout = self.clusters, self._layout()
+
+        def find(span: slice, scratch: tuple[Chunk, ndarray] | None = None) -> None:
+            given = self._points, span.start, span.stop, s.labels, layout
+            scratch = scratch or dense_scratch(self._rows.n_features)
+            descent.find_runners_up(*given, *scratch, self._runners_up)
+
+        if self._rows.threads > 1:
+            self._rows.map(find, self._rows.pass_work(len(s.centers)))
+        else:
+            find(slice(0, len(self._points)), self._scratch)
         self._work += CALL_WORK + len(self._points) * self._rows.pass_work(len(s.centers))
         return layout.scale
 
     def _split(self, count: int) -> int:
         """Put new centres into up to `count` clusters of high SSE; return how many."""
-        (centers, sums, labels), rng, costs = self.clusters, self._rng, self._saved_costs
-        k, labelled = len(centers), labels[: len(costs)]
+        (centers, sums, labels), rng, costs = self.clusters, self._rng, self._costs
+        k = len(centers)
         scores = sums[:, SSE] * (sums[:, COUNT] > 1) * (1 - rng.random(k)) ** -constants.SPLIT_NOISE
         chosen = np.argsort(-scores, kind="stable")[:count]
         chosen, drawn = chosen[scores[chosen] > 0], np.zeros(k, np.int64)
-        descent.draw_points(labels, costs, np.bincount(labelled, costs, k) * rng.random(k), drawn)
+        descent.draw_points(labels, costs, self._cluster_costs * rng.random(k), drawn)
         takes_tail = rng.random((len(chosen), 1)) < constants.TAIL_PROBABILITY
-        offsets = np.nan_to_num(self._points[drawn[chosen]] - centers[chosen])
+        offsets = self._points[drawn[chosen]] - centers[chosen]
+        offsets[np.isnan(offsets)] = 0
         new = centers[chosen] + np.where(takes_tail, 1, constants.BISECTION_STEP) * offsets
         sums = np.vstack([sums, np.zeros_like(sums[chosen])])
         self.clusters = Clusters(np.vstack([centers, new]), sums, labels)

@@ -1,4 +1,4 @@
-"""The refiner for rows with missing values: each thread takes a candidate."""
+"""The refiner for rows with missing values."""
 
 from typing import Any
 
@@ -20,10 +20,10 @@ _USUAL_PASSES = 50  # the work of a seeding or of one descent, as a generous gue
 class MaskedRefiner:
     """A `Refiner` for rows of positive weight. Its `points` have column means in place of NaN."""
 
-    side_by_side = True
     weights: Any
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, side_by_side: bool = True) -> None:
+        self.side_by_side = side_by_side
         # Always float64 and weighted, so that the search's kernels are compiled once.
         values, self.n_threads = np.asarray(rows.block(slice(None)), float), rows.threads
         weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
@@ -32,7 +32,7 @@ class MaskedRefiner:
         self.points = np.where(np.isnan(values), self._means, values)
         self.lower, self.upper = self.points.min(axis=0), self.points.max(axis=0)
         sample = np.sort(self.points[:: 1 + len(values) // 32], axis=0)
-        self._origin = sample[len(sample) // 2].copy()
+        self._frame = np.array([sample[len(sample) // 2], self.lower, self.upper])
 
     def pass_work(self, k: int) -> float:
         return CALL_WORK + self._rows.n_rows * self._rows.pass_work(k)
@@ -54,11 +54,13 @@ class MaskedRefiner:
         deadline: float = np.inf,
     ) -> Refined:
         k, starts = starts.shape[1], np.clip(starts, self.lower, self.upper)
+        rows = self._rows.with_threads(1 if self.side_by_side else self.n_threads)
+        # For a single, costly candidate, the first rejected perturbation ends the search.
+        most, patience = (MOST_RELOCATED, PATIENCE) if self.side_by_side else (1, 0)
 
         def search(i: int, seed: int, stop: ndarray) -> tuple[ndarray, float, float]:
-            one = MaskedSearch(self._rows, self._origin, starts[i], seed, budget, stop)
-            most = min(MOST_RELOCATED, k - 1)
-            iterated_local_search(MaskedSearch, one, most, PATIENCE, TOLERANCE, budget)
+            one = MaskedSearch(rows, self._frame, starts[i], seed, budget, stop)
+            iterated_local_search(MaskedSearch, one, min(most, k - 1), patience, TOLERANCE, budget)
             return one.clusters.centers, max(one.sse(), 0.0), one.work()
 
         work = OVERRUN * budget + _USUAL_PASSES * self.pass_work(k)
