@@ -1,5 +1,6 @@
 """Validation and conversion of the data, done once, where it enters."""
 
+import sys
 from numbers import Integral, Number
 from typing import Any
 
@@ -37,12 +38,15 @@ def as_rows(
     With `estimator`, record X's columns or, without `reset`, check them. NaN and infinity are left
     to the first pass over the rows, which finds them at no cost.
     """
+    is_request = not reset and hasattr(estimator, "cluster_centers_")
     if is_lazy(X):
         from metaseed.cluster.distributed import dask_rows
 
         rows: Rows = dask_rows(X, sample_weight, n_jobs, estimator, reset)
     else:
-        rows = _local_rows(X, sample_weight, n_jobs, estimator, reset)
+        X = _local_values(X, n_jobs, estimator, reset)
+        weights = None if sample_weight is None else _weight_array(sample_weight, X.shape[0])
+        rows = _rows_class(X)(X, weights, n_jobs, is_request=is_request)
     if rows.weights is not None:
         _check_weight_values(rows, allow_zero_weights)
     # Scaling to unit length copies the rows anyway, in the kernels' layout.
@@ -53,9 +57,8 @@ def as_rows(
         rows.check_range()
     if geometry and reset and len(rows.blank) and not np.any(rows.weights):
         raise ValueError(geometry.all_blank)
-    if not reset and hasattr(estimator, "cluster_centers_"):
+    if is_request:
         check_center_width(estimator, rows)
-        rows = rows.as_request()
     return rows
 
 
@@ -85,30 +88,34 @@ def check_center_width(estimator: Any, rows: Rows) -> None:
         )
 
 
-def _local_rows(
-    X: Any, sample_weight: Any, n_jobs: int | None, estimator: Any, reset: bool
-) -> Rows:
+def _local_values(X: Any, n_jobs: int | None, estimator: Any, reset: bool) -> Any:
+    """X as an array, a `StoredArray` or a canonical CSR matrix."""
+    if _needs_no_checks(X, estimator, reset):
+        if estimator is not None and reset:
+            estimator.n_features_in_ = X.shape[1]
+        return X
     if is_store(X) and holds_numbers(X.dtype) and 0 not in X.shape:
         X = StoredArray(X, threads.thread_count(n_jobs))
         if estimator is not None:
             validate_data(estimator, X, reset=reset, skip_check_array=True)
-    elif not _needs_no_checks(X, estimator, reset):
-        X = _checked_array(X, estimator, reset)
-    elif estimator is not None and reset:
-        estimator.n_features_in_ = X.shape[1]
-    weights = None if sample_weight is None else _weight_array(sample_weight, X.shape[0])
-    if issparse(X):
-        X = _canonical(X)
-        return (sparse.WideSparseRows if sparse.is_wide(X) else sparse.SparseRows)(
-            X, weights, n_jobs
-        )
-    return Rows(X, weights, n_jobs)
+        return X
+    X = _checked_array(X, estimator, reset)
+    return _canonical(X) if issparse(X) else X
+
+
+def _rows_class(X: Any) -> type[Rows]:
+    if isinstance(X, (ndarray, StoredArray)):
+        return Rows
+    return sparse.WideSparseRows if sparse.is_wide(X) else sparse.SparseRows
 
 
 def _checked_array(X: Any, estimator: Any, reset: bool) -> Any:
     """Apply scikit-learn's checks, and name the column of a frame that fails them."""
     refuse_mask(X)
     types = _KEPT_TYPES + ([X.dtype] if fits_float32(getattr(X, "dtype", None)) else [])
+    polars = sys.modules.get("polars")
+    if polars and isinstance(X, polars.DataFrame) and set(X.dtypes) == {polars.Float32}:
+        types = [np.dtype(np.float32)]  # scikit-learn does not see these types
     options = {"accept_sparse": "csr", "dtype": types, "ensure_all_finite": False}
     try:
         if estimator is None:

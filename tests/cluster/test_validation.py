@@ -47,3 +47,17 @@ def test_weights_are_checked_alike_in_memory_and_on_dask(lazy):
         with pytest.raises(ValueError, match=message):
             as_rows(X, weights, 1)
     assert not np.asarray(as_rows(X, np.zeros(6), 1, allow_zero_weights=True).weights).any()
+
+
+def test_a_polars_frame_of_float32_gives_the_bytes_of_its_array():
+    X = np.random.default_rng(0).random((50, 2), np.float32)
+    frame = pytest.importorskip("polars").DataFrame(X)
+    expected, found = (KMeans(3, random_state=0).fit(data).cluster_centers_ for data in (X, frame))
+    assert found.tobytes() == expected.tobytes()
+
+
+def test_cosine_centres_of_bytes_are_float32_on_dask_as_in_memory():
+    X = np.random.default_rng(0).integers(256, size=(200, 4), dtype=np.uint8)
+    for data in X, pytest.importorskip("dask.array").from_array(X, (80, 4)):
+        model = KMeans(3, metric="cosine", effort="fast", random_state=0).fit(data)
+        assert model.cluster_centers_.dtype == model.transform(data).dtype == np.float32

@@ -145,13 +145,15 @@ class Pipeline:
 
     def _search_by_plan(self, last_passes: int) -> Start:
         rng, count = self._rng, self._settings.start_count
-        optimizer, began = resolve_optimizer(self._settings.optimizer), perf_counter()
+        optimizer = self._settings.optimizer
+        generational, began = resolve_optimizer(optimizer).generational, perf_counter()
         plan = self._plan.reduced(rng)
         budget = self._budget._replace(effort=plan.effort)
         if budget.timed and last_passes:
             budget = budget.reserving(plan.pass_seconds(perf_counter() - began), last_passes)
         first = np.array([*map(plan.project, self._inits)], float) if self._inits else count
-        found = search(plan, optimizer, first, budget.share(1 - plan.recovery), rng, self._report)
+        searching = budget.share(1 - plan.recovery)
+        found = search(plan, optimizer, generational, first, searching, rng, self._report)
         return plan.recover(found, budget, rng)
 
     def _best_restart(self) -> _Optimum:

@@ -121,7 +121,7 @@ class CentroidProblem(Problem):
         return frozen(points if points.dtype.kind == "f" else points.astype(np.float32))
 
     def _set_up(self, refiner: Refiner, k: int) -> None:
-        lower, upper = np.tile(refiner.lower, k), np.tile(refiner.upper, k)
+        lower, upper = np.array([[refiner.lower], [refiner.upper]]).repeat(k, axis=1).reshape(2, -1)
         super().__init__(None, lower, upper, name=f"SSE, k={k}")
         self.n_clusters, self.n_features = int(k), len(refiner.lower)
         self.refine, self.objective, self.labels = True, "sse", None

@@ -94,9 +94,16 @@ class Blocks:
     # all values are missing or, under cosine distance, zero.
     blank: ndarray = np.empty(0, int)
     first_row = 0  # of a part, among all rows
-    is_request = False  # whether a caller waits for a fitted model's answer about these rows
+    is_request: bool  # whether they are for a prediction, which should not wait for the compiler
 
-    def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        X: Any,
+        weights: ndarray | None = None,
+        n_jobs: int | None = None,
+        *,
+        is_request: bool = False,
+    ) -> None:
         vars(self).update(
             X=X,
             weights=None if weights is None else frozen(np.ascontiguousarray(weights, float)),
@@ -104,6 +111,7 @@ class Blocks:
             n_features=X.shape[1],
             dtype=np.dtype(np.float32 if X.dtype == np.float32 else np.float64),
             threads=threads.thread_count(n_jobs),
+            is_request=is_request,
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -156,10 +164,6 @@ class Blocks:
 
     def with_threads(self, n_jobs: int | None) -> Self:
         return self._replace(threads=threads.thread_count(n_jobs))
-
-    def as_request(self) -> Self:
-        """The same rows, for a prediction that should not wait for the compiler."""
-        return self._replace(is_request=True)
 
     def reweighted(self, weights: ndarray) -> Self:
         """The same rows under other weights."""
@@ -222,6 +226,8 @@ class Blocks:
 
         most = min(self.n_rows // (16 * k), _TABLE_VALUES // math.prod(shape), 256)
         spans = threads.split(self.n_rows, work, most=most)
+        if len(spans) == 1:  # saves small fits some fixed cost
+            return fill(spans[0])
         return threads.summed(fill, spans, self.threads, most)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,9 @@ def is_wide(X: Any) -> bool:
 class SparseRows(Rows):
     """A canonical CSR matrix that is not wide: the dense kernels take it a few rows at a time."""
 
-    def __init__(self, X: Any, weights: ndarray | None = None, n_jobs: int | None = None) -> None:
-        super().__init__(X, weights, n_jobs)
-        self.matrix = csr.as_matrix(X)
+    @cached_property
+    def matrix(self) -> csr.Matrix:
+        return csr.as_matrix(self.X)
 
     def block(self, span: slice | ndarray) -> ndarray:
         chosen = np.arange(*span.indices(self.n_rows)) if isinstance(span, slice) else span

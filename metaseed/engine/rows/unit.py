@@ -24,7 +24,9 @@ class _LazyUnitRows(MappedRows):
 
 def normalised(rows: Rows) -> Rows:
     """The rows at length 1. One of zeros has no direction, and is blank."""
-    return rows.transformed(_sparse_unit_rows if issparse(rows.X) else _dense_unit_rows)
+    if issparse(rows.X):
+        return _sparse_unit_rows(rows)
+    return rows.narrowed().transformed(_dense_unit_rows)
 
 
 def _dense_unit_rows(rows: Rows) -> Rows:

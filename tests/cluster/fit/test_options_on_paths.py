@@ -25,7 +25,7 @@ def mostly_zero(X):
     return csr_array(X * (np.random.default_rng(0).random(X.shape) < 0.05))
 
 
-def with_gaps(X):
+def with_missing(X):
     return np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
 
 
@@ -38,9 +38,13 @@ PATHS = {
     "sparse": (mostly_zero(blobs(500, 400, 5)), {"n_clusters": 5}, by_shape.SketchPlan),
     "cosine": (blobs(600, 8, 8), {"n_clusters": 8, "metric": "cosine"}, None),
     "mahalanobis": (blobs(300, 3, 4), {"n_clusters": 4, "metric": "mahalanobis"}, None),
-    "missing": (with_gaps(blobs(400, 6, 5)), {"n_clusters": 5, "missing": "ignore"}, None),
+    "missing": (with_missing(blobs(400, 6, 5)), {"n_clusters": 5, "missing": "ignore"}, None),
     "robust": (blobs(400, 3, 4), {"n_clusters": 4}, None),
-    "robust, missing": (with_gaps(blobs(200, 4, 3)), {"n_clusters": 3, "missing": "ignore"}, None),
+    "robust, missing": (
+        with_missing(blobs(200, 4, 3)),
+        {"n_clusters": 3, "missing": "ignore"},
+        None,
+    ),
     "automatic k": (blobs(400, 6, 4), {"n_clusters": range(2, 7)}, None),
     "limits": (blobs(400, 3, 4), {"n_clusters": 4, "equal_sizes": True}, None),
     "one feature": (blobs(600, 1, 8), {"n_clusters": 8}, by_geometry.IntervalPlan),
@@ -136,11 +140,11 @@ def test_an_exact_plan_asks_once(options):
 
 
 @every_path
-def test_a_time_limit_reaches_the_search(path):
+def test_a_time_limit_reaches_the_search(path, ticking_clock):
     before = Budget.of().began
-    fit(path, time_limit=0.05)
+    fit(path, time_limit=0.05, n_jobs=1)
     assert candidates() > 0
-    assert before - 1 < min(Counting.limits) <= max(Counting.limits) <= Budget.of().began + 0.05
+    assert before < min(Counting.limits) <= max(Counting.limits) <= Budget.of().began + 0.05
 
 
 @every_path

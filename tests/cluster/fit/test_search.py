@@ -107,9 +107,11 @@ def test_the_history_falls_to_the_inertia():
 
 @pytest.mark.parametrize("optimizer", ["memetic", "pso", None])
 @pytest.mark.parametrize("limit", [1e-6, 0.1])
+@pytest.mark.usefixtures("ticking_clock")
 def test_a_time_limit_is_spent_and_ends_in_a_finished_solution(optimizer, limit):
-    model = KMeans(30, optimizer=optimizer, time_limit=limit, random_state=0).fit(UNIFORM)
+    model = KMeans(30, optimizer=optimizer, time_limit=limit, random_state=0, n_jobs=1).fit(UNIFORM)
     assert model.history_.seconds[-1] >= limit
+    assert model.converged_
     means = [UNIFORM[model.labels_ == c].mean(axis=0) for c in range(30)]
     np.testing.assert_allclose(model.cluster_centers_, means)
     assert model.inertia_ == pytest.approx(sse(UNIFORM, means))
@@ -130,10 +132,13 @@ def test_ctrl_c_ends_a_fit_and_its_threads(width, hearing_ctrl_c):
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         KMeans(300, time_limit=60).fit(X)
-    time.sleep(0.3)
-    before = time.process_time()
-    time.sleep(0.2)
-    assert time.process_time() - before < 0.1
+
+    def is_idle():
+        before = time.process_time()
+        time.sleep(0.2)
+        return time.process_time() - before < 0.01
+
+    assert any(is_idle() for _ in range(50))  # a search that ran on would last a minute
 
 
 def test_memory_does_not_grow_with_rows_times_k():

@@ -100,7 +100,7 @@ def test_a_coreset_keeps_far_rows_and_the_total_weight(embeddings):
     assert sample.weights.sum() == pytest.approx(len(X), rel=0.1)
 
 
-def test_a_time_limit_is_spent_on_rounds(embeddings):
-    model = KMeans(K, time_limit=0.3, random_state=0).fit(embeddings)
+def test_a_time_limit_is_spent_on_iterations(embeddings, ticking_clock):
+    model = KMeans(K, time_limit=0.3, random_state=0, n_jobs=1).fit(embeddings)
     assert model.history_.seconds[-1] > 0.25
     assert model.inertia_ == pytest.approx(-model.score(embeddings))

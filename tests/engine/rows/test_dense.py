@@ -17,7 +17,9 @@ N = 200
 def rows(request):
     rng = np.random.default_rng(0)
     X = rng.uniform(1, 2, (N, 3))
-    rows = request.param(X if request.param is Rows else csr_array(X), rng.uniform(1, 2, N))
+    rows = request.param(
+        X if request.param is Rows else csr_array(X), rng.uniform(1, 2, N), is_request=True
+    )
     return rows.with_sizes(rng.uniform(1, 2, N)).without(np.arange(N) % 7 == 3)
 
 
@@ -29,7 +31,7 @@ def test_no_attribute_can_be_changed(rows, name):
 
 def test_deriving_rows_leaves_the_original_as_it_was(rows):
     before = dict(vars(rows))
-    assert rows.with_sizes(None).with_threads(7).as_request().reweighted(np.ones(N)).threads == 7
+    assert rows.with_sizes(None).with_threads(7).reweighted(np.ones(N)).threads == 7
     assert vars(rows).keys() == before.keys()
     assert all(getattr(rows, name) is value for name, value in before.items())
 
@@ -47,7 +49,7 @@ def test_a_part_keeps_weights_sizes_and_blank_rows(rows, span):
 
 @pytest.mark.parametrize("view", [normalised, lambda rows: MappedRows(rows, np.negative, float)])
 def test_a_view_keeps_them_too(rows, view):
-    viewed = view(rows.as_request())
+    viewed = view(rows)
     assert viewed.is_request
     for name in "weights", "sizes", "blank":
         np.testing.assert_array_equal(getattr(viewed, name), getattr(rows, name))
