@@ -143,7 +143,7 @@ def test_many_wide_clusters():
 
 
 @pytest.mark.parametrize("contamination", [None, 0.01])
-def test_robust_kmeans_flags_strays(contamination):
+def test_robust_kmeans_flags_outliers(contamination):
     X, truth = make_blobs(20_000, centers=15 * np.eye(4), random_state=0)
     X[::500] = np.random.default_rng(0).uniform(100, 900, (40, 4))
     model = RobustKMeans(4, contamination=contamination, random_state=0)

@@ -86,7 +86,7 @@ def lloyd(centers, max_iter):
     return model.fit(IRIS).cluster_centers_
 
 
-def test_a_step_is_one_lloyd_pass():
+def test_a_step_is_one_lloyd_iteration():
     centers = near_rows(IRIS, 4)
     moved, values = CentroidProblem(IRIS, 4, "step").evaluate(centers.reshape(4, -1))
     expected = [lloyd(c, 1) for c in centers]

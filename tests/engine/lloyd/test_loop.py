@@ -63,7 +63,7 @@ def test_centres_may_move_far_beyond_where_they_began(dtype, far):
     np.testing.assert_allclose(costs[np.arange(2000), tracker.labels], costs.min(1), rtol=1e-13)
 
 
-def test_near_ties_are_settled_exactly():
+def test_near_ties_are_decided_exactly():
     X = np.column_stack([0.5 + np.arange(-50, 50) * 1e-13, np.zeros(100)])
     centers = np.array([[0.0, 0.0], [1.0, 0.0]])
     np.testing.assert_array_equal(tiled(X, centers), X[:, 0] > 0.5)
@@ -113,7 +113,7 @@ def test_the_thread_count_changes_no_byte(dtype):
 
 
 @pytest.mark.parametrize("kind", [DensePass, FilterPass])
-def test_rows_that_tie_are_among_the_few_unsure(kind):
+def test_rows_that_tie_are_among_the_few_possible_ties(kind):
     X = np.random.default_rng(5).integers(-9, 10, (3000, 40)).astype(np.float32)
     tracker = MarginTracker(kind(Rows(X), X[:30]))
     for centers in X[:30] / 2, X[:30]:

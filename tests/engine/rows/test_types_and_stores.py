@@ -52,7 +52,7 @@ def test_small_types_are_not_copied(name):
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
-def test_a_half_that_is_not_finite_is_named(name):
+def test_a_16_bit_float_that_is_not_finite_is_named(name):
     X, _ = groups(3000, 12, name)
     X[2345, 7] = np.inf
     with pytest.raises(ValueError, match="infinity, first at row 2345, column 7"):
