@@ -68,7 +68,7 @@ _MOST_GRADES = 21  # of a scale with labels, such as 0 to 20
 _MOST_SHAPES = 200
 
 _is_unit = re.compile(UNIT).fullmatch
-_is_currency = re.compile(_CURRENCY).fullmatch
+is_currency = re.compile(_CURRENCY).fullmatch
 # The letters that statistical offices use. Any other is a flag only beside unflagged numbers.
 _is_official_flag = re.compile(r"[bcdefnprsu]{1,3}").fullmatch
 _is_flag = re.compile(r"[a-z]|[bcdefnprsu]{2,3}").fullmatch
@@ -196,7 +196,7 @@ def _shared(texts: Mapping[str, str], counts: Mapping[str, int], n_cells: int) -
 
 def _is_sign(text: str) -> bool:
     """Whether text is nothing, symbols alone, or a currency: no name of a thing starts so."""
-    return bool(not re.search(r"[^\W_]|[#№:/\\]", text) or _is_currency(text))
+    return bool(not re.search(r"[^\W_]|[#№:/\\]", text) or is_currency(text))
 
 
 def _are_amounts(head: str, sizes: np.ndarray) -> bool:
@@ -217,7 +217,7 @@ def _magnitude(affix: Affix, tail: str, are_magnitudes: bool) -> tuple[float, st
     word, rest = match.groups()
     is_sure = word.lower() not in _OTHER_MEANINGS and (affix.is_glued or word != "K")
     is_sure |= affix.is_glued and word == "M"
-    is_money = bool(_is_currency(affix.head) or _is_currency(rest))
+    is_money = bool(is_currency(affix.head) or is_currency(rest))
     if rest[:1] != "/" and (is_sure or are_magnitudes or (is_money and affix.is_glued)):
         return factor, rest
     return 1.0, tail
@@ -234,7 +234,7 @@ def _are_magnitudes(affixes: Mapping[str, Affix], sizes: Mapping[str, np.ndarray
     if len({factors[shape] for shape in scaled}) > 1:
         return {affixes[shape].tail for shape in scaled} != {"m", "mm"}
     if not bare:
-        return bool(_is_currency(affixes[scaled[0]].head))
+        return bool(is_currency(affixes[scaled[0]].head))
     own, plain = (np.concatenate([sizes[s] for s in shapes]) for shapes in (scaled, bare))
     return is_nearer_scaled(own, factors[scaled[0]], plain)
 
