@@ -21,10 +21,10 @@ from metaseed.engine.geometry.spherical import project_onto_sphere
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.rows.dense import Rows
 
-_EDIT_REFUSED = (
-    "cluster_centers_ cannot be changed like this: the model's metric, prices or outlier scores "
-    "depend on them. Use model.renumbered(order) to reorder the clusters, "
-    "KMeans.from_centers(centers) for a model with other centres, or edit a copy()."
+EDIT_REFUSED = (
+    "cluster_centers_ cannot be changed like this, since the rest of the model would not follow. "
+    "Use model.renumbered(order) to reorder the clusters, KMeans.from_centers(centers) for a "
+    "model with other centres, or edit a copy() of the array."
 )
 
 
@@ -54,7 +54,7 @@ class FittedModel:
     def from_centers(cls, centers: Any, geometry: Geometry) -> "FittedModel":
         """From a user's centres. For the Euclidean metric, a float array is not copied."""
         if geometry.adaptive or geometry.constrained:
-            raise ValueError(_EDIT_REFUSED)
+            raise ValueError(EDIT_REFUSED)
         centers = check_array(centers, dtype=[np.float64, np.float32], input_name="centers")
         if geometry.spherical:
             if not centers.any(axis=1).all():
@@ -83,14 +83,14 @@ class FittedModel:
     def public_centers(self) -> ndarray:
         """`cluster_centers_`: writable if the model would follow an edit in place."""
         if self._depends_on_centers() or self.geometry.spherical:
-            return _ReadOnlyCenters.of(self.centers)
+            return ReadOnlyCenters.of(self.centers)
         return self.centers
 
     def with_centers(self, centers: Any) -> "FittedModel":
         """After an assignment to `cluster_centers_`; a ValueError if a part could not follow."""
         if self._depends_on_centers():
             if not np.array_equal(centers, self.centers):
-                raise ValueError(_EDIT_REFUSED)
+                raise ValueError(EDIT_REFUSED)
             return self
         # What a stream has counted for each cluster is of no use to centres of another shape.
         fresh = self.from_centers(centers, type(self.geometry)())
@@ -131,13 +131,13 @@ class FittedModel:
 def _refusing_edits(method: Any) -> Any:
     def checked(self: ndarray, *args: Any, **kwargs: Any) -> Any:
         if not self.flags.writeable:
-            raise ValueError(_EDIT_REFUSED)
+            raise ValueError(EDIT_REFUSED)
         return method(self, *args, **kwargs)
 
     return checked
 
 
-class _ReadOnlyCenters(ndarray):
+class ReadOnlyCenters(ndarray):
     """A read-only view whose error says what to do instead. Copies of it are writable."""
 
     __setitem__, sort, fill = map(

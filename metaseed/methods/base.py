@@ -15,6 +15,7 @@ from metaseed.cluster.estimator import Clusterer, all_or_nothing
 from metaseed.cluster.fit.budget import EFFORTS
 from metaseed.cluster.fit.pipeline import EXACT_UP_TO
 from metaseed.cluster.kmeans import KMeans
+from metaseed.cluster.model import EDIT_REFUSED, ReadOnlyCenters
 from metaseed.cluster.storing.arrays import checked_array, unusable
 from metaseed.cluster.validation import check_center_width, check_cluster_count
 from metaseed.engine.lloyd.loop import Solution, Stopping, lloyd
@@ -51,7 +52,7 @@ class Method(Clusterer):
     labels_ : ndarray
         Clusters are numbered in the order of their first rows.
     cluster_centers_ : ndarray
-        The clusters' means, in the units of X.
+        The clusters' means, in the units of X. Read-only where other fitted arrays assign rows.
     inertia_ : float
         The SSE of all rows about their clusters' centres, whatever the method itself minimises.
     n_clusters_ : int
@@ -85,6 +86,29 @@ class Method(Clusterer):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @property
+    def cluster_centers_(self) -> ndarray:
+        check_is_fitted(self)
+        return ReadOnlyCenters.of(self._centers) if self._has_derived_state() else self._centers
+
+    @cluster_centers_.setter
+    def cluster_centers_(self, centers: ndarray) -> None:
+        if self._has_derived_state():
+            raise ValueError(EDIT_REFUSED)
+        self._centers = centers
+
+    @property
+    def _centers(self) -> ndarray:
+        return np.asarray(vars(self)["cluster_centers_"])  # the name under which it is stored
+
+    @_centers.setter
+    def _centers(self, centers: ndarray) -> None:
+        vars(self)["cluster_centers_"] = centers
+
+    def _has_derived_state(self) -> bool:
+        """Whether any other fitted array would have to change with the centres."""
+        return sum(layouts != "d" for layouts in self._state.values()) > 1
+
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find each row's cluster."""
@@ -98,7 +122,7 @@ class Method(Clusterer):
         if self.n_clusters != "auto":
             check_cluster_count(self.n_clusters, rows)
         found = self._cluster(rows, as_generator(self.random_state))
-        self.cluster_centers_ = found.centers
+        self._centers = found.centers
         self.n_iter_, self.converged_ = found.n_iter, found.converged
 
         first = rows.first_rows(found.labels, len(found.centers))
@@ -106,7 +130,7 @@ class Method(Clusterer):
         self.n_clusters_ = int(np.count_nonzero(first < rows.n_rows))
         self._renumber(order)
         self.labels_ = self._fitted_labels(rows, order.argsort().astype(np.int32)[found.labels])
-        self.inertia_ = float(rows.measure(self.cluster_centers_, self.labels_).errors.sum())
+        self.inertia_ = float(rows.measure(self._centers, self.labels_).errors.sum())
         self._warn()
         return self
 
@@ -130,7 +154,7 @@ class Method(Clusterer):
         """In a fit this also drops the empty clusters, which come last."""
         for name, axes in self._state.items():
             if axes.startswith("k"):
-                setattr(self, name, getattr(self, name)[order[: self.n_clusters_]])
+                vars(self)[name] = vars(self)[name][order[: self.n_clusters_]]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -140,7 +164,7 @@ class Method(Clusterer):
     def _restore_arrays(self, state: dict[str, Any], sizes: dict[str, int]) -> None:
         """Take the fitted arrays from a stored state. `sizes` gains the lengths of their axes."""
         for name, layouts in self._state.items():
-            setattr(self, name, checked_array(state.get(name), name, layouts, sizes))
+            vars(self)[name] = checked_array(state.get(name), name, layouts, sizes)
 
     def _warn(self) -> None:
         name = type(self).__name__
@@ -179,7 +203,7 @@ class Predictor(Method):
         return model
 
     def _assign(self, rows: Rows) -> ndarray:
-        return rows.nearest(self.cluster_centers_)
+        return rows.nearest(self._centers)
 
     def _fitted_labels(self, rows: Rows, labels: ndarray) -> ndarray:
         # A row midway between two centres goes to the lower number, and the numbers have changed.

@@ -24,7 +24,7 @@ class DensityWeightKMeans(Predictor):
     """K-means from density peaks, which also fix k, under a distance that weights each feature.
 
     The squared distance is Σₚ ½(xₚ + yₚ)/meanₚ · (xₚ − yₚ)². Seeds lie at least the mean distance
-    apart, so k reflects dimension and stray rows as much as clusters. Above 5,000 rows the seeds
+    apart, so k reflects dimension and outliers as much as clusters. Above 5,000 rows the seeds
     come from a random 5,000.
 
     Parameters
@@ -35,7 +35,7 @@ class DensityWeightKMeans(Predictor):
         Map each feature to [0, 1] first, as the paper does (its section 3.2). Without that,
         negative values are refused.
     max_iter, random_state, n_jobs
-        As in `KMeans`. The distance is no metric, so the passes need not settle.
+        As in `KMeans`. The distance is no metric, so the iterations need not converge.
 
     Attributes
     ----------

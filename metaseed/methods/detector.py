@@ -26,7 +26,7 @@ class Detection(NamedTuple):
     scores: ndarray  # distance to the q-th neighbour, over the guard's limit
     counts: ndarray  # rows strictly inside the radius, the row itself included
     radius: float
-    threshold: int  # C: rows with a count up to this are suspects
+    threshold: int  # C: rows with a count up to this are candidate outliers
 
 
 def detect_outliers(
@@ -38,7 +38,7 @@ def detect_outliers(
     random_state: Any = None,
     n_jobs: int | None = None,
 ) -> Detection:
-    """Flag the rows with few others inside a radius that a gap in neighbour distances sets.
+    """Flag the rows with few others inside a radius set by a jump in neighbour distances.
 
     Parameters
     ----------
@@ -52,7 +52,7 @@ def detect_outliers(
         ten, and the row is not part of a sparse cluster of over q rows that stands apart. Without
         the guard, most rows of clean data in ten dimensions may be flagged.
     random_state, n_jobs
-        As in `KMeans`. Chance enters only above 10,000 rows, where counts refer to a sample.
+        As in `KMeans`. It is random only above 10,000 rows, where counts refer to a sample.
     """
     rows = finite_rows(check_array(X, **DENSE), n_jobs)
     X, n = rows.X, rows.n_rows
@@ -70,42 +70,42 @@ def detect_outliers(
     targets = Targets(X[sample], None, rows.threads)
 
     def to_neighbor(span: slice, squares: ndarray) -> ndarray:
-        # Place 0 is the row itself, if it is in the sample.
+        # Rank 0 is the row itself, if it is in the sample.
         squares.partition(rank, axis=1)
         return np.where(unsampled[span], squares[:, :rank].max(axis=1, initial=0), squares[:, rank])
 
-    remoteness = np.concatenate(targets.map(X, to_neighbor))
-    remotest = np.sort(remoteness)[-max(2, ceil(0.1 * n)) :]
-    squared_radius = np.diff(remotest).max(initial=0)
+    squared_knn = np.concatenate(targets.map(X, to_neighbor))
+    largest = np.sort(squared_knn)[-max(2, ceil(0.1 * n)) :]
+    squared_radius = np.diff(largest).max(initial=0)
     inside = targets.map(X, lambda _, squares: np.count_nonzero(squares < squared_radius, axis=1))
     counts = np.where(squared_radius > 0, np.concatenate(inside) + unsampled, 1)
 
     threshold = threshold or _count_below_jump(counts)
-    scores = _guard_scores(np.sqrt(remoteness))
+    scores = _guard_scores(np.sqrt(squared_knn))
     outliers = (counts <= threshold) & (scores > 1 if guard else True)
     if guard and outliers.any():
-        outliers[_islanders(X, outliers, remoteness, sample, targets)] = False
+        outliers[_isolated_cluster_rows(X, outliers, squared_knn, sample, targets)] = False
     return Detection(outliers, scores, counts, float(np.sqrt(squared_radius)), threshold)
 
 
-def _islanders(
-    X: ndarray, flagged: ndarray, remoteness: ndarray, sample: ndarray, targets: Targets
+def _isolated_cluster_rows(
+    X: ndarray, flagged: ndarray, squared_knn: ndarray, sample: ndarray, targets: Targets
 ) -> ndarray:
     """Flagged rows that make up a cluster: no chain of neighbours leads to an unflagged row.
 
-    Scattered outliers, however many, have such a chain. A stray beside the cluster stays flagged.
+    Scattered outliers, however many, have such a chain. One beside the cluster stays flagged.
     """
     rows = np.flatnonzero(flagged)
-    limits = remoteness[rows, None] * (1 + 1e-12)
+    limits = squared_knn[rows, None] * (1 + 1e-12)
     links = sparse.vstack(
         targets.map(X[rows], lambda span, squares: sparse.csr_array(squares <= limits[span]))
     )
-    cut_off = flagged.copy()
-    while (joined := cut_off[rows] & (links @ ~cut_off[sample])).any():
-        cut_off[rows[joined]] = False
-    distances = np.sqrt(remoteness)
+    isolated = flagged.copy()
+    while (joined := isolated[rows] & (links @ ~isolated[sample])).any():
+        isolated[rows[joined]] = False
+    distances = np.sqrt(squared_knn)
     usual = links @ distances[sample] / links.sum(axis=1)
-    return rows[cut_off[rows] & (distances[rows] <= 2 * usual)]
+    return rows[isolated[rows] & (distances[rows] <= 2 * usual)]
 
 
 def _count_below_jump(counts: ndarray) -> int:
@@ -117,6 +117,6 @@ def _count_below_jump(counts: ndarray) -> int:
 def _guard_scores(distances: ndarray) -> ndarray:
     limit = 2 * np.percentile(distances, 90)
     if limit == 0 and distances.any():
-        # Nine rows in ten have q copies, as in ratings: the least step stands in for the scale.
+        # Nine rows in ten have q copies, as in ratings: the least positive distance is the scale.
         limit = 2 * distances[distances > 0].min()
     return distances / (limit or 1)

@@ -13,8 +13,8 @@ from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import Assigner
 
 Outcome = TypeVar("Outcome")
-_BLOCK_CELLS = 1 << 17  # a block of distances stays in cache
-_TILE = 512
+_BLOCK_VALUES = 1 << 17  # a block of distances stays in cache
+_TILE = 512  # targets at a time, so that their columns stay in cache
 _WORTH_BLAS_THREADS = 1_000  # rows
 
 
@@ -60,12 +60,12 @@ class Targets:
 
 def spans(n_rows: int, width: int) -> list[slice]:
     """Cut rows into blocks that stay in cache when each row brings `width` values."""
-    size = max(8, _BLOCK_CELLS // width)
+    size = max(8, _BLOCK_VALUES // width)
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
 def blas_limit(n_rows: int, n_threads: int) -> Any:
-    """A context for algebra on all pairs. On small matrices, threads only wait for each other."""
+    """A context that limits BLAS threads. On small matrices, they only wait for each other."""
     wanted = n_threads if n_rows >= _WORTH_BLAS_THREADS else 1
     return blas.libraries().limit(limits=wanted, user_api="blas")
 

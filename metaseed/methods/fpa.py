@@ -20,7 +20,7 @@ class FPAKMeans(SwarmKMeans):
     ----------
     n_clusters : int
     pop_size, n_generations : int
-        Flowers, and the moves that each makes.
+        The number of flowers, and of generations.
     max_iter, random_state, n_jobs
         As in `KMeans`.
     """

@@ -14,7 +14,7 @@ from metaseed.engine.rows.dense import Rows
 from metaseed.methods.base import COUNT, Partition
 from metaseed.methods.detector import detect_outliers
 from metaseed.methods.fpa import PRINTED
-from metaseed.methods.swarm import Generations, SwarmKMeans
+from metaseed.methods.swarm import PopulationProblem, SwarmKMeans
 from metaseed.optimize import Optimizer, resolve_optimizer
 from metaseed_plugins import GFPA
 
@@ -34,7 +34,7 @@ class GFPAKMeans(SwarmKMeans):
     optimizer : str, Optimizer or pymoo algorithm, optional
         Searches in place of the paper's GFPA, for pop_size × (n_generations + 1) evaluations.
     pop_size, n_generations : int
-        Flowers, and the moves that each makes.
+        The number of flowers, and of generations.
     n_neighbors, density_threshold, guard
         The `n_neighbors`, `threshold` and `guard` of `detect_outliers`. A threshold above the
         `density_threshold_` of a first fit adds the paper's weak outliers.
@@ -44,7 +44,7 @@ class GFPAKMeans(SwarmKMeans):
     Attributes
     ----------
     outliers_, outlier_scores_ : ndarray
-        Which rows were set aside, and their remoteness; the guard lets scores above 1 pass.
+        Which rows were set aside, and the `scores` of `detect_outliers`; the guard needs over 1.
     density_threshold_, radius_
         The detector's C and radius.
     cluster_centers_ : ndarray
@@ -97,13 +97,13 @@ class GFPAKMeans(SwarmKMeans):
         kept = ~self.outliers_
         inliers = rows if kept.all() else Rows(rows.X[kept], None, rows.threads)
         found = super()._cluster(inliers, rng)
-        self.cluster_centers_ = found.centers
+        self._centers = found.centers
         self.squared_reach_ = np.zeros(self.n_clusters)
         np.maximum.at(self.squared_reach_, found.labels, self._squares(inliers, found.labels))
         self.squared_reach_ *= 1 + 1e-9  # the farthest inlier itself must stay inside
         moments = Moments.of(inliers.X, np.ones(inliers.n_rows), found.labels, found.centers)
-        no_floors = np.zeros(rows.n_features)
-        self.whiteners_ = Ellipsoids.fit(moments, found.centers, no_floors).whiteners
+        no_variance_floors = np.zeros(rows.n_features)
+        self.whiteners_ = Ellipsoids.fit(moments, found.centers, no_variance_floors).whiteners
         labels = np.zeros(rows.n_rows, np.int32)
         labels[kept] = found.labels
         labels[~kept] = found.labels[0]  # for now: clusters are numbered before outliers rejoin
@@ -131,35 +131,35 @@ class GFPAKMeans(SwarmKMeans):
             return resolve_optimizer(self.optimizer)
         return GFPA(pop_size=self.pop_size, **PRINTED, **PRINTED_NOISE)
 
-    def _problem(self, rows: Rows) -> Generations:
+    def _problem(self, rows: Rows) -> PopulationProblem:
         problem = super()._problem(rows)
         problem.first_candidates = mean_deviation_centers(rows.X, self.n_clusters).reshape(1, -1)
         return problem
 
     def _budget(self) -> int:
-        shaken = self.n_generations if self.optimizer is None else 0  # one evaluation each
-        return super()._budget() + shaken
+        perturbations = self.n_generations if self.optimizer is None else 0  # one evaluation each
+        return super()._budget() + perturbations
 
-    def _is_over(self, problem: Generations) -> bool:
+    def _is_over(self, problem: PopulationProblem) -> bool:
         return self.optimizer is None and super()._is_over(problem)
 
     def _fitted_labels(self, rows: Rows, labels: ndarray) -> ndarray:
-        return self._rejoined(rows, rows.nearest(self.cluster_centers_), self.outliers_)
+        return self._rejoined(rows, rows.nearest(self._centers), self.outliers_)
 
     def _assign(self, rows: Rows) -> ndarray:
-        labels = rows.nearest(self.cluster_centers_)
+        labels = rows.nearest(self._centers)
         beyond = self._squares(rows, labels) > self.squared_reach_[labels]
         return self._rejoined(rows, labels, beyond)
 
     def _squares(self, rows: Rows, labels: ndarray) -> ndarray:
         squares = np.empty(rows.n_rows)
-        rows.measure(self.cluster_centers_, labels, squares)
+        rows.measure(self._centers, labels, squares)
         return squares
 
     def _rejoined(self, rows: Rows, labels: ndarray, outliers: ndarray) -> ndarray:
         if outliers.any():
-            shapes = Ellipsoids(self.cluster_centers_, self.whiteners_)
-            labels[outliers] = shapes.nearest(rows.X[outliers])[0]
+            ellipsoids = Ellipsoids(self._centers, self.whiteners_)
+            labels[outliers] = ellipsoids.nearest(rows.X[outliers])[0]
         return labels
 
 

@@ -16,8 +16,8 @@ from metaseed.methods.base import COUNT, Partition, Predictor, sample_of
 from metaseed.methods.distances import Targets, mean_distance
 
 EXACT_UP_TO = 10_000  # rows; beyond, a random sample of this many is fitted and assigns the rest
-_SEEDINGS = 10
-_ASSIGNED_CELLS = 1 << 22
+_SEEDINGS = 10  # as in the paper
+_BLOCK_VALUES = 1 << 22  # similarities held at a time, which bounds memory
 
 
 class LocalSpaceKMeans(Predictor):
@@ -79,7 +79,7 @@ class LocalSpaceKMeans(Predictor):
             raise ValueError(f"LocalSpaceKMeans gives at most {EXACT_UP_TO:,} clusters, not {k:,}.")
         X = rows.X[sample_of(rows.n_rows, EXACT_UP_TO, rng)]
         self.mean_distance_ = mean_distance(X, rows.threads) or 1.0
-        self._describe(X, local_spaces(X, self.space_size, rng))
+        self._fit_spaces(X, local_spaces(X, self.space_size, rng))
         features = self._features(X, rows.threads)
         runs = (
             self._finish(features, spread_seeds(features.X, k, rng)) for _ in range(self.n_init)
@@ -94,13 +94,13 @@ class LocalSpaceKMeans(Predictor):
         return labels  # similarities do not tie, and a second pass would double the time
 
     def _assign(self, rows: Rows) -> ndarray:
-        size = max(1, _ASSIGNED_CELLS // len(self.space_centers_))
+        size = max(1, _BLOCK_VALUES // len(self.space_centers_))
         blocks = (rows.X[start : start + size] for start in range(0, rows.n_rows, size))
         return np.concatenate(
             [self._features(X, rows.threads).nearest(self.similarity_centers_) for X in blocks]
         )
 
-    def _describe(self, X: ndarray, spaces: ndarray) -> None:
+    def _fit_spaces(self, X: ndarray, spaces: ndarray) -> None:
         sizes = np.bincount(spaces)
         self.space_centers_ = Partition.about_means(Rows(X), spaces, len(sizes)).centers
         distances = np.linalg.norm(X - self.space_centers_[spaces], axis=1)
@@ -122,9 +122,10 @@ class LocalSpaceKMeans(Predictor):
 
 
 def local_spaces(X: ndarray, size: int, rng: np.random.Generator) -> ndarray:
-    """Algorithm 1: in random order, a free row takes its nearest free rows. Each row's space.
+    """Algorithm 1: in random order, an unassigned row and its nearest ones form a space.
 
-    A scan of all rows finds the same neighbours as the paper's KD-tree, and needs no deletions.
+    Returns each row's space. A scan of all rows finds the same neighbours as the paper's KD-tree,
+    and needs no deletions.
     """
     targets, spaces = Targets(X), np.full(len(X), -1, np.int32)
     taken = np.zeros(len(X))

@@ -12,7 +12,7 @@ from metaseed.methods.distances import Targets, Weights, blas_limit, spans
 
 EXACT_UP_TO = 5_000  # rows; beyond, seeds come from a random sample of this many
 COUNT_OR_AUTO = [COUNT, StrOptions({"auto"})]
-_PRODUCT_ROWS = 512
+_PRODUCT_ROWS = 512  # in one matrix product, which bounds memory
 
 
 def seed_pool(n_rows: int, k: Any, rng: np.random.Generator) -> ndarray:
@@ -50,20 +50,20 @@ def peak_seeds(distances: ndarray, k: Any, n_threads: int, by_distance: bool) ->
     with blas_limit(len(distances), n_threads):
         weights = _weights(distances, radius, density, candidates)
     while len(candidates):
-        merit = weights * distances[seeds[-1], candidates] if by_distance else weights
-        seeds.append(int(candidates[merit.argmax()]))
+        scores = weights * distances[seeds[-1], candidates] if by_distance else weights
+        seeds.append(int(candidates[scores.argmax()]))
         stay = outside(distances[seeds[-1], candidates], radius)
         candidates, weights = candidates[stay], weights[stay]
     return with_farthest(distances, seeds, int(k)) if isinstance(k, Integral) else seeds
 
 
 def with_farthest(distances: ndarray, seeds: list[int], k: int) -> list[int]:
-    """The first k seeds, made up where they are too few with the rows farthest from all."""
+    """The first k seeds, completed by farthest-first traversal if they are too few."""
     seeds = seeds[:k]
-    gaps = distances[seeds].min(axis=0)
+    to_nearest_seed = distances[seeds].min(axis=0)
     while len(seeds) < k:
-        seeds.append(int(gaps.argmax()))
-        np.minimum(gaps, distances[seeds[-1]], out=gaps)
+        seeds.append(int(to_nearest_seed.argmax()))
+        np.minimum(to_nearest_seed, distances[seeds[-1]], out=to_nearest_seed)
     return seeds
 
 

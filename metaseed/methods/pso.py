@@ -5,21 +5,21 @@ optimization", Computer Technology and Development 24(2), 2014, 34–38. We know
 paper describes it: inertia and flight time vary. The constants are inferred.
 """
 
-from metaseed.methods.swarm import Generations, SwarmKMeans
+from metaseed.methods.swarm import PopulationProblem, SwarmKMeans
 from metaseed.optimize import Optimizer
 from metaseed_plugins import PSO
 
-_SETTLED = 0.001  # deviation of the swarm's fitness, as a share of its mean
+_CONVERGED = 0.001  # deviation of the swarm's fitness, as a share of its mean
 
 
 class PSOKMeans(SwarmKMeans):
-    """A particle swarm searches the SSE until it has gathered, and K-means finishes.
+    """A particle swarm searches the SSE until it converges, and K-means finishes.
 
     Parameters
     ----------
     n_clusters : int
     pop_size, n_generations : int
-        Particles, and the most moves that each makes.
+        Particles, and the most generations.
     max_iter, random_state, n_jobs
         As in `KMeans`.
     """
@@ -35,6 +35,6 @@ class PSOKMeans(SwarmKMeans):
             redraw=0,
         )
 
-    def _is_over(self, problem: Generations) -> bool:
+    def _is_over(self, problem: PopulationProblem) -> bool:
         fitness = problem.fitness / (problem.fitness.max() or 1)
-        return super()._is_over(problem) or fitness.std() < _SETTLED * fitness.mean()
+        return super()._is_over(problem) or fitness.std() < _CONVERGED * fitness.mean()

@@ -14,7 +14,7 @@ from metaseed.methods.base import Method, Partition
 from metaseed.methods.distances import Targets, blas_limit, mean_distance
 from metaseed.methods.local_space import spread_seeds
 
-_WEAKEST = 100  # halvings of the similarity; a row with none at all would break the graph apart
+_LARGEST_EXPONENT = 100  # a similarity that underflows to 0 could disconnect the graph
 
 
 class SpectralKMeans(Method):
@@ -68,7 +68,7 @@ def _embedding(rows: Rows, k: int, kind: str, rng: np.random.Generator) -> ndarr
     similarity /= mean_distance(rows.X, rows.threads) ** 2
     if kind == "exponential":
         np.sqrt(similarity, out=similarity)
-    np.minimum(similarity, _WEAKEST, out=similarity)
+    np.minimum(similarity, _LARGEST_EXPONENT, out=similarity)
     np.exp2(np.negative(similarity, out=similarity), out=similarity)
     seed = int(rng.integers(2**32))
     with blas_limit(rows.n_rows, rows.threads):

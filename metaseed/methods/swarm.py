@@ -13,7 +13,7 @@ from metaseed.methods.base import COUNT, Partition, Predictor
 from metaseed.optimize import Optimizer, State, minimize
 
 
-class Generations(CentroidProblem):
+class PopulationProblem(CentroidProblem):
     """The plain SSE, scored a generation at a time."""
 
     def __init__(self, rows: Rows, k: int) -> None:
@@ -66,12 +66,12 @@ class SwarmKMeans(Predictor):
     def _optimizer(self) -> Optimizer:
         raise NotImplementedError
 
-    def _problem(self, rows: Rows) -> Generations:
-        return Generations(rows, self.n_clusters)
+    def _problem(self, rows: Rows) -> PopulationProblem:
+        return PopulationProblem(rows, self.n_clusters)
 
     def _budget(self) -> int:
         """The most evaluations that the generations can take."""
         return self.pop_size * (self.n_generations + 1)
 
-    def _is_over(self, problem: Generations) -> bool:
+    def _is_over(self, problem: PopulationProblem) -> bool:
         return problem.generation >= self.n_generations

@@ -19,7 +19,7 @@ from metaseed.methods.distances import Weights, nearest, spans
 class WKMeans(Predictor):
     """K-means that learns a weight w for each feature, to minimise Σₚ wₚ^β·Dₚ.
 
-    Dₚ is the feature's SSE. After each pass wₚ ∝ Dₚ^(−1/(β − 1)), or 0 where Dₚ is.
+    Dₚ is the feature's SSE. After each iteration wₚ ∝ Dₚ^(−1/(β − 1)), or 0 where Dₚ is.
 
     Parameters
     ----------
@@ -62,7 +62,7 @@ class WKMeans(Predictor):
         def assign(centers: ndarray, labels: ndarray) -> None:
             nonlocal has_labels
             if has_labels:
-                self._reweigh(_dispersions(rows, centers, labels), rounding)
+                self._update_weights(_dispersions(rows, centers, labels), rounding)
             labels[:] = nearest(rows, centers, Weights.fixed(self.distance_weights_))
             has_labels = True
 
@@ -72,7 +72,7 @@ class WKMeans(Predictor):
     def _assign(self, rows: Rows) -> ndarray:
         return nearest(rows, self.cluster_centers_, Weights.fixed(self.distance_weights_))
 
-    def _reweigh(self, dispersions: ndarray, rounding: ndarray) -> None:
+    def _update_weights(self, dispersions: ndarray, rounding: ndarray) -> None:
         if (varies := dispersions > rounding).any():
             ratios = np.zeros(len(dispersions))
             ratios[varies] = dispersions[varies].min() / dispersions[varies]

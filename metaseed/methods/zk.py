@@ -11,7 +11,7 @@ from metaseed.methods.base import Partition, Predictor
 
 
 class ZKMeans(Predictor):
-    """K-means from dense rows: each seed is the densest row left, and takes its neighbours along.
+    """K-means from dense rows: the densest row left is a seed, and its neighbours are removed.
 
     The neighbourhood's radius is the mean distance among the rows left. If they run out, farthest
     rows are added. Above 5,000 rows the seeds come from a random 5,000.

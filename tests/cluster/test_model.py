@@ -169,6 +169,7 @@ def sort(model):
     model.cluster_centers_.sort(axis=0)
 
 
+DERIVED = ["method-gfpa", "method-density-weight", "method-local-space", "method-dlckdt"]
 IN_PLACE = [reverse_in_place, shift, scale_by_an_alias, move_one_value, sort]
 
 
@@ -200,14 +201,13 @@ def test_the_number_of_clusters_follows_assigned_centres():
     assert model.n_clusters_ == len(model.get_feature_names_out()) == 2
 
 
-@pytest.mark.parametrize("kind", ["equal-sizes", "fixed", "pooled", "robust", "cosine"])
+@pytest.mark.parametrize("kind", ["equal-sizes", "fixed", "pooled", "robust", "cosine", *DERIVED])
 def test_an_edit_that_the_model_cannot_follow_is_refused(kind):
     model = fit(kind)
     before = pickle.dumps(model)
     for edit in IN_PLACE:
         with pytest.raises(ValueError, match=r"renumbered.*from_centers"):
             edit(model)
-    model.cluster_centers_ = model.cluster_centers_.copy()
     assert pickle.dumps(model) == before
 
 

@@ -16,8 +16,8 @@ from metaseed.methods import (
 )
 from metaseed.methods.experiments.datasets import three_gaussians
 from metaseed.methods.gfpa import mean_deviation_centers
-from metaseed.methods.iabc import _Meadow
-from metaseed.methods.swarm import Generations
+from metaseed.methods.iabc import _FoodSources
+from metaseed.methods.swarm import PopulationProblem
 
 
 def detect_by_matrix(X):
@@ -137,14 +137,14 @@ def test_fitness_is_the_plain_sse(n_rows):
     rng = np.random.default_rng(0)
     X, candidates = rng.normal(size=(n_rows, 4)), rng.normal(size=(5, 12))
     expected = [cdist(X, c.reshape(3, 4), "sqeuclidean").min(axis=1).sum() for c in candidates]
-    np.testing.assert_allclose(Generations(Rows(X), 3).evaluate(candidates)[1], expected)
+    np.testing.assert_allclose(PopulationProblem(Rows(X), 3).evaluate(candidates)[1], expected)
 
 
 @pytest.mark.parametrize("optimizer", ["abc", "memetic", "de"])
 def test_any_optimizer_takes_the_place_of_gfpa(optimizer, monkeypatch):
-    scored, evaluate = [], Generations.evaluate
+    scored, evaluate = [], PopulationProblem.evaluate
     monkeypatch.setattr(
-        Generations, "evaluate", lambda self, x: scored.append(len(x)) or evaluate(self, x)
+        PopulationProblem, "evaluate", lambda self, x: scored.append(len(x)) or evaluate(self, x)
     )
     X = np.vstack([load_iris().data, [[20, 1, 20, 1]]])
     model = GFPAKMeans(3, optimizer=optimizer, n_generations=9, random_state=0).fit(X)
@@ -160,7 +160,7 @@ def test_mean_deviation_centers():
 
 def test_bees_start_by_the_distance_product():
     X = np.random.default_rng(0).normal(size=(60, 2))
-    for source in _Meadow(Rows(X), 5).sample(3, np.random.default_rng(0)).reshape(3, 5, 2):
+    for source in _FoodSources(Rows(X), 5).sample(3, np.random.default_rng(0)).reshape(3, 5, 2):
         for j in range(1, 5):
             distances = cdist(X, source[:j])
             assert np.array_equal(source[j], X[(distances.min(1) * distances.max(1)).argmax()])

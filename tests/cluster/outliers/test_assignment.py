@@ -3,10 +3,12 @@
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
 from metaseed import RobustKMeans
+from metaseed.tables import cluster_table
 
 
 def customers():
@@ -70,3 +72,14 @@ def test_on_dask_too():
         model = RobustKMeans(3, random_state=0).fit(da.from_array(X, (400, -1)))
         assert np.asarray(model.outliers_).sum() >= 6
         assert (np.asarray(model.labels_) == costs(model, X).argmin(axis=1)).all()
+
+
+@pytest.mark.parametrize("k", [3, 4, 5])
+def test_a_shops_six_highest_spenders_are_in_its_top_segment(exports_folder, tmp_path, k):
+    sales = pd.read_csv(exports_folder / "retail_2011-03.csv", dtype=str)
+    sales[sales["InvoiceDate"] >= "2011-03-16"].to_csv(tmp_path / "sales.csv", index=False)
+    result = cluster_table(tmp_path / "sales.csv", k, per="CustomerID")
+    spend = pd.Series(result.to_frame()["amount_sum"].cast(float).to_numpy())
+    highest = spend.nlargest(6).index
+    assert result.outliers[highest].any()
+    assert (result.labels[highest] == spend.groupby(result.labels).median().idxmax()).all()
