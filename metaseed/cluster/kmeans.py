@@ -320,9 +320,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: ArrayLike) -> None:
-        if self.__sklearn_is_fitted__() and self._fitted._depends_on_centers():
-            self._fitted = replace(self._fitted, centers=np.array(centers))
-        elif self.__sklearn_is_fitted__():
+        if self.__sklearn_is_fitted__():
             self._set_model(self._fitted.with_centers(centers))
         else:
             self._set_model(FittedModel.from_centers(centers, self._unfitted_geometry()))
@@ -452,16 +450,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
             entries = model.fixed_order(order) if name == "fixed_centers" else order
             if np.ndim(given) and len(given) == len(entries):
                 setattr(self, name, _taken(given, entries))
-
-    @property
-    def _geometry(self) -> Geometry:
-        return self.model_.geometry
-
-    def _fitted_geometry(self) -> Geometry:
-        return self.model_.geometry
-
-    def _nearest(self, rows: Rows) -> Any:
-        return self.model_.labels(rows)
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         return as_rows(X, sample_weight, self.n_jobs, self, False, self.model_.geometry)

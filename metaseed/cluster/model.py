@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.utils import check_array
 
@@ -116,7 +117,7 @@ class FittedModel:
         geometry = self.geometry
         if not isinstance(geometry, Limited) or geometry.fixed is None or not len(geometry.fixed):
             return np.empty(0, int)
-        numbers = cdist(geometry.fixed, self.centers[order]).argmin(axis=1)
+        numbers = linear_sum_assignment(cdist(geometry.fixed, self.centers[order]))[1]
         if numbers.max() >= len(numbers) and np.ptp(geometry.limits, axis=1).any():
             raise ValueError(
                 "With a size limit for each cluster, the fixed centres must stay the first "

@@ -99,11 +99,11 @@ class Method(Clusterer):
 
     @property
     def _centers(self) -> ndarray:
-        return np.asarray(vars(self)["cluster_centers_"])  # the name under which it is stored
+        return np.asarray(self.__dict__["cluster_centers_"])  # the name under which it is stored
 
     @_centers.setter
     def _centers(self, centers: ndarray) -> None:
-        vars(self)["cluster_centers_"] = centers
+        self.__dict__["cluster_centers_"] = centers
 
     def _has_derived_state(self) -> bool:
         """Whether any other fitted array would have to change with the centres."""
@@ -154,17 +154,17 @@ class Method(Clusterer):
         """In a fit this also drops the empty clusters, which come last."""
         for name, axes in self._state.items():
             if axes.startswith("k"):
-                vars(self)[name] = vars(self)[name][order[: self.n_clusters_]]
+                self.__dict__[name] = self.__dict__[name][order[: self.n_clusters_]]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if hasattr(self, "n_clusters_"):
-            self._restore_arrays(dict(vars(self)), {"d": self.n_features_in_})
+            self._restore_arrays(self.__dict__, {"d": self.n_features_in_})
 
     def _restore_arrays(self, state: dict[str, Any], sizes: dict[str, int]) -> None:
         """Take the fitted arrays from a stored state. `sizes` gains the lengths of their axes."""
         for name, layouts in self._state.items():
-            vars(self)[name] = checked_array(state.get(name), name, layouts, sizes)
+            self.__dict__[name] = checked_array(state.get(name), name, layouts, sizes)
 
     def _warn(self) -> None:
         name = type(self).__name__

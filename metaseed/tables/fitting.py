@@ -87,21 +87,19 @@ class Fitter:
         estimator = self._fit(k, settings | {"init": centers})
         retention = self._retention(estimator, centers)
         # A centre that has no rows would take over some of another's, and bring its name along.
-        if (is_empty := retention == 0).any() and not estimator._fitted_geometry().constrained:
+        can_fix = not hasattr(estimator, "prices_") and estimator.metric != "mahalanobis"
+        if (is_empty := retention == 0).any() and can_fix:
             order = np.argsort(~is_empty, kind="stable")
             held = {"init": centers[order], "fixed_centers": centers[is_empty]}
-            estimator = _renumbered(self._fit(k, settings | held), order.argsort())
+            estimator = self._fit(k, settings | held).renumbered(order.argsort())
             retention = self._retention(estimator, centers)
         return Segments(estimator, EARLIER, self._solutions(estimator), retention=retention)
 
     def _retention(self, estimator: Any, centers: np.ndarray) -> np.ndarray:
         """For each cluster, the share of its rows that are nearest to its own earlier centre."""
-        rows, earlier, k = self._solutions(estimator).rows, copy.copy(estimator), len(centers)
-        earlier.cluster_centers_ = centers.astype(estimator.cluster_centers_.dtype)
-        before, now = (
-            earlier._nearest(earlier._new_rows(self.matrix[rows])),
-            estimator.labels_[rows],
-        )
+        rows, k = self._solutions(estimator).rows, len(centers)
+        before = estimator.model_.labels_with_centers(self.matrix[rows], centers)
+        now = estimator.labels_[rows]
         sizes = np.bincount(now, minlength=k)
         return np.where(sizes, np.bincount(now, before == now, k) / np.maximum(sizes, 1), np.nan)
 
@@ -144,14 +142,14 @@ class Fitter:
 
     def _by_size(self, estimator: Any) -> Any:
         """Of clusters of one size, the one that is lowest in the first column comes first."""
-        if not hasattr(estimator, "_renumber"):  # a class of the user's keeps its own numbers
+        if not hasattr(estimator, "renumbered"):  # a class of the user's keeps its own numbers
             return estimator
         labels, k = estimator.labels_, int(estimator.n_clusters_)
         sizes = np.sum([np.bincount(piece, minlength=k) for piece in _pieces(labels)], axis=0)
         order = np.lexsort([*estimator.cluster_centers_.T[:8][::-1], -sizes])
-        if hasattr(estimator, "_fitted_geometry"):  # a published method has no limits to respect
-            order = estimator._fitted_geometry().numbering(order)
-        return _renumbered(estimator, order)
+        if hasattr(estimator, "model_"):  # a published method has no limits to respect
+            order = estimator.model_.geometry.numbering(order)
+        return estimator.renumbered(order)
 
     def _solutions(self, estimator: Any) -> SolutionsByK:
         n, rows = len(self.matrix), self._order
@@ -165,15 +163,6 @@ class Fitter:
 def _pieces(labels: np.ndarray) -> list[np.ndarray]:
     """Views so short that no copy of one is large."""
     return np.array_split(labels, 1 + len(labels) // 2**20)
-
-
-def _renumbered(estimator: Any, order: np.ndarray) -> Any:
-    """Give cluster `order[i]` the number i."""
-    estimator._renumber(order)
-    numbers = order.argsort()
-    for piece in _pieces(estimator.labels_):
-        piece[:] = numbers[piece]
-    return estimator
 
 
 def _ascending(counts: range) -> range:

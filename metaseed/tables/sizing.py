@@ -159,7 +159,7 @@ def _described(
             for x in (sizing.size_min, sizing.size_max)
         )
         if sizing.equal_sizes:
-            lower, upper = (limit.tolist() for limit in estimator._geometry.limits)
+            lower, upper = (limit.tolist() for limit in estimator.model_.geometry.limits)
         inliers = ~getattr(estimator, "outliers_", np.zeros(len(labels), bool))
         kept = ("optimizer", "effort", "time_limit", "metric", "missing", "fixed_centers", "n_jobs")
         settings = {name: getattr(estimator, name) for name in kept}

@@ -71,6 +71,12 @@ def test_fixed_centres_and_initial_centres_follow():
         model.renumbered([2, 1, 0])
 
 
+def test_equal_fixed_centres_follow_too():
+    X = rows(0)
+    other = KMeans(5, fixed_centers=X[[0, 1, 0]]).fit(X).renumbered([2, 1, 0, 4, 3])
+    assert_same(other.fixed_centers, other.cluster_centers_[:3])
+
+
 @pytest.mark.parametrize("container", [np.asarray, da.from_array, dd.from_array])
 def test_a_row_without_a_label_keeps_none_also_on_dask(container):
     X, numbers = rows(0)[:88], np.array([1, 2, 0, -1])
@@ -205,7 +211,7 @@ def test_the_number_of_clusters_follows_assigned_centres():
 def test_an_edit_that_the_model_cannot_follow_is_refused(kind):
     model = fit(kind)
     before = pickle.dumps(model)
-    for edit in IN_PLACE:
+    for edit in IN_PLACE if kind == "cosine" else [reverse, *IN_PLACE]:
         with pytest.raises(ValueError, match=r"renumbered.*from_centers"):
             edit(model)
     assert pickle.dumps(model) == before
