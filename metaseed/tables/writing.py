@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -97,11 +96,6 @@ def _written(columns: list[pl.Series]) -> list[pl.Series]:
     for i in np.flatnonzero(unstacked(is_suspect, len(texts)).any(axis=0)):
         columns[texts[i]] = _guarded(columns[texts[i]])
     return columns
-
-
-def unguarded(cell: str) -> str:
-    """Return a cell that was written here without the apostrophe that guards against formulas."""
-    return cell[1:] if cell.startswith("'") and re.search(_FORMULA, cell[1:]) else cell
 
 
 def _guarded(cells: pl.Series) -> pl.Series:

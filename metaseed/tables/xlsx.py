@@ -1,47 +1,47 @@
 """The labelled rows and the profiles as a workbook, in which text stays text.
 
-Sheets are put together column by column in polars: a writer that takes one cell at a time would
-outlast the rest of a run several times.
+Sheets are put together column by column in polars: XlsxWriter, which takes one cell at a time, is
+ten times as slow, and would outlast the rest of a run.
 """
 
+import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import polars as pl
 
 from metaseed.tables.labelled import LabelledRows
+from metaseed.tables.read.sheet_xml import column_letters
+from metaseed.tables.read.table import Table
 from metaseed.tables.read.vectors import as_text
 from metaseed.tables.writing import header_with_results
+from metaseed.tables.xlsx_cells import (
+    BOLD,
+    DECIMALS,
+    FORMATS,
+    MAX_TEXT_LENGTH,
+    PERCENT,
+    column_writer,
+    restored_cells,
+    text_cells,
+    typed_cells,
+)
 
-MAX_ROWS, MAX_COLUMNS, _LONGEST_TEXT = 1_048_576, 16_384, 32_767
-_BOLD, _DAY, _MOMENT, _PERCENT, _DECIMALS = range(1, 6)  # the styles in _STYLES
-_SERIAL_OF_1970, _FIRST_SURE_SERIAL = 25_569, 61  # spreadsheets disagree before March 1900
+MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
+_FIRST_CUSTOM_FORMAT = 164  # lower ids are built in
+_MARKUP_BYTES = 100  # around a cell's value, at most
+# A part past 2 GB needs zip64, which must be chosen beforehand and which older programs refuse.
+_ZIP64_BYTES = 10**9
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _MAIN, _LINKS = (
     f"{_SCHEMAS}/spreadsheetml/2006/main",
     f"{_SCHEMAS}/officeDocument/2006/relationships",
 )
 _TYPE = "application/vnd.openxmlformats-"
-_STYLES = (
-    f'<styleSheet xmlns="{_MAIN}"><numFmts count="2">'
-    '<numFmt numFmtId="164" formatCode="yyyy-mm-dd"/>'
-    '<numFmt numFmtId="165" formatCode="yyyy-mm-dd hh:mm:ss"/></numFmts><fonts count="2">'
-    + "".join(f'<font>{b}<sz val="11"/><name val="Calibri"/></font>' for b in ("", "<b/>"))
-    + '</fonts><fills count="2"><fill><patternFill patternType="none"/></fill><fill>'
-    '<patternFill patternType="gray125"/></fill></fills><borders count="1"><border/></borders>'
-    '<cellStyleXfs count="1"><xf/></cellStyleXfs><cellXfs count="6">'
-    '<xf/><xf fontId="1" applyFont="1"/>'
-    + "".join(f'<xf numFmtId="{code}" applyNumberFormat="1"/>' for code in (164, 165, 10, 4))
-    + '</cellXfs><cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/>'
-    "</cellStyles></styleSheet>"
-)
-# XML cannot hold most control characters, so the format spells them _x0001_.
-_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"} | {
-    chr(code): f"_x{code:04X}_" for code in (*range(9), *range(11, 32), 0xFFFE, 0xFFFF)
-}
 
 
 def write_workbook(path: Path, rows: LabelledRows, summary: dict[str, Any] | None = None) -> None:
@@ -56,21 +56,53 @@ def write_workbook(path: Path, rows: LabelledRows, summary: dict[str, Any] | Non
         f"Cluster {c}" + (f": {rows.names[c]}" if c in rows.names else "")
         for c in range(rows.n_clusters)
     ]
-    sheets = {"clusters": _sheet(header, _labelled_rows(rows), 14)}
+    formats, hidden = list(FORMATS), rows.table.origin.hidden_columns
+    sheets = {"clusters": _sheet(header, _labelled_rows(rows, formats), 14, hidden)}
     if summary:
         titles = ["Column", "Value", "Used", *titles, "All"]
         sheets["profiles"] = _sheet(titles, _profile_rows(summary), 20)
+    is_huge = _estimated_bytes(rows.table) > _ZIP64_BYTES
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        parts: dict[str, Iterable[str]] = {name: [xml] for name, xml in _frame([*sheets]).items()}
+        parts: dict[str, Iterable[str]] = {n: [xml] for n, xml in _manifest([*sheets]).items()}
+        parts["xl/styles.xml"] = [_styles(formats)]
         parts |= {f"xl/worksheets/sheet{i}.xml": xml for i, xml in enumerate(sheets.values(), 1)}
         for name, pieces in parts.items():
-            with archive.open(name, "w") as part:
+            with archive.open(name, "w", force_zip64=is_huge and "sheet1" in name) as part:
                 part.write(b'<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n')
                 for piece in pieces:
                     part.write(piece.encode())
 
 
-def _frame(sheets: Sequence[str]) -> dict[str, str]:
+def _estimated_bytes(table: Table) -> float:
+    row_bytes = table.sample.estimated_size() / table.sample.height
+    return table.n_rows * (row_bytes + _MARKUP_BYTES * len(table.columns))
+
+
+def _styles(formats: Sequence[str]) -> str:
+    """One style for each number format; that at the position BOLD has the second font."""
+    ids = [0 if form == "General" else _FIRST_CUSTOM_FORMAT + i for i, form in enumerate(formats)]
+    codes = [
+        f'<numFmt numFmtId="{id_}" formatCode={quoteattr(form)}/>'
+        for id_, form in zip(ids, formats, strict=True)
+        if id_
+    ]
+    styles = (
+        f'<xf numFmtId="{id_}" fontId="{int(i == BOLD)}" applyNumberFormat="1" applyFont="1"/>'
+        for i, id_ in enumerate(ids)
+    )
+    fonts = (f'<font>{bold}<sz val="11"/><name val="Calibri"/></font>' for bold in ("", "<b/>"))
+    return (
+        f'<styleSheet xmlns="{_MAIN}"><numFmts count="{len(codes)}">{"".join(codes)}</numFmts>'
+        f'<fonts count="2">{"".join(fonts)}</fonts><fills count="2">'
+        '<fill><patternFill patternType="none"/></fill>'
+        '<fill><patternFill patternType="gray125"/></fill></fills>'
+        '<borders count="1"><border/></borders><cellStyleXfs count="1"><xf/></cellStyleXfs>'
+        f'<cellXfs count="{len(ids)}">{"".join(styles)}</cellXfs><cellStyles count="1">'
+        '<cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles></styleSheet>'
+    )
+
+
+def _manifest(sheets: Sequence[str]) -> dict[str, str]:
     """The parts that say what is where."""
     paths = {f"worksheets/sheet{i + 1}.xml": "worksheet" for i in range(len(sheets))}
     paths["styles.xml"] = "styles"
@@ -99,18 +131,24 @@ def _frame(sheets: Sequence[str]) -> dict[str, str]:
         "xl/workbook.xml": f'<workbook xmlns="{_MAIN}" xmlns:r="{_LINKS}">'
         f"<bookViews><workbookView/></bookViews><sheets>{''.join(tabs)}</sheets></workbook>",
         "xl/_rels/workbook.xml.rels": links(paths),
-        "xl/styles.xml": _STYLES,
     }
 
 
-def _sheet(header: Sequence[str], blocks: Iterable[list[pl.Series]], width: int) -> Iterator[str]:
+def _sheet(
+    header: Sequence[str], blocks: Iterable[list[pl.Series]], width: int, hidden: Sequence[int] = ()
+) -> Iterator[str]:
     """Blocks hold the XML of each cell from its attributes on, or null for an empty one."""
+    columns = (
+        f'<col min="{j}" max="{j}" width="{width}" customWidth="1" '
+        f'hidden="{int(j - 1 in hidden)}"/>'
+        for j in range(1, len(header) + 1)
+    )
     yield (
         f'<worksheet xmlns="{_MAIN}"><sheetViews><sheetView workbookViewId="0"><pane ySplit="1" '
         'topLeftCell="A2" activePane="bottomLeft" state="frozen"/></sheetView></sheetViews><cols>'
-        f'<col min="1" max="{len(header)}" width="{width}" customWidth="1"/></cols><sheetData>'
+        f"{''.join(columns)}</cols><sheetData>"
     )
-    titles = f' s="{_BOLD}"' + _texts(pl.Series(header, dtype=pl.String))
+    titles = f' s="{BOLD}"' + text_cells(pl.Series(header, dtype=pl.String))
     yield _row_xml([titles[j : j + 1] for j in range(len(header))], 1)
     first = 2
     for cells in blocks:
@@ -123,96 +161,69 @@ def _row_xml(columns: list[pl.Series], first: int) -> str:
     frame = pl.DataFrame({str(j): cells for j, cells in enumerate(columns)})
     frame = frame.with_columns(row=pl.int_range(first, first + frame.height).cast(pl.String))
     cells = (
-        pl.format(f'<c r="{_letters(j)}{{}}"{{}}</c>', "row", str(j)) for j in range(len(columns))
+        pl.format(f'<c r="{column_letters(j)}{{}}"{{}}</c>', "row", str(j))
+        for j in range(len(columns))
     )
     parts = [pl.format('<row r="{}">', "row"), *cells, pl.lit("</row>")]
     return str(frame.select(pl.concat_str(parts, ignore_nulls=True).str.join()).item())
 
 
-def _letters(column: int) -> str:
-    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
-
-
-def _texts(cells: pl.Series) -> pl.Series:
-    text = cells.replace("", None).str.head(_LONGEST_TEXT)
-    text = text.str.replace_all(r"_(x[0-9A-Fa-f]{4})", "_x005F_${1}").str.replace_many(_ESCAPES)
-    return ' t="inlineStr"><is><t xml:space="preserve">' + text + "</t></is>"
-
-
-def _numbers(cells: pl.Series, style: int = 0) -> pl.Series:
-    text = cells.cast(pl.String).set(
-        ~cells.cast(pl.Float64, strict=False).is_finite().fill_null(False), None
-    )
-    return (f' s="{style}"' if style else "") + ("><v>" + text + "</v>")
-
-
-def _moments(cells: pl.Series, style: int) -> pl.Series:
-    days = cells.cast(pl.Datetime("ms"), strict=False).to_physical() / 86_400_000 + _SERIAL_OF_1970
-    return _numbers(days.set((days < _FIRST_SURE_SERIAL).fill_null(False), None), style)
-
-
-def _truths(cells: pl.Series) -> pl.Series:
-    return ' t="b"><v>' + cells.cast(pl.UInt8).cast(pl.String) + "</v>"
-
-
-def _typed(cells: pl.Series) -> pl.Series:
-    """The cells of a column that has a type of its own."""
-    if cells.dtype == pl.Boolean:
-        return _truths(cells)
-    text = as_text(cells).cast(pl.String)
-    if cells.dtype in (pl.Date, pl.Datetime):
-        return _moments(cells, _DAY if cells.dtype == pl.Date else _MOMENT).fill_null(_texts(text))
-    if cells.dtype.is_integer() and (cells.cast(pl.Float64).abs() >= 1e15).any():
-        return _texts(text)  # a spreadsheet would round them
-    return _numbers(cells) if cells.dtype.is_numeric() else _texts(text)
-
-
-def _restored(cells: pl.Series, is_text: np.ndarray) -> pl.Series:
-    """The cells of a workbook, which were read as text, with the types that they had there."""
-    stored = cells.set(pl.Series(is_text), None)
-    xml = _numbers(stored)
-    if xml.count() < stored.count():
-        xml = xml.fill_null(_truths(stored.replace_strict({"TRUE": 1, "FALSE": 0}, default=None)))
-        for form, style in (("%Y-%m-%d", _DAY), ("%Y-%m-%d %H:%M:%S%.f", _MOMENT)):
-            xml = xml.fill_null(_moments(stored.str.to_datetime(form, strict=False), style))
-    return xml.fill_null(_texts(cells)) if xml.count() < cells.count() else xml
-
-
-def _labelled_rows(rows: LabelledRows) -> Iterator[list[pl.Series]]:
-    table, text_cells = rows.table, rows.table.origin.text_cells
-    text_lines = {j: np.concatenate(lines) for j, lines in (text_cells or {}).items()}
+def _labelled_rows(rows: LabelledRows, formats: list[str]) -> Iterator[list[pl.Series]]:
+    """Add the formats that the table needs at once, and return its blocks of cells."""
+    table, stored_text = rows.table, rows.table.origin.text_cells
+    text_lines = {j: np.concatenate(lines) for j, lines in (stored_text or {}).items()}
+    writers = [column_writer(table, name, formats) for name in table.columns if stored_text is None]
+    truncated: set[str] = set()
 
     def cells_of(block: pl.DataFrame, start: int) -> list[pl.Series]:
-        results = rows.results(slice(start, start + block.height), decimals=3).get_columns()
-        if text_cells is None:
-            return [_typed(cells) for cells in (*block.get_columns(), *results)]
-        lines = table.lines(np.arange(start, start + block.height))
-        return [
-            _restored(cells, np.isin(lines, text_lines.get(j, [])))
-            for j, cells in enumerate(block.get_columns())
-        ] + [_typed(cells) for cells in results]
+        columns = block.get_columns()
+        truncated.update(cells.name for cells in columns if _is_too_long(cells))
+        if stored_text is None:
+            own = [write(cells) for write, cells in zip(writers, columns, strict=True)]
+        else:
+            lines = table.lines(np.arange(start, start + block.height))
+            own = [
+                restored_cells(x, np.isin(lines, text_lines.get(j, [])))
+                for j, x in enumerate(columns)
+            ]
+        results = rows.results(slice(start, start + block.height), decimals=3)
+        return own + [typed_cells(cells) for cells in results.get_columns()]
 
-    return table.map_blocks(cells_of)
+    def blocks() -> Iterator[list[pl.Series]]:
+        yield from table.map_blocks(cells_of)
+        for name in sorted(truncated):
+            warnings.warn(
+                f"In the workbook, cells of column {name!r} were cut to {MAX_TEXT_LENGTH:,} "
+                "characters, which is all that a cell holds; a CSV file keeps them whole.",
+                stacklevel=4,
+            )
+
+    return blocks()
+
+
+def _is_too_long(cells: pl.Series) -> bool:
+    text = as_text(cells)
+    return text.dtype == pl.String and (text.str.len_chars() > MAX_TEXT_LENGTH).any()
 
 
 def _profile_rows(summary: dict[str, Any]) -> Iterator[list[pl.Series]]:
     sizes, clusters = summary["sizes"], summary["clusters"]
     lines: list[tuple[Any, ...]] = [
         ("Rows", None, None, 0, [*sizes, sum(sizes)]),
-        ("Share of rows", None, None, _PERCENT, [*(size / sum(sizes) for size in sizes), 1]),
+        ("Share of rows", None, None, PERCENT, [*(size / sum(sizes) for size in sizes), 1]),
         ("Outliers", None, None, 0, [*(c["n_outliers"] for c in clusters), summary["n_outliers"]]),
-        ("Stability", None, None, _DECIMALS, [*summary["stability"], None]),
+        ("Stability", None, None, DECIMALS, [*summary["stability"], None]),
     ]
     for column in summary["profiles"]:
         name, used = column["label"], "yes" if column["used"] else "no"
-        style = _PERCENT if column["unit"] == "%" else 0
+        style = PERCENT if column["unit"] == "%" else 0
         for line in column["lines"]:
             what = "mean" if line["level"] is None else line["level"]
             lines.append((name, what, used, style, [*line["values"], line["overall"]]))
             if line["spreads"]:
                 lines.append((name, "standard deviation", used, style, line["spreads"]))
     *labels, styles, values = zip(*lines, strict=True)
-    yield [_texts(pl.Series(cells, dtype=pl.String)) for cells in labels] + [
+    yield [text_cells(pl.Series(cells, dtype=pl.String)) for cells in labels] + [
         pl.Series(list(map(_figure, own, styles)), dtype=pl.String)
         for own in zip(*values, strict=True)
     ]

@@ -87,11 +87,8 @@ class KeyedSample:
         return _is_constant_within(rows, [KEY])
 
     def is_per_order(self, name: str) -> bool:
-        """Whether a column is constant within nearly every order of several lines, and only there.
-
-        A column that mostly holds one value, as a refund does, is constant anywhere.
-        """
-        rows = self._with(name).filter(pl.col("cell").cast(pl.Float64, strict=False).ne_missing(0))
+        """Whether a column is constant within nearly every order of several lines."""
+        rows = self._with(name)
         return ORDER in rows and _is_constant_within(rows.drop_nulls(), [KEY, ORDER])
 
     def is_panel(self, periods: Sequence[str]) -> bool:
@@ -128,4 +125,9 @@ class KeyedSample:
 
 def _is_constant_within(rows: pl.DataFrame, keys: list[str]) -> bool:
     n_groups = rows.n_unique(keys)
-    return rows.n_unique([*keys, "cell"]) - n_groups < _MAX_EXCEPTIONS * (rows.height - n_groups)
+    n_repeats, n_exceptions = rows.height - n_groups, rows.n_unique([*keys, "cell"]) - n_groups
+    if n_exceptions >= _MAX_EXCEPTIONS * n_repeats:
+        return False
+    # A column that is nearly always 0, as a refund is, would have few exceptions by chance too.
+    other_share = 1 - rows["cell"].unique_counts().to_numpy().max() / rows.height
+    return bool(2 * n_exceptions <= other_share * n_repeats)
