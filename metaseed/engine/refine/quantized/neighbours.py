@@ -235,12 +235,12 @@ def near_centers(
     start: int,
     stop: int,
     near: ndarray,
-    local_scales: ndarray,
+    squares: ndarray,
     s: NeighbourScratch,
 ) -> None:
     """For centres `start` to `stop`, find the one of lowest score in each lane of the panels.
 
-    `near` gets their `ids`, and `local_scales` their mean squared distance. Both are indexed by id.
+    `near` gets their `ids`, and `squares` their squared distances. Both are indexed by id.
     """
     queries = s.lane_best
     for first in range(start, stop, ROWS):
@@ -257,9 +257,8 @@ def near_centers(
             _keep_nearest(dots[4], centers.steps[queries[4]], panels, p, 4, s)
             _keep_nearest(dots[5], centers.steps[queries[5]], panels, p, 5, s)
         for r in range(min(ROWS, stop - first)):
-            cluster, scores = np.uint32(ids[first + r]), 0.0
-            for lane in range(PANEL):
+            cluster, own = np.uint32(ids[first + r]), centers.squares[first + r]
+            for lane in range(near.shape[1]):
                 slot = np.uint64(np.int32(s.best_panels[r, lane]) * PANEL + lane)
-                near[cluster, lane] = ids[slot]
-                scores += s.dots[r, lane] - panels.base[slot] + centers.squares[slot]
-            local_scales[cluster] = max(scores / PANEL + centers.squares[first + r], 0.0)
+                square = s.dots[r, lane] - panels.base[slot] + centers.squares[slot] + own
+                near[cluster, lane], squares[cluster, lane] = ids[slot], max(square, np.float32(0))

@@ -239,32 +239,47 @@ class Partition:
 
         self.run(propose, range(count), 2 * count * read_work(self.n_features))
 
+    def find_merge_partners(self) -> None:
+        """Estimate them from the centres alone, before any `reassign` has found them."""
+        inverses, own = self._set_centers(self.clusters.means), np.arange(self.k)
+        near, squares = self._near_centers()
+        ward = squares / (abs(inverses[near]) + abs(inverses[:, None])).astype(float)
+        ward[(near == own[:, None]) | (inverses[near] < 0)] = np.inf
+        self.merge_partners[:] = near[own, ward.argmin(axis=1)]
+
     def _neighbours(self) -> ndarray:
-        """64 approximate nearest neighbours of each centre.
+        """The centres that each cluster's rows choose among."""
+        if self.k <= PANEL:
+            return np.tile(np.arange(self.k), (self.k, 1))
+        if not self.local_scales.any():
+            self._near_centers()
+        return self._near_centers()[0]
+
+    def _near_centers(self) -> tuple[ndarray, ndarray]:
+        """Up to 64 approximate nearest neighbours of each centre, and their squared distances.
 
         Centres are shuffled into 64 lanes, anew each time, and each lane gives its nearest. That
         needs no sorting, and a neighbour that one pass misses is found in another. In many
-        dimensions a few hubs are nearest to everyone, which local scaling corrects (Schnitzer,
-        Flexer, Schedl and Widmer 2012).
+        dimensions a few hubs are nearest to everyone, which the local scales of the last call
+        correct (Schnitzer, Flexer, Schedl and Widmer 2012).
         """
-        k, d, scales = self.k, self.n_features, self.local_scales
-        if k <= PANEL:
-            return np.tile(np.arange(k), (k, 1))
+        k, d, shape = self.k, self.n_features, (self.k, min(self.k, PANEL))
         shuffled, codes = self.rng.permutation(k).astype(np.int32), Codes.empty(k, d)
         centers = self.clusters.centers[shuffled]
         centers.flags.writeable = False  # as blocks of rows are, so that both share a kernel
         codes.fill(centers, self.points.grid)
-        panels, near = Panels.empty(k, d).fill(codes), np.empty((k, PANEL), np.int32)
+        panels = Panels.empty(k, d).fill(codes)
+        panels.base[:k] -= _LOCAL_SCALING * self.local_scales[shuffled]
+        near, squares = np.empty(shape, np.int32), np.empty(shape, np.float32)
 
         def near_centers(some: range, scratch: ThreadScratch) -> None:
             neighbours.near_centers(
-                codes, panels, shuffled, some.start, some.stop, near, scales, scratch.neighbours
+                codes, panels, shuffled, some.start, some.stop, near, squares, scratch.neighbours
             )
 
-        for _ in range(1 if scales.any() else 2):
-            panels.base[:k] = codes.squares - _LOCAL_SCALING * scales[shuffled]
-            self.run(near_centers, range(k), k * (k * product_work(d) + 2 * coding_work(d)))
-        return near
+        self.run(near_centers, range(k), k * (k * product_work(d) + 2 * coding_work(d)))
+        self.local_scales[:] = squares.mean(axis=1)
+        return near, squares
 
     def run(
         self,

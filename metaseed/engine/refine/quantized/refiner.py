@@ -20,6 +20,10 @@ _FIRST_THRESHOLD = 0.8  # of acceptance; see `split_merge.split_and_merge`
 _RECOVERY_ITERATIONS = 3  # that must be left for the full threshold, to win back its losses
 _FEW_CLUSTERS = 32  # up to here, one misplaced group of rows can cost a percent of the SSE
 _STALLED = 2e-4  # ... so micro-clusters are searched after an iteration that gains less
+# Where rows form many small groups, bisection cuts through them, and its start can be 40% above a
+# local optimum. So its search goes past the budget while an iteration, or its split-merge moves
+# alone, gain these shares of the SSE. Either promises about 2% from the next.
+_STEEP_ITERATION, _STEEP_SPLIT_MERGE = 0.05, 0.01
 _UNINTERRUPTIBLE = 0.6  # the share of an iteration that a deadline cannot cut short
 _MIN_RESOLVED_COST = 1e-14  # of a scaled row; below it, codes and float32 lose its residual
 
@@ -32,8 +36,8 @@ class _Schedule:
         self._budget, self._began, self._deadline = budget, perf_counter(), deadline
         self._spent, self._work, self._seconds, self.n_iter = 0.0, work, seconds, 0
 
-    def allows_iteration(self) -> bool:
-        affordable = not self.n_iter or self._spent + self._work / 2 <= self._budget
+    def allows_iteration(self, past_budget: bool) -> bool:
+        affordable = past_budget or not self.n_iter or self._spent + self._work / 2 <= self._budget
         return affordable and perf_counter() + _UNINTERRUPTIBLE * self._seconds < self._deadline
 
     def remaining(self) -> tuple[float, float]:
@@ -95,8 +99,9 @@ class QuantizedRefiner:
             if (now := perf_counter()) > deadline and i:
                 break
             end = now + (deadline - now) / (len(starts) - i)
-            partition = self._partition(start, rng, end)
-            centers[i], sse[i] = self._local_search(partition, budget, end)
+            seeded = self._pop_seeded(start, rng)
+            partition = seeded or self._assigned(start, rng, end)
+            centers[i], sse[i] = self._local_search(partition, budget, end, seeded is not None)
             work += partition.work
             self._last_refined = [(centers[i].copy(), partition)] if sse[i] == partition.sse else []
         return Refined(centers, sse * self._points.sse_unit, work)
@@ -109,20 +114,24 @@ class QuantizedRefiner:
         Returns each row's micro-cluster, and each micro-cluster's cluster.
         """
         self._seeded, self._last_refined = self._last_refined, []
-        partition = self._partition(start, rng, deadline)
+        partition = self._pop_seeded(start, rng) or self._assigned(start, rng, deadline)
         self._check_range(partition)
         finer, owners = split_merge.subdivide(partition, count, deadline)
         labels = np.zeros(self._rows.n_rows, np.int32)
         labels[finer.order] = finer.labels
         return labels, owners
 
-    def _partition(self, start: ndarray, rng: np.random.Generator, deadline: float) -> Partition:
-        """The rows by their nearest centres; for a start from `seed`, its own partition."""
+    def _pop_seeded(self, start: ndarray, rng: np.random.Generator) -> Partition | None:
+        """The partition that `seed` made for this start, if it did."""
         for i, (seed, partition) in enumerate(self._seeded):
             if np.array_equal(seed, start):
                 del self._seeded[i]
                 partition.rng, partition.work = rng, 0.0
                 return partition
+        return None
+
+    def _assigned(self, start: ndarray, rng: np.random.Generator, deadline: float) -> Partition:
+        """The rows by their nearest centres."""
         began, start = perf_counter(), directions(start) if self._points.spherical else start
         partition, rows = Partition(self._points, len(start), rng), self._rows
         inside = start.clip(self.lower, self.upper)  # a far centre would overflow the residuals
@@ -142,7 +151,7 @@ class QuantizedRefiner:
                 raise Unresolved
 
     def _local_search(
-        self, partition: Partition, budget: float, deadline: float
+        self, partition: Partition, budget: float, deadline: float, bisected: bool
     ) -> tuple[ndarray, float]:
         """Split-merge iterations with a decaying acceptance threshold. Returns the best found."""
         work_before, k, work = partition.work, partition.k, self.pass_work(partition.k)
@@ -151,21 +160,24 @@ class QuantizedRefiner:
         schedule = _Schedule(budget, deadline, work, work * self._seconds_per_work)
         self._check_range(partition)
         centers, best = partition.centers, partition.sse
-        sse, unchanged, stalled, last_micro_search = best, 0, False, 0
-        while best > 0 and unchanged < _PATIENCE and schedule.allows_iteration():
+        sse, unchanged, stalled, steep, last_micro_search = best, 0, False, False, 0
+        while best > 0 and unchanged < _PATIENCE and schedule.allows_iteration(bisected and steep):
             share_left, iterations_left = schedule.remaining()
             is_due = schedule.n_iter > 3 * last_micro_search and iterations_left > 1
             if stalled and k <= _FEW_CLUSTERS and is_due:
                 split_merge.search_micro_clusters(partition, deadline)
-                last_micro_search = schedule.n_iter
+                last_micro_search, moves_gain = schedule.n_iter, 0.0
             else:
                 temperature = max(min(share_left, (iterations_left - 1) / _RECOVERY_ITERATIONS), 0)
-                split_merge.split_and_merge(partition, _FIRST_THRESHOLD * temperature, deadline)
+                threshold = _FIRST_THRESHOLD * temperature
+                moves_gain = split_merge.split_and_merge(partition, threshold, deadline)
             partition.reassign(deadline)
             self._check_range(partition)
             schedule.record_iteration(partition.work - work_before)
             previous, sse = sse, partition.sse
             unchanged = unchanged + 1 if abs(sse - previous) < _TOLERANCE * sse else 0
+            steep = sse < (1 - _STEEP_ITERATION) * best or moves_gain > _STEEP_SPLIT_MERGE * best
+            steep &= sse < best  # the moves' gain is an estimate
             stalled = sse > (1 - _STALLED) * best
             if sse < best:
                 centers, best = partition.centers, sse

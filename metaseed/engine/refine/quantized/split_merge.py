@@ -51,7 +51,7 @@ def bisecting_kmeans(partition: Partition, deadline: float, coarse: bool = False
         bisecting_kmeans(coarser, deadline, coarse=True)
         partition.inherit(coarser)
     sample, rest = partition.subset(sampled), partition.subset(~sampled)
-    ancestors = _split_best(sample, deadline)
+    ancestors, _ = _split_best(sample, deadline)
     if k <= _MAX_FLAT_K and 4 * sample.n_rows < n and perf_counter() < deadline:
         sample.reassign(deadline)  # an iteration costs little on so small a sample
         split_and_merge(sample, 0.5, deadline)
@@ -67,6 +67,8 @@ def bisecting_kmeans(partition: Partition, deadline: float, coarse: bool = False
     partition.work += sample.work + rest.work
     partition.apply_assignment(unmoved, ties, -np.inf if coarse else deadline)
     fill_empty_clusters(partition, deadline)  # the sample may have held too few distinct rows
+    if not coarse:
+        partition.find_merge_partners()
 
 
 def fill_empty_clusters(partition: Partition, deadline: float) -> None:
@@ -76,7 +78,7 @@ def fill_empty_clusters(partition: Partition, deadline: float) -> None:
         partition.recompute_stats()
 
 
-def split_and_merge(partition: Partition, threshold: float, deadline: float) -> None:
+def split_and_merge(partition: Partition, threshold: float, deadline: float) -> float:
     """Fill empty clusters, then make split-merge moves. The SSE is stale until `reassign`.
 
     As in threshold accepting (Dueck and Scheuer 1990), a move may raise the SSE: by the share
@@ -91,14 +93,14 @@ def split_and_merge(partition: Partition, threshold: float, deadline: float) -> 
     costs = _merge_costs(partition, ward, means, weights, pairs) * (1 - threshold)
     order = costs.argsort(kind="stable")
     merges = zip(costs[order].tolist(), *pairs[order].T.tolist(), strict=True)
-    _split_best(partition, deadline, list(merges))
+    return _split_best(partition, deadline, list(merges))[1]
 
 
 def subdivide(partition: Partition, count: int, deadline: float) -> tuple[Partition, ndarray]:
     """A partition into up to `count` micro-clusters, and the cluster that each lies in."""
     finer = Partition(partition.points, count, partition.rng)
     finer.inherit(partition)
-    ancestors = _split_best(finer, deadline)
+    ancestors, _ = _split_best(finer, deadline)
     return finer, np.where(finer.clusters.weights > 0, ancestors, 0)
 
 
@@ -138,15 +140,16 @@ def _merge_costs(
     return np.asarray(ward + merged - extra(means[a], weights[a]) - extra(means[b], weights[b]))
 
 
-def _split_best(partition: Partition, deadline: float, merges: Sequence[Merge] = ()) -> ndarray:
+def _split_best(partition: Partition, deadline: float, merges: Sequence[Merge] = ()) -> tuple[ndarray, float]:
     """Bisect the clusters that gain most: into empty ones, then while that beats the next merge.
 
-    `merges` come cheapest first. Returns the cluster that each one descends from.
+    `merges` come cheapest first. Returns the cluster that each one descends from, and what the
+    split-merge moves gained over the costs in `merges`.
     """
     k, (spans, centers, means, weights, sse) = partition.k, partition.clusters
     bisections, ancestors, gains = Bisections.empty(means), np.arange(k), np.zeros(k)
     untried, empty = np.flatnonzero(weights), np.flatnonzero(weights == 0)
-    pending, changed, centers[:] = list(merges[::-1]), set[int](), means
+    pending, changed, net_gain, centers[:] = list(merges[::-1]), set[int](), 0.0, means
     absorbed = [np.empty((0, 3), np.int64)]  # the spans of freed clusters, and their new labels
     if not len(empty):  # try the most promising clusters; the others get their turn later
         ratios = np.minimum(partition.gain_ratios * _RATIO_RECOVERY, 1, out=partition.gain_ratios)
@@ -162,7 +165,8 @@ def _split_best(partition: Partition, deadline: float, merges: Sequence[Merge] =
             freed, empty = np.split(empty, [len(parents)])
             changed.update(parents.tolist())
         else:
-            parents, freed, into = _pair_with_merges(ranked, gains, pending, changed)
+            (parents, freed, into), gain = _pair_with_merges(ranked, gains, pending, changed)
+            net_gain += gain
             absorbed.append(np.column_stack([spans[freed, ::2], into]))
             share = (weights[freed] / (weights[freed] + weights[into])).astype(means.dtype)[:, None]
             centers[into] = means[into] = means[into] + share * (means[freed] - means[into])
@@ -176,7 +180,7 @@ def _split_best(partition: Partition, deadline: float, merges: Sequence[Merge] =
         starts, stops, labels = table[table[:, 0].argsort()].T
         partition.grouped.keys[:] = np.repeat(2 * labels, stops - starts)
         partition.sort_rows()
-    return ancestors
+    return ancestors, net_gain
 
 
 def _apply_bisections(
@@ -200,12 +204,13 @@ def _apply_bisections(
 
 def _pair_with_merges(
     ranked: ndarray, gains: ndarray, merges: list[Merge], changed: set[int]
-) -> ndarray:
-    """Pop a merge for each ranked cluster while that pays. Returns parents, freed and absorbing.
+) -> tuple[ndarray, float]:
+    """Pop a merge for each ranked cluster while that pays.
 
+    Returns the parents, the freed and the absorbing clusters; and the net gain.
     No cluster is merged that has already been split or merged, and none is split once merged.
     """
-    moves = []
+    moves, net_gain = [], 0.0
     for parent in ranked.tolist():
         if not gains[parent]:
             continue
@@ -213,11 +218,12 @@ def _pair_with_merges(
             merges.pop()
         if not merges or gains[parent] <= merges[-1][0]:
             break
-        _, freed, into = merges.pop()
+        cost, freed, into = merges.pop()
+        net_gain += gains[parent] - cost
         moves.append((parent, freed, into))
         changed.update(moves[-1])
         gains[freed] = gains[into] = 0
-    return np.array(moves, np.int64).reshape(-1, 3).T
+    return np.array(moves, np.int64).reshape(-1, 3).T, net_gain
 
 
 def _try_bisections(partition: Partition, listed: ndarray, out: Bisections, gains: ndarray) -> None:
