@@ -1,23 +1,26 @@
-"""Clusters as ellipsoids: regularised covariances, and Mahalanobis distances to them."""
+"""Clusters as ellipsoids: shrunken covariances, and Mahalanobis distances to them.
+
+Each cluster's covariance is shrunk towards the pooled one, as in regularised discriminant analysis
+(Friedman 1989), and the pooled correlations towards zero.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 from scipy import sparse
-from scipy.linalg.lapack import dtrtri
 
 from metaseed.engine.assign.mahalanobis import nearest_ellipsoids
 from metaseed.engine.rows.blocks import frozen
 
 WIDEST_FULL = 100  # columns; wider data gets diagonal covariances
 _ROUNDING = 1e-14  # of a mean, relative to it
-_LEAST_SIZE = 0.01  # a cluster's variance, in units of the pooled one
-_LARGEST_TABLE = 1 << 20  # values in a rows × clusters table
+_MIN_SCALE = 0.01  # a cluster's variance, in units of the pooled one
+_MAX_TABLE = 1 << 20  # values in a rows × clusters table
 
 
 class NotFinite(ValueError):
-    """A block held NaN or infinity. Whoever has all the rows can say where."""
+    """A block held NaN or infinity. The caller that has all rows reports where."""
 
 
 def is_diagonal(block: Any) -> bool:
@@ -25,19 +28,19 @@ def is_diagonal(block: Any) -> bool:
 
 
 def pseudo_rows(sizes: ndarray, d: int) -> ndarray:
-    """How many rows of the pooled shape are mixed into the covariances of clusters this large."""
+    """The strength, in rows, of the prior that shrinks a cluster's covariance to the pooled one."""
     return min(d, WIDEST_FULL) + 1 + 0.05 * sizes
 
 
-def trust_in_correlations(d: int, freedom: float) -> float:
+def correlation_shrinkage(d: int, dof: float) -> float:
     """The factor by which correlations among d columns shrink, given these degrees of freedom."""
-    return 1 - min(max((d / max(freedom, 1)) ** 2, 1e-6), 1)
+    return 1 - min(max((d / max(dof, 1)) ** 2, 1e-6), 1)
 
 
 class Moments(NamedTuple):
     """Weighted sums over each cluster's rows, taken about given centres."""
 
-    mass: ndarray  # (k,)
+    mass: ndarray  # (k,): total weights
     offsets: ndarray  # (k, d)
     products: ndarray  # (k, d, d), or the diagonals alone
 
@@ -76,8 +79,8 @@ class Moments(NamedTuple):
             return np.maximum(self.products - self.offsets * self.shifts, 0)
         scatter = self.products - self.offsets[:, :, None] * self.shifts[:, None, :]
         # In a column that is constant within a cluster, only rounding is left.
-        real = np.einsum("cjj->cj", scatter) > 1e-12 * np.einsum("cjj->cj", self.products)
-        return scatter * real[:, :, None] * real[:, None, :]
+        significant = np.einsum("cjj->cj", scatter) > 1e-12 * np.einsum("cjj->cj", self.products)
+        return scatter * significant[:, :, None] * significant[:, None, :]
 
 
 class Ellipsoids(NamedTuple):
@@ -90,26 +93,26 @@ class Ellipsoids(NamedTuple):
     def fit(
         cls, moments: Moments, centers: ndarray, floors: ndarray, pooled: bool = False
     ) -> "Ellipsoids":
-        """From moments about `centers`, whose mass counts rows. No variance is below `floors`."""
+        """From moments about `centers`, whose weights count rows. No variance is below `floors`."""
         means = centers + moments.shifts
-        scatter, freedom = moments.scatter(), np.maximum(moments.mass - 1, 0)
+        scatter, dof = moments.scatter(), np.maximum(moments.mass - 1, 0)
         d, diagonal = means.shape[1], scatter.ndim == 2
         squares = scatter if diagonal else np.einsum("cjj->cj", scatter)
-        total = max(freedom.sum(), 1.0)
-        real = squares > freedom[:, None] * (_ROUNDING * means) ** 2
-        varying = real.any(axis=0)
-        variances = _floored(squares.sum(axis=0, where=real) / total, floors, means)
+        total = max(dof.sum(), 1.0)
+        significant = squares > dof[:, None] * (_ROUNDING * means) ** 2
+        varying = significant.any(axis=0)
+        variances = _floored(squares.sum(axis=0, where=significant) / total, floors, means)
         # From here on the unit of each column is its pooled deviation.
         units = variances if diagonal else np.outer(variances**0.5, variances**0.5)
         shape = np.ones(d) if diagonal else _correlations(scatter.sum(axis=0), total, variances)
         covariances = shape[None]
         if not pooled:
-            # Each cluster leans on the pooled shape, blown up to its own size, by some pseudo-rows.
-            sizes = (squares / variances)[:, varying].sum(axis=1) / max(varying.sum(), 1)
-            sizes = _sizes(sizes, freedom)
-            prior = pseudo_rows(freedom, d)
-            covariances = scatter / units + np.multiply.outer(prior * sizes, shape)
-            covariances = (covariances.T / (freedom + prior)).T
+            # Shrink each covariance towards the pooled one, scaled to the cluster's own variance.
+            ratios = (squares / variances)[:, varying].sum(axis=1) / max(varying.sum(), 1)
+            ratios = _variance_ratios(ratios, dof)
+            prior = pseudo_rows(dof, d)
+            covariances = scatter / units + np.multiply.outer(prior * ratios, shape)
+            covariances = (covariances.T / (dof + prior)).T
             own = covariances if diagonal else np.einsum("cjj->cj", covariances)
             np.maximum(own, floors / variances, out=own)
         if diagonal:
@@ -120,21 +123,21 @@ class Ellipsoids(NamedTuple):
     def of_one_shape(
         cls, block: ndarray, weights: ndarray, labels: ndarray, centers: ndarray, floors: ndarray
     ) -> "Ellipsoids":
-        """Clusters that differ only in size, for when each has too few rows to show a shape."""
+        """Proportional covariances, for clusters with too few rows to estimate their own."""
         k = len(centers)
         mass, offsets = np.bincount(labels, weights, k), block - centers[labels]
         members = sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
         shifts = members @ offsets / np.where(mass > 0, mass, 1)[:, None]
         offsets -= shifts[labels]
         offsets[(weights == 0)[:, None] | (np.abs(offsets) <= _ROUNDING * np.abs(block))] = 0
-        freedom, scatter = np.maximum(mass - 1, 0), (offsets.T * weights) @ offsets
-        total = max(float(freedom.sum()), 1.0)
+        dof, scatter = np.maximum(mass - 1, 0), (offsets.T * weights) @ offsets
+        total = max(float(dof.sum()), 1.0)
         variances = _floored(scatter.diagonal() / total, floors, centers + shifts)
         whitener = _whiteners(_correlations(scatter, total, variances), variances)
         squares = np.bincount(labels, weights * (offsets**2 @ (1 / variances)), k)
-        sizes = _sizes(squares / max(int(np.count_nonzero(scatter.diagonal())), 1), freedom)
-        sizes = np.maximum(sizes, (floors / variances).max())
-        return cls(centers + shifts, whitener / np.sqrt(sizes)[:, None, None])
+        ratios = _variance_ratios(squares / max(int(np.count_nonzero(scatter.diagonal())), 1), dof)
+        ratios = np.maximum(ratios, (floors / variances).max())
+        return cls(centers + shifts, whitener / np.sqrt(ratios)[:, None, None])
 
     @property
     def diagonal(self) -> bool:
@@ -151,13 +154,6 @@ class Ellipsoids(NamedTuple):
         deviations = 1 / np.abs(self.whiteners).max(axis=1, keepdims=True)
         factors = np.linalg.inv(self.whiteners * deviations) * deviations.transpose(0, 2, 1)
         return factors @ factors.transpose(0, 2, 1)
-
-    def deviations(self) -> ndarray:
-        """(k, d): of each column in each cluster."""
-        if self.diagonal:
-            return np.broadcast_to(1 / self.whiteners, self.means.shape)
-        factors = (dtrtri(whitener, lower=True)[0] for whitener in self.whiteners)
-        return np.broadcast_to([np.linalg.norm(each, axis=1) for each in factors], self.means.shape)
 
     def select(self, clusters: Any) -> "Ellipsoids":
         shared = len(self.whiteners) < len(self.means)
@@ -187,20 +183,18 @@ class Ellipsoids(NamedTuple):
         width = max(
             len(self.means), 0 if sparse.issparse(block) and self.diagonal else block.shape[1]
         )
-        step, measure = max(1, _LARGEST_TABLE // width), self._measure(block)
+        step, measure = max(1, _MAX_TABLE // width), self._distance_function(block)
         for start in range(0, n, step):
             table = measure(block[start : start + step])
-            labels[start : start + step], costs[start : start + step] = (
-                table.argmin(1),
-                table.min(1),
-            )
+            labels[start : start + step] = table.argmin(1)
+            costs[start : start + step] = table.min(1)
         return labels, costs
 
     def squared_distances(self, block: Any) -> ndarray:
         """(rows, clusters)"""
-        return self._measure(block)(block)
+        return self._distance_function(block)(block)
 
-    def _measure(self, like: Any) -> Any:
+    def _distance_function(self, like: Any) -> Any:
         """A function from blocks of this kind to their tables of squared distances."""
         if not self.diagonal:
 
@@ -231,16 +225,16 @@ def finite(costs: ndarray) -> ndarray:
     return costs
 
 
-def _correlations(scatter: ndarray, freedom: float, variances: ndarray) -> ndarray:
-    shape = scatter / freedom / np.outer(variances**0.5, variances**0.5)
-    shape *= trust_in_correlations(len(shape), freedom)
+def _correlations(scatter: ndarray, dof: float, variances: ndarray) -> ndarray:
+    shape = scatter / dof / np.outer(variances**0.5, variances**0.5)
+    shape *= correlation_shrinkage(len(shape), dof)
     np.fill_diagonal(shape, 1)
     return shape
 
 
-def _sizes(squares: ndarray, freedom: ndarray) -> ndarray:
-    """Clusters' variances in units of the pooled one, towards which two pseudo-rows draw them."""
-    return np.maximum((squares + 2) / (freedom + 2), _LEAST_SIZE)
+def _variance_ratios(squares: ndarray, dof: ndarray) -> ndarray:
+    """Clusters' variances over the pooled one, shrunk towards 1 by a prior of two rows."""
+    return np.maximum((squares + 2) / (dof + 2), _MIN_SCALE)
 
 
 def _whiteners(shapes: ndarray, variances: ndarray) -> ndarray:

@@ -1,7 +1,7 @@
-"""K-means under Mahalanobis distance: covariances are estimated anew on every pass.
+"""K-means under Mahalanobis distance: covariances are estimated anew in every iteration.
 
 With one pooled covariance this minimises its determinant (Friedman and Rubin 1967). Per-cluster
-covariances are brought to equal volume, or the widest cluster would swallow the others.
+covariances are scaled to equal volume, or the widest cluster would absorb the others.
 """
 
 from dataclasses import dataclass, field, replace
@@ -11,27 +11,26 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.geometry.ellipsoids import Ellipsoids, Moments, NotFinite
+from metaseed.engine.geometry.ellipsoids import Ellipsoids, Moments, NotFinite, finite
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.lloyd.loop import Solution, lloyd
+from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping, lloyd
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 
-_ROUNDING = 1e-16  # a gain this small a share of the SSE is none
-_LEAST_GAIN = 1e-6  # where the loop may stop short at all: these passes skip no row
+_ROUNDING = 1e-16  # a smaller relative gain is rounding error
 
 
 @dataclass(frozen=True, eq=False)
 class Mahalanobis(Geometry):
-    """Distances to the clusters' ellipsoids, and what fitting them again takes.
+    """Distances to the clusters' ellipsoids, and the settings to refit them.
 
-    The ellipsoids hold the means in float64, so methods take no notice of other `centers`.
+    The ellipsoids hold the means in float64, so methods ignore their `centers` argument.
     """
 
     pooled: bool = True
     ellipsoids: Ellipsoids = field(default=Ellipsoids(np.empty((0, 0)), np.empty((0, 0))))
-    floors: Any = None  # each column's least variance
+    floors: Any = None  # each column's minimum variance
     row_weight: float = 1.0  # the weight that counts as one row
     adaptive = True
 
@@ -50,17 +49,16 @@ class Mahalanobis(Geometry):
         return float(sum(self._apply(rows.per_block, rows, _sse)))
 
     def objective(self, solution: Solution) -> float:
-        """The SSE, were the ellipsoids of unit volume: it falls with their determinant."""
+        """The SSE with the ellipsoids scaled to unit volume: it falls with their determinant."""
         return float(solution.sse * np.exp(2 * self.ellipsoids.log_volumes().mean()))
 
     def converge(
-        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+        self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING
     ) -> tuple[Solution, Self]:
-        """From this geometry's own means. Here `tol` is a share of the SSE."""
-        loose = _LEAST_GAIN if options.get("min_gain") else _ROUNDING
-        step = _Step(rows, self, tol or loose)
-        options |= {"min_gain": 0.0, "stride": 1.0}  # Euclidean shortcuts
-        solution = lloyd(step, self.ellipsoids.means, **options)
+        """From this geometry's own means. Here `tol` is a share of the SSE, as `min_gain` is."""
+        step = _MahalanobisStep(rows, self, stopping.tol or stopping.min_gain or _ROUNDING)
+        # The step tests for convergence itself, since the loop's tests are Euclidean.
+        solution = lloyd(step, self.ellipsoids.means, stopping._replace(tol=0.0, min_gain=0.0))
         return solution._replace(centers=solution.centers.astype(rows.dtype)), step.geometry
 
     def matched(self, reference: ndarray, centers: ndarray) -> ndarray:
@@ -75,11 +73,13 @@ class Mahalanobis(Geometry):
         each = self.ellipsoids.covariances()
         return each.repeat(len(self.ellipsoids.means) // len(each), axis=0)
 
-    def tally(self, rows: Rows) -> tuple[Moments, ndarray]:
+    def cluster_moments(self, rows: Rows) -> tuple[Moments, ndarray]:
         """Moments and summed squared distances of the rows nearest to each mean."""
-        moments, errors = zip(*self._apply(rows.per_block, rows, _tally), strict=True)
+        moments, sse_by_cluster = zip(
+            *self._apply(rows.per_block, rows, _block_moments), strict=True
+        )
         sums = (reduce(np.add, parts) for parts in zip(*moments, strict=True))
-        return Moments(*sums), reduce(np.add, errors)
+        return Moments(*sums), reduce(np.add, sse_by_cluster)
 
     def fitted(self, moments: Moments, centers: ndarray) -> Self:
         """With the ellipsoids that fit these moments about `centers`."""
@@ -114,15 +114,26 @@ def _sse(ellipsoids: Ellipsoids, block: Rows) -> float:
     return float(_weights(block) @ ellipsoids.nearest(block.values())[1])
 
 
-def _tally(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarray]:
+def _block_moments(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarray]:
     values, weights = block.values(), _weights(block)
-    labels, costs = ellipsoids.nearest(values)
-    errors = np.bincount(labels, weights * costs, len(ellipsoids.means))
-    return Moments.of(values, weights, labels, ellipsoids.means), errors
+    if len(ellipsoids.whiteners) > 1 or ellipsoids.diagonal:
+        labels, costs = ellipsoids.nearest(values)
+        sse_by_cluster = np.bincount(labels, weights * costs, len(ellipsoids.means))
+        return Moments.of(values, weights, labels, ellipsoids.means), sse_by_cluster
+    # Under one covariance the whitened rows are Euclidean: k d operations a row, and not k d² / 2.
+    (whitener,), origin = ellipsoids.whiteners, np.median(ellipsoids.means, axis=0)
+    with np.errstate(all="ignore"):
+        whitened = (values - origin) @ whitener.T
+    finite(np.vdot(whitened, whitened))
+    whitened_means = (ellipsoids.means - origin) @ whitener.T
+    euclidean = Rows(whitened, weights, 1)
+    labels = euclidean.nearest(whitened_means)
+    sse_by_cluster = euclidean.measure(whitened_means, labels).errors
+    return Moments.of(values, weights, labels, ellipsoids.means), sse_by_cluster
 
 
-class _Step:
-    """Lloyd's step, in which the covariances move along with the means."""
+class _MahalanobisStep:
+    """Lloyd's step, which updates the covariances along with the means."""
 
     def __init__(self, rows: Rows, geometry: Any, min_gain: float) -> None:
         self._rows, self.geometry, self._next, self._min_gain = rows, geometry, geometry, min_gain
@@ -133,16 +144,16 @@ class _Step:
     def assign(self, centers: ndarray) -> None:
         moved = self._next.ellipsoids._replace(means=centers)
         self.geometry = replace(self._next, ellipsoids=moved)
-        self._moments, self._errors = self.geometry.tally(self._rows)
+        self._moments, self._sse = self.geometry.cluster_moments(self._rows)
         self.mass = self._moments.mass
 
     def means(self, centers: ndarray) -> ndarray:
         self._next = self.geometry.fitted(self._moments, centers)
         old, new = self.geometry.ellipsoids, self._next.ellipsoids
         gain = self.mass @ (old.whiten(new.means - centers) ** 2).sum(axis=1)
-        reshaped = np.abs(new.log_volumes() - old.log_volumes()).max() ** 2
-        settled = gain <= self._min_gain * self._errors.sum() and reshaped <= self._min_gain
-        return centers if settled else new.means
+        volume_change = np.abs(new.log_volumes() - old.log_volumes()).max() ** 2
+        converged = gain <= self._min_gain * self._sse.sum() and volume_change <= self._min_gain
+        return centers if converged else new.means
 
     def measure(self, centers: ndarray) -> Totals:
-        return Totals(self._moments.offsets, self.mass, self._errors)
+        return Totals(self._moments.offsets, self.mass, self._sse)

@@ -10,6 +10,7 @@ from metaseed.cluster.fit.budget import Budget, start_work
 from metaseed.cluster.fit.plans.base import Allowance, Plan, Start
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
+from metaseed.engine.lloyd.loop import Stopping
 from metaseed.engine.reduce.coreset import coreset
 from metaseed.engine.reduce.sample import Sample, size_for
 from metaseed.engine.refine.mahalanobis.refiner import CovarianceRefiner
@@ -17,6 +18,8 @@ from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.mapped import MappedRows
 
 _CONSTANT_SCALE = 1e-6  # of a column that is constant in the sample: any other value is then far
+_ITERATION_COST = 10  # over a late Euclidean one: no bounds skip rows, so it must gain more
+_MAX_MIN_GAIN = 1e-5  # a looser rule stops on plateaus, before the covariance has found its shape
 
 
 class CovariancePlan(Plan):
@@ -63,6 +66,9 @@ class CovariancePlan(Plan):
     def allowance(self, n_points: int) -> Allowance:
         count = self.effort.mahalanobis_candidates
         return Allowance(count * start_work(n_points, self.n_features, self.k), count, count)
+
+    def stopping(self) -> Stopping:
+        return Stopping(min_gain=min(_ITERATION_COST * self.effort.min_gain, _MAX_MIN_GAIN))
 
     def pass_work(self) -> float:
         d = self.n_features

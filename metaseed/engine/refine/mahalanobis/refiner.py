@@ -1,4 +1,8 @@
-"""The refiner for Mahalanobis distance: it lowers the determinant of the clusters' covariance."""
+"""The refiner for Mahalanobis distance: it lowers the determinant of the clusters' covariance.
+
+Under a fixed covariance the problem is Euclidean. So it alternates K-means on whitened points,
+which can relocate centres, with a descent that also updates the covariance.
+"""
 
 from dataclasses import replace
 from itertools import cycle
@@ -8,34 +12,35 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.geometry.ellipsoids import Moments, is_diagonal, trust_in_correlations
+from metaseed.engine.geometry.ellipsoids import Moments, correlation_shrinkage, is_diagonal
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
+from metaseed.engine.lloyd.loop import Stopping
 from metaseed.engine.reduce.summary import Summary
-from metaseed.engine.refine.mahalanobis.descent import PooledDescent
+from metaseed.engine.refine.mahalanobis.descent import MIN_GAIN, PooledDescent
 from metaseed.engine.refine.refiner import Refined
 from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
-_MOST_PASSES = 100
-_MUTED = 100  # a flag's step counts this many times less than a deviation
-_DIGITS = 9  # of a log volume; past them, the columns' units would break ties between equals
+_MAX_ITER = 100
+_CATEGORY_DAMPING = 100  # a category's step counts this many times less than a standard deviation
+_DIGITS = 9  # of a log variance; past them, the columns' units would break ties between equals
 
 
-class _View:
-    """The points under one linear map, in which distances are Euclidean."""
+class _WhitenedPoints:
+    """A *view*: the points under one linear map, in which distances are Euclidean."""
 
     def __init__(self, points: ndarray, weights: ndarray, whitener: ndarray) -> None:
         self._whitener, self._weights = whitener, weights
-        self._rows = Rows(self._mapped(points), None, 1)
+        self._rows = Rows(self._whitened(points), None, 1)
 
-    def _mapped(self, points: ndarray) -> ndarray:
+    def _whitened(self, points: ndarray) -> ndarray:
         whitener = self._whitener
         return points * whitener if whitener.ndim == 1 else points @ whitener.T
 
     def labels(self, centers: ndarray) -> ndarray:
-        return self._rows.nearest(self._mapped(centers))
+        return self._rows.nearest(self._whitened(centers))
 
-    def searched(
+    def kmeans(
         self,
         start: ndarray | None,
         k: int,
@@ -48,19 +53,19 @@ class _View:
         if start is None:
             starts = tiles.seed(k, 1, rng, deadline=deadline).centers
         else:
-            starts = self._mapped(start)[None]
+            starts = self._whitened(start)[None]
         found = tiles.refine(starts, rng, budget=budget, deadline=deadline)
         return self._rows.nearest(found.centers[0]), found.work
 
 
-class _Partition(NamedTuple):
-    volume: float  # the mean log variance
+class _LocalOptimum(NamedTuple):
+    log_variance: float  # the log determinant of the pooled covariance, over d
     labels: ndarray
     whitener: ndarray
 
 
 class CovarianceRefiner:
-    """A `Refiner` for a sample of standardised rows, whose `geometry` gives their floors.
+    """A `Refiner` for a sample of standardised rows, whose `geometry` has their variance floors.
 
     Its SSE is measured with covariances of determinant 1, so it falls with the clusters' volume.
     """
@@ -72,15 +77,18 @@ class CovarianceRefiner:
         (n, d), self._geometry, self._k = points.shape, geometry, k
         self.points, self.weights, self._rows = points, weights, Rows(points, weights, 1)
         self.lower, self.upper = points.min(axis=0), points.max(axis=0)
-        trust = 0 if is_diagonal(points) else trust_in_correlations(d, n - k)
-        # The floors are added, as if each step of a column were blurred. Otherwise a cluster for
+        shrinkage = 0 if is_diagonal(points) else correlation_shrinkage(d, n - k)
+        # The floors are added, as if each column had rounding noise. Otherwise a cluster for
         # each category would shrink the determinant more than any real groups could.
-        self._descent = PooledDescent(points, weights, k, geometry.floors, trust)
-        self._views = [_View(points, weights, each) for each in _maps(points, geometry.floors)]
-        self._seeding = cycle(self._views)
-        self._learnt: list[_View] = []  # under the covariance of the best partition so far
-        self._least_volume = np.inf
-        self._outcomes: dict[float, tuple[float, ndarray, ndarray]] = {}  # by pooled volume
+        self._descent = PooledDescent(points, weights, k, geometry.floors, shrinkage)
+        self._views = [
+            _WhitenedPoints(points, weights, each)
+            for each in _initial_whiteners(points, geometry.floors)
+        ]
+        self._seeding_views = cycle(self._views)
+        self._best_view: list[_WhitenedPoints] = []  # under the best partition's covariance
+        self._best_log_variance = np.inf
+        self._solutions: dict[float, tuple[float, ndarray, ndarray]] = {}  # by log variance
 
     def pass_work(self, k: int) -> float:
         return self._descent.pass_work
@@ -88,8 +96,8 @@ class CovarianceRefiner:
     def seed(
         self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
     ) -> Refined:
-        """K-means' own optima, in each view by turns."""
-        found = [next(self._seeding).searched(None, k, rng, 0, deadline) for _ in range(count)]
+        """Euclidean K-means optima, in each view in turn."""
+        found = [next(self._seeding_views).kmeans(None, k, rng, 0, deadline) for _ in range(count)]
         centers = np.array([self._rows.means(labels, k) for labels, _ in found])
         return Refined(centers, np.full(count, np.inf), sum(work for _, work in found))
 
@@ -102,77 +110,79 @@ class CovarianceRefiner:
         deadline: float = np.inf,
     ) -> Refined:
         before = self._descent.work
-        outcomes = [self._refined(start, rng, budget, deadline) for start in starts]
-        sse, centers, _ = map(np.array, zip(*outcomes, strict=True))
+        solutions = [self._refine_one(start, rng, budget, deadline) for start in starts]
+        sse, centers, _ = map(np.array, zip(*solutions, strict=True))
         return Refined(centers, sse, self._descent.work - before)
 
     def labels(self, centers: ndarray, deadline: float) -> ndarray:
         """The partition that has these centres, in any order, or else descends from them."""
-        for _, means, labels in self._outcomes.values():
+        for _, means, labels in self._solutions.values():
             if np.array_equal(np.sort(means, axis=0), np.sort(centers, axis=0)):
                 return labels
-        return self._outcome(self._descended(self._first_labels(centers), deadline), deadline)[2]
+        return self._solution(self._descend(self._initial_labels(centers), deadline), deadline)[2]
 
-    def _refined(
+    def _refine_one(
         self, start: ndarray, rng: np.random.Generator, budget: float, deadline: float
     ) -> tuple[float, ndarray, ndarray]:
-        best = self._descended(self._first_labels(start), deadline)
+        best = self._descend(self._initial_labels(start), deadline)
         if budget and perf_counter() < deadline:
-            view = _View(self.points, self.weights, best.whitener)
-            if best.volume not in self._outcomes:
-                # Under a fixed covariance the problem is Euclidean, so centres can be relocated.
-                centers = self._outcome(best, deadline)[1]
-                labels = view.searched(centers, self._k, rng, budget, deadline)[0]
-            elif rng.random() < 0.5:  # nothing new: start afresh, from far rows or from usual ones
-                labels = next(self._seeding).searched(None, self._k, rng, 0, deadline)[0]
+            view = _WhitenedPoints(self.points, self.weights, best.whitener)
+            if best.log_variance not in self._solutions:
+                centers = self._solution(best, deadline)[1]
+                labels = view.kmeans(centers, self._k, rng, budget, deadline)[0]
+            elif rng.random() < 0.5:  # a known optimum: restart from k-means++ or from random rows
+                labels = next(self._seeding_views).kmeans(None, self._k, rng, 0, deadline)[0]
             else:
                 labels = view.labels(self.points[rng.integers(len(self.points), size=self._k)])
-            best = min(best, self._descended(labels, deadline), key=lambda end: end.volume)
-        if best.volume < self._least_volume:
-            self._least_volume = best.volume
-            self._learnt = [_View(self.points, self.weights, best.whitener)]
-        return self._outcome(best, deadline)
+            best = min(best, self._descend(labels, deadline), key=lambda end: end.log_variance)
+        if best.log_variance < self._best_log_variance:
+            self._best_log_variance = best.log_variance
+            self._best_view = [_WhitenedPoints(self.points, self.weights, best.whitener)]
+        return self._solution(best, deadline)
 
-    def _first_labels(self, centers: ndarray) -> ndarray:
-        """Centres do not say by which distance they part the points: take the most compact way."""
-        choices = [view.labels(centers) for view in self._views + self._learnt]
+    def _initial_labels(self, centers: ndarray) -> ndarray:
+        """Centres do not determine the metric, so take the view with the most compact clusters."""
+        choices = [view.labels(centers) for view in self._views + self._best_view]
         return min(choices, key=lambda labels: round(self._descent(labels, 0)[0], _DIGITS))
 
-    def _descended(self, labels: ndarray, deadline: float) -> _Partition:
-        volume, labels = self._descent(labels, _MOST_PASSES, deadline)
-        return _Partition(round(volume, _DIGITS), labels.astype(np.int32), self._descent.whitener())
+    def _descend(self, labels: ndarray, deadline: float) -> _LocalOptimum:
+        log_variance, labels = self._descent(labels, _MAX_ITER, deadline)
+        return _LocalOptimum(
+            round(log_variance, _DIGITS), labels.astype(np.int32), self._descent.whitener()
+        )
 
-    def _outcome(self, pooled: _Partition, deadline: float) -> tuple[float, ndarray, ndarray]:
-        """The SSE, centres and labels, after a descent with a shape each if clusters have one."""
-        if pooled.volume not in self._outcomes:
+    def _solution(self, pooled: _LocalOptimum, deadline: float) -> tuple[float, ndarray, ndarray]:
+        """The SSE, centres and labels, after a descent with per-cluster covariances if any."""
+        if pooled.log_variance not in self._solutions:
             labels, size = pooled.labels, self.weights.sum() * self.points.shape[1]
-            sse, centers = size * np.exp(pooled.volume), self._rows.means(labels, self._k)
+            sse, centers = size * np.exp(pooled.log_variance), self._rows.means(labels, self._k)
             if not self._geometry.pooled:
-                solution, shaped = self.fitted(self._geometry, self._rows, labels).converge(
-                    self._rows, centers, max_iter=_MOST_PASSES, min_gain=1.0, deadline=deadline
+                solution, fitted = self.fitted(self._geometry, self._rows, labels).converge(
+                    self._rows, centers, Stopping(_MAX_ITER, min_gain=MIN_GAIN, deadline=deadline)
                 )
-                sse, centers = shaped.objective(solution), solution.centers
-                labels = shaped.nearest(self._rows, centers)
-            self._outcomes[pooled.volume] = sse, np.clip(centers, self.lower, self.upper), labels
-        return self._outcomes[pooled.volume]
+                sse, centers = fitted.objective(solution), solution.centers
+                labels = fitted.nearest(self._rows, centers)
+            centers = np.clip(centers, self.lower, self.upper)
+            self._solutions[pooled.log_variance] = sse, centers, labels
+        return self._solutions[pooled.log_variance]
 
     def fitted(self, geometry: Mahalanobis, sample: Rows, labels: ndarray) -> Mahalanobis:
         """`geometry` with the ellipsoids of a partition of the sample, in any units."""
         centers = sample.means(labels, self._k)
         moments = Moments.of(sample.X, self.weights, labels, centers)
-        shaped = replace(geometry, row_weight=1.0).fitted(moments, centers)
-        return replace(shaped, row_weight=geometry.row_weight)
+        fitted = replace(geometry, row_weight=1.0).fitted(moments, centers)
+        return replace(fitted, row_weight=geometry.row_weight)
 
 
-def _maps(points: ndarray, floors: ndarray) -> list[ndarray]:
-    """The views in which clusters may first be told apart."""
-    maps = [np.ones(points.shape[1])]
-    # Standardising blows flags and categories up, so look also at the other columns all but alone.
+def _initial_whiteners(points: ndarray, floors: ndarray) -> list[ndarray]:
+    """The linear maps under which clusters may first be separable."""
+    whiteners = [np.ones(points.shape[1])]
+    # Standardising inflates binary and categorical columns, so one view nearly ignores them.
     if ((steps := np.sqrt(12 * floors)) > 1).any():
-        maps.append(1 / np.where(steps > 1, _MUTED * steps, 1))
-    # Parallel, stretched clusters come apart only once the data's own stretch is undone.
+        whiteners.append(1 / np.where(steps > 1, _CATEGORY_DAMPING * steps, 1))
+    # Parallel, elongated clusters separate only after PCA whitening.
     if not is_diagonal(points):
         centred = points - points.mean(axis=0)
-        spreads, axes = np.linalg.eigh(centred.T @ centred)
-        maps.append((axes / np.sqrt(np.maximum(spreads, 1e-6 * spreads[-1] or 1.0))).T)
-    return maps
+        eigenvalues, axes = np.linalg.eigh(centred.T @ centred)
+        whiteners.append((axes / np.sqrt(np.maximum(eigenvalues, 1e-6 * eigenvalues[-1] or 1.0))).T)
+    return whiteners
