@@ -1,7 +1,7 @@
-"""Kernels for sparse rows.
+"""K-means kernels for CSR rows.
 
-Products with all centres at once screen the candidates. Their rounding error is bounded, and
-where it could change an answer, a distance that suffers no cancellation decides.
+Float32 products with all centres at once filter the candidates. Their rounding error is bounded,
+and where it could change a label, a float64 distance without cancellation decides.
 """
 
 import math
@@ -39,7 +39,7 @@ class Matrix(NamedTuple):
 
 
 def as_matrix(X: Any) -> Matrix:
-    """Of a scipy CSR matrix. Every index type comes to the same kernels."""
+    """Of a scipy CSR matrix. All index types share the same kernels."""
     if X.shape[1] > 2**31:
         raise ValueError(f"X has {X.shape[1]} columns; dense centres allow 2**31 at most.")
     columns = np.ascontiguousarray(X.indices, np.int32).view(np.uint32)
@@ -49,7 +49,7 @@ def as_matrix(X: Any) -> Matrix:
 
 @kernel
 def has_duplicates(m: Matrix, last_rows: ndarray) -> bool:
-    """Whether a row names a column twice. `last_rows` holds -1 for every column."""
+    """Whether a row stores a column twice. `last_rows` holds -1 for every column."""
     for row in range(m.starts.shape[0] - 1):
         for entry in range(m.starts[row], m.starts[row + 1]):
             j = m.columns[np.uint64(entry)]
@@ -60,24 +60,24 @@ def has_duplicates(m: Matrix, last_rows: ndarray) -> bool:
 
 
 class Centers(NamedTuple):
-    """Centres with their squared lengths, each as a whole number and a remainder.
+    """Centres with their squared norms, each as an integer part and a fraction.
 
-    Whole numbers add up exactly. So what is left of a length without a row's columns is known,
-    even if those columns hold nearly all of it.
+    Integers add up exactly. So the norm outside a row's columns suffers no cancellation, even if
+    those columns hold nearly all of it.
     """
 
     exact: ndarray  # (k, d) float64
-    units: ndarray  # powers of two that bring the lengths near 2**30
-    whole: ndarray
-    remainder: ndarray
-    squares: ndarray  # the squared lengths, rounded
+    scales: ndarray  # powers of two that bring the norms near 2**30
+    integer_part: ndarray
+    fraction: ndarray
+    squares: ndarray  # the squared norms, rounded
 
     @classmethod
     def of(cls, centers: ndarray) -> "Centers":
         k = len(centers)
         exact = np.require(centers, np.float64, ["C", "W"])
         measured = cls(exact, np.empty(k), np.empty(k, np.int64), np.empty(k), np.empty(k))
-        _measure_lengths(measured)
+        _compute_norms(measured)
         return measured
 
 
@@ -86,7 +86,7 @@ def padded_width(count: int, dtype: Any = np.float32) -> int:
 
 
 def as_table(centers: ndarray, scale: float, dtype: Any = np.float32) -> ndarray:
-    """`centers.T * scale`, with a vector's worth of room for reading past its end."""
+    """`centers.T * scale`, padded so that a vector can be read past its end."""
     k, d = centers.shape
     table = aligned_zeros((d + -(-lane_count(dtype) // k), k), dtype)
     _transpose(centers, scale, table)
@@ -104,42 +104,42 @@ def _transpose(centers: ndarray, scale: float, table: ndarray) -> None:
 @inline
 def _split_square(value: float) -> tuple[np.int64, np.float64]:
     square = value * value
-    whole = np.int64(square)
-    return whole, square - whole
+    integer_part = np.int64(square)
+    return integer_part, square - integer_part
 
 
 @kernel
-def _measure_lengths(centers: Centers) -> None:
+def _compute_norms(centers: Centers) -> None:
     for c in range(centers.exact.shape[0]):
-        square, whole, remainder = 0.0, 0, 0.0
+        square, integer_part, fraction = 0.0, 0, 0.0
         for j in range(centers.exact.shape[1]):
             square += centers.exact[c, j] * centers.exact[c, j]
-        unit = math.ldexp(1.0, 30 - math.frexp(math.sqrt(square))[1])
+        scale = math.ldexp(1.0, 30 - math.frexp(math.sqrt(square))[1])
         for j in range(centers.exact.shape[1]):
-            high, low = _split_square(centers.exact[c, j] * unit)
-            whole, remainder = whole + high, remainder + low
-        centers.units[c], centers.squares[c] = unit, square
-        centers.whole[c], centers.remainder[c] = whole, remainder
+            integer, rest = _split_square(centers.exact[c, j] * scale)
+            integer_part, fraction = integer_part + integer, fraction + rest
+        centers.scales[c], centers.squares[c] = scale, square
+        centers.integer_part[c], centers.fraction[c] = integer_part, fraction
 
 
 @part
 def _distance(m: Matrix, row: int, centers: Centers, c: int) -> float:
     """One squared distance, in float64."""
-    inside, whole, remainder, unit = 0.0, 0, 0.0, centers.units[c]
+    inside, integer_part, fraction, scale = 0.0, 0, 0.0, centers.scales[c]
     for entry in range(m.starts[row], m.starts[row + 1]):
         value = centers.exact[np.uint64(c), m.columns[np.uint64(entry)]]
         difference = m.values[np.uint64(entry)] - value
         inside += difference * difference
-        high, low = _split_square(value * unit)
-        whole, remainder = whole + high, remainder + low
-    outside = (centers.whole[c] - whole) + (centers.remainder[c] - remainder)
-    # Remainders summed in two orders differ by rounding where nothing is left.
-    return inside + (outside / unit / unit if outside > 1e-14 * remainder else 0.0)
+        integer, rest = _split_square(value * scale)
+        integer_part, fraction = integer_part + integer, fraction + rest
+    outside = (centers.integer_part[c] - integer_part) + (centers.fraction[c] - fraction)
+    # Fractions summed in two orders differ by rounding where nothing is left.
+    return inside + (outside / scale / scale if outside > 1e-14 * fraction else 0.0)
 
 
 @inline
 def products(m: Matrix, row: int, table: ndarray, scale: float, out: ndarray) -> float:
-    """Multiply the row, times `scale`, with each column of `table`; return its squared length."""
+    """Multiply the row, times `scale`, with each column of `table`; return its squared norm."""
     start, stop, square = m.starts[row], m.starts[row + 1], 0.0
     for first in range(0, table.shape[1], lanes(table)):
         sums, square = full(table, 0.0), 0.0
@@ -152,8 +152,8 @@ def products(m: Matrix, row: int, table: ndarray, scale: float, out: ndarray) ->
 
 
 @inline
-def doubt(m: Matrix, row: int) -> float:
-    """Error of the row's float32 product with a centre, relative to their two lengths."""
+def product_error(m: Matrix, row: int) -> float:
+    """Error of the row's float32 product with a centre, relative to their two norms."""
     return _EPSILON * (3 + math.sqrt(m.starts[row + 1] - m.starts[row]))
 
 
@@ -168,10 +168,10 @@ def multiply(m: Matrix, table: ndarray, out: ndarray) -> None:
 def assign(
     m: Matrix, centers: Centers, table: ndarray, scale: float, dots: ndarray, labels: ndarray
 ) -> None:
-    """Give each row its nearest centre. With an empty table, every distance is worked out."""
-    k, longest = centers.squares.shape[0], 0.0
+    """Give each row its nearest centre. With an empty table, every distance is computed."""
+    k, max_square = centers.squares.shape[0], 0.0
     for c in range(k):
-        longest = max(longest, centers.squares[c] * scale * scale)
+        max_square = max(max_square, centers.squares[c] * scale * scale)
     half = 0.5 * scale
     for row in range(labels.shape[0]):
         best, second, label, limit = np.inf, np.inf, 0, np.inf
@@ -182,7 +182,8 @@ def assign(
                 label = c if cost < best else label
                 best, second = min(best, cost), min(second, max(best, cost))
             if square < 1e70:  # else float32 has overflowed
-                limit = best + doubt(m, row) * math.sqrt(square * longest) + 1e-12 * longest
+                error = product_error(m, row) * math.sqrt(square * max_square)
+                limit = best + error + 1e-12 * max_square
         if not second > limit:
             best = np.inf
             for c in range(k):
@@ -253,7 +254,7 @@ def add_offsets(
     m: Matrix, order: ndarray, weights: ndarray, center: ndarray, stored: ndarray, out: ndarray
 ) -> None:
     """Add the weighted offsets from `center` of the rows in `order`; `stored` comes as zeros."""
-    mass = 0.0
+    total_weight = 0.0
     for row in order:
         weight = weights[row] if weights.shape[0] else 1.0
         for entry in range(m.starts[row], m.starts[row + 1]):
@@ -261,9 +262,9 @@ def add_offsets(
             out[j] += weight * (m.values[np.uint64(entry)] - center[j])
             stored[j] += weight
         stored[-1] += weight  # in the columns' order of addition, so that a full one cancels
-        mass = stored[-1]
+        total_weight = stored[-1]
     for j in range(center.shape[0]):
-        out[j] -= center[j] * (mass - stored[j])
+        out[j] -= center[j] * (total_weight - stored[j])
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 Nearest centres are found by float32 dot products. Rounding moves the score ‖c‖²/2 − x·c by less
 than (d + 4)·ε·(‖x‖²/2 + ‖c‖²), so a row whose two lowest scores are further apart than twice that
-has the right centre. The few others are settled in float64, as is every distance that is summed.
+has the right centre. The few others are decided in float64, as is every distance that is summed.
 """
 
 from typing import NamedTuple
@@ -32,17 +32,17 @@ SSE, DISTANCE, DAVIES_BOULDIN, CALINSKI_HARABASZ, MEANS, MEDIANS = range(6)
 _GROUP = 5  # centres scored at once: ten registers of sums keep both multipliers busy
 _EPSILON = 2.0**-24
 _UNDERFLOW = 1e-30
-_CANCELS = 1e-3  # a difference below this share of its terms has lost too many digits
-# A centre that lies on a row must still be able to leave it, so no row pulls as if it were nearer
-# than this share of the rows' extent.
-_NEAREST_PULL = 1e-9
+_CANCELLATION = 1e-3  # a difference below this share of its terms has lost too many digits
+# Weiszfeld's weights are 1 / distance. So that a centre on a row can leave it, distances count as
+# at least this share of the rows' extent.
+_MIN_DISTANCE = 1e-9
 
 
 class Layout(NamedTuple):
     """The rows, twice. Vectors may be read past the end of a row; `negated` cancels that part."""
 
     tiles: ndarray  # (tiles, d, lanes) float32: (x − origin)·scale
-    norms: ndarray  # by row, float32: the squared lengths of those
+    norms: ndarray  # by row, float32: their squared norms
     rows: ndarray  # (n, d) float64
     weights: ndarray  # by row, then zeros to the end of the last tile
     negated: ndarray  # −1 for each feature, then zeros to a whole vector
@@ -60,12 +60,12 @@ class Layout(NamedTuple):
         shares[:n] = 1 if weights is None else weights
         origin = rows[0] + shares[:n] @ (rows - rows[0]) / shares.sum()
         scale = 1 / max(float(np.ptp(rows, axis=0).max()), 1e-300)
-        small, offsets = np.zeros((padded, d), np.float32), rows - origin
-        small[:n], scatter = offsets * scale, float(shares[:n] @ np.vecdot(offsets, offsets))
+        scaled, offsets = np.zeros((padded, d), np.float32), rows - origin
+        scaled[:n], scatter = offsets * scale, float(shares[:n] @ np.vecdot(offsets, offsets))
         tiles = aligned_zeros((padded // width, d, width), np.float32)
-        tiles[:] = small.reshape(-1, width, d).swapaxes(1, 2)
+        tiles[:] = scaled.reshape(-1, width, d).swapaxes(1, 2)
         negated = -1.0 * (np.arange(-(-d // lane_count(float)) * lane_count(float)) < d)
-        return cls(tiles, np.vecdot(small, small), rows, shares, negated, origin, scale, scatter)
+        return cls(tiles, np.vecdot(scaled, scaled), rows, shares, negated, origin, scale, scatter)
 
 
 class Scratch(NamedTuple):
@@ -73,39 +73,40 @@ class Scratch(NamedTuple):
 
     labels: ndarray  # by row
     distances: ndarray  # by row: the distance to its centre
-    small: ndarray  # (k up to whole groups, d + 1) float32: −c, then ‖c‖²/2
+    scaled: ndarray  # (k up to whole groups, d + 1) float32: −c, then ‖c‖²/2
     centers: ndarray  # (k, d up to a whole vector)
     sums: ndarray  # the same shape
     by_cluster: ndarray  # (2, k): weight, and summed distances
 
     @classmethod
     def of(cls, layout: Layout, k: int) -> "Scratch":
-        n, small = len(layout.weights), (-(-k // _GROUP) * _GROUP, len(layout.origin) + 1)
+        n, scaled = len(layout.weights), (-(-k // _GROUP) * _GROUP, len(layout.origin) + 1)
         wide = [aligned_zeros((k, len(layout.negated)), float) for _ in range(2)]
         by_row = aligned_zeros((n,), np.int32), aligned_zeros((n,), float)
-        return cls._make([*by_row, np.zeros(small, np.float32), *wide, np.zeros((2, k))])
+        return cls._make([*by_row, np.zeros(scaled, np.float32), *wide, np.zeros((2, k))])
 
 
 @part
 def _assign(p: Layout, s: Scratch) -> None:
-    (n, d), k, small, longest = p.rows.shape, s.centers.shape[0], s.small, 0.0
-    for c in range(small.shape[0]):
+    (n, d), k, scaled, max_square = p.rows.shape, s.centers.shape[0], s.scaled, 0.0
+    for c in range(scaled.shape[0]):
         square = 0.0
         for j in range(d):
-            small[c, j] = (p.origin[j] - s.centers[min(c, k - 1), j]) * p.scale
-            square += np.float64(small[c, j]) ** 2
-        small[c, d] = square / 2 if c < k else np.inf
-        longest = max(longest, square)
+            scaled[c, j] = (p.origin[j] - s.centers[min(c, k - 1), j]) * p.scale
+            square += np.float64(scaled[c, j]) ** 2
+        scaled[c, d] = square / 2 if c < k else np.inf
+        max_square = max(max_square, square)
     rounding = np.float32((d + 4) * _EPSILON)
-    floor = np.float32(2 * rounding * longest + _UNDERFLOW)
+    min_margin = np.float32(2 * rounding * max_square + _UNDERFLOW)
     for t in range(p.tiles.shape[0]):
-        best = second = full(small, np.inf)
-        label = full_integer(small, 0)
-        for group in range(small.shape[0] // _GROUP):
+        best = second = full(scaled, np.inf)
+        label = full_integer(scaled, 0)
+        for group in range(scaled.shape[0] // _GROUP):
             c = group * _GROUP
-            c0, c1, c2, c3, c4 = small[c], small[c + 1], small[c + 2], small[c + 3], small[c + 4]
-            s0, s1, s2 = full(small, c0[d]), full(small, c1[d]), full(small, c2[d])
-            s3, s4 = full(small, c3[d]), full(small, c4[d])
+            c0, c1, c2 = scaled[c], scaled[c + 1], scaled[c + 2]
+            c3, c4 = scaled[c + 3], scaled[c + 4]
+            s0, s1, s2 = full(scaled, c0[d]), full(scaled, c1[d]), full(scaled, c2[d])
+            s3, s4 = full(scaled, c3[d]), full(scaled, c4[d])
             for j in range(d):
                 x = load(p.tiles, (t, j, 0))
                 s0, s1, s2 = fma(x, c0[j], s0), fma(x, c1[j], s1), fma(x, c2[j], s2)
@@ -115,13 +116,13 @@ def _assign(p: Layout, s: Scratch) -> None:
             best, second, label = keep_two(s2, c + 2, best, second, label)
             best, second, label = keep_two(s3, c + 3, best, second, label)
             best, second, label = keep_two(s4, c + 4, best, second, label)
-        first = t * lanes(small)
+        first = t * lanes(scaled)
         store(s.labels, first, label)
-        sure = second - best > fma(load(p.norms, first), rounding, floor)
-        doubtful = ~bits(sure) & ((1 << min(lanes(small), n - first)) - 1)
-        while doubtful:
-            row, least = first + lowest_bit(doubtful), np.inf
-            doubtful &= doubtful - 1
+        certain = second - best > fma(load(p.norms, first), rounding, min_margin)
+        ambiguous = ~bits(certain) & ((1 << min(lanes(scaled), n - first)) - 1)
+        while ambiguous:
+            row, least = first + lowest_bit(ambiguous), np.inf
+            ambiguous &= ambiguous - 1
             s.labels[row] = 0
             for c in range(k):
                 square = distance(p.rows, row, s.centers, c)
@@ -151,7 +152,7 @@ def _sse(p: Layout, s: Scratch) -> float:
 
 
 @part
-def _measure(p: Layout, s: Scratch) -> None:
+def _fill_distances(p: Layout, s: Scratch) -> None:
     """Fill `s.distances`."""
     last = p.negated.shape[0] - lanes(p.rows)
     negated = load(p.negated, last)
@@ -162,20 +163,20 @@ def _measure(p: Layout, s: Scratch) -> None:
 
 
 @part
-def _move_to_means(p: Layout, s: Scratch, pulls: ndarray) -> int:
-    """Move each centre to the mean of its rows, weighted by `pulls`; return how many have none."""
+def _move_to_means(p: Layout, s: Scratch, row_weights: ndarray) -> int:
+    """Move each centre to the weighted mean of its rows; return how many have none."""
     k, empty = s.centers.shape[0], 0
     for c in range(k):
         s.by_cluster[0, c] = 0.0
         for j in range(s.sums.shape[1]):
             s.sums[c, j] = 0.0
     for i in range(p.rows.shape[0]):
-        home = np.uint32(s.labels[i])
-        s.by_cluster[0, home] += pulls[i]
+        label = np.uint32(s.labels[i])
+        s.by_cluster[0, label] += row_weights[i]
         for vector in range(s.sums.shape[1] // lanes(p.rows)):
             j = vector * lanes(p.rows)
-            offset = load(p.rows, (i, j)) - load(s.centers, (home, j))
-            store(s.sums, (home, j), fma(offset, pulls[i], load(s.sums, (home, j))))
+            offset = load(p.rows, (i, j)) - load(s.centers, (label, j))
+            store(s.sums, (label, j), fma(offset, row_weights[i], load(s.sums, (label, j))))
     for c in range(k):
         if s.by_cluster[0, c] > 0:
             for j in range(p.rows.shape[1]):
@@ -187,8 +188,8 @@ def _move_to_means(p: Layout, s: Scratch, pulls: ndarray) -> int:
 
 @inline
 def _davies_bouldin(p: Layout, s: Scratch) -> float:
-    k, mass, spread, summed = s.centers.shape[0], s.by_cluster[0], s.by_cluster[1], 0.0
-    _measure(p, s)
+    k, weight, spread, summed = s.centers.shape[0], s.by_cluster[0], s.by_cluster[1], 0.0
+    _fill_distances(p, s)
     for c in range(k):
         spread[c] = 0.0
     for i in range(p.rows.shape[0]):
@@ -197,23 +198,24 @@ def _davies_bouldin(p: Layout, s: Scratch) -> float:
         worst = 0.0
         for other in range(k):
             if other != c:
-                apart = np.sqrt(distance(s.centers, c, s.centers, other))
-                worst = max(worst, (spread[c] / mass[c] + spread[other] / mass[other]) / apart)
+                separation = np.sqrt(distance(s.centers, c, s.centers, other))
+                ratio = (spread[c] / weight[c] + spread[other] / weight[other]) / separation
+                worst = max(worst, ratio)
         summed += worst
     return summed / k
 
 
 @inline
 def _calinski_harabasz(p: Layout, s: Scratch) -> float:
-    k, between, mass = s.centers.shape[0], 0.0, 0.0
+    k, between, weight = s.centers.shape[0], 0.0, 0.0
     for c in range(k):
-        mass += s.by_cluster[0, c]
+        weight += s.by_cluster[0, c]
         for j in range(p.rows.shape[1]):
             between += s.by_cluster[0, c] * (s.centers[c, j] - p.origin[j]) ** 2
     within = p.scatter - between
-    if within < _CANCELS * p.scatter:
+    if within < _CANCELLATION * p.scatter:
         within = _sse(p, s)
-    return between * (mass - k) / (within * (k - 1))
+    return between * (weight - k) / (within * (k - 1))
 
 
 @kernel
@@ -239,14 +241,14 @@ def score(p: Layout, s: Scratch, kind: int, candidates: ndarray, values: ndarray
         elif kind == SSE:
             values[i] = _sse(p, s)
         else:
-            _measure(p, s)
+            _fill_distances(p, s)
             summed = 0.0
             for row in range(p.rows.shape[0]):
                 summed += s.distances[row] * p.weights[row]
             values[i] = summed
         if kind == MEDIANS:
             for row in range(p.rows.shape[0]):
-                s.distances[row] = p.weights[row] / max(s.distances[row] * p.scale, _NEAREST_PULL)
+                s.distances[row] = p.weights[row] / max(s.distances[row] * p.scale, _MIN_DISTANCE)
             _move_to_means(p, s, s.distances)
         if kind >= MEANS:
             for c in range(k):

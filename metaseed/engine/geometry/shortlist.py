@@ -1,4 +1,4 @@
-"""Each row's nearest ellipsoid, measuring only those that could win.
+"""Each row's nearest ellipsoid, measuring only those that a lower bound does not rule out.
 
 With one whitener W for all, |W_c v| >= s_c |W v|, where s_c is the least singular value of
 W_c W⁻¹. The right side is a Euclidean distance, which costs d operations and not d²/2.
@@ -15,39 +15,38 @@ from metaseed.engine.assign.mahalanobis import nearest_within_bounds
 from metaseed.engine.geometry.ellipsoids import Ellipsoids, finite
 
 # With fewer clusters, or fewer values in their whiteners, measuring them all is quicker.
-_FEWEST_CLUSTERS, _FEWEST_VALUES = 8, 60_000
-_TABLE = 1 << 18  # values in the bounds of one block
+_MIN_CLUSTERS, _MIN_VALUES = 8, 60_000
+_MAX_TABLE = 1 << 18  # values in the bounds of one block
 _ROUNDING = 1e-12
-_SLACK = 1 - 1e-9  # keeps rounding from raising a bound
+_ROUND_DOWN = 1 - 1e-9  # keeps rounding from raising a bound
 
 
 class Shortlist:
     def __init__(self, ellipsoids: Ellipsoids) -> None:
         self._ellipsoids, (k, d) = ellipsoids, ellipsoids.means.shape
         self._terms: ndarray | None = None
-        if ellipsoids.diagonal or k < _FEWEST_CLUSTERS or k * d * d < _FEWEST_VALUES:
+        if ellipsoids.diagonal or k < _MIN_CLUSTERS or k * d * d < _MIN_VALUES:
             return
         self._whiteners = np.broadcast_to(ellipsoids.whiteners, (k, d, d))
         with np.errstate(all="ignore"):
-            sizes = np.exp(np.broadcast_to(ellipsoids.log_volumes(), k))
-        if not np.isfinite(sizes).all():  # a stored whitener need not be invertible
+            scales = np.exp(np.broadcast_to(ellipsoids.log_volumes(), k))
+        if not np.isfinite(scales).all():  # a stored whitener need not be invertible
             return
         self._whiteners = np.ascontiguousarray(self._whiteners, float)
-        self._common = np.tensordot(sizes / k, self._whiteners, 1)
+        self._common = np.tensordot(scales / k, self._whiteners, 1)
         self._origin = np.median(ellipsoids.means, axis=0)
         means = (ellipsoids.means - self._origin) @ self._common.T
-        terms = [-2 * means.T, _SLACK * (means**2).sum(axis=1), np.full(k, _SLACK)]
-        self._terms = np.vstack(terms) * (_SLACK * self._least_gains(sizes))
+        terms = [-2 * means.T, _ROUND_DOWN * (means**2).sum(axis=1), np.full(k, _ROUND_DOWN)]
+        self._terms = np.vstack(terms) * (_ROUND_DOWN * self._min_singular_values_squared(scales))
 
-    def _least_gains(self, sizes: ndarray) -> ndarray:
-        """Each s_c²."""
+    def _min_singular_values_squared(self, scales: ndarray) -> ndarray:
         rounding = _ROUNDING * np.abs(self._common)
-        each = zip(self._whiteners, sizes, strict=True)
+        each = zip(self._whiteners, scales, strict=True)
         if all((np.abs(own * size - self._common) <= rounding).all() for own, size in each):
-            return sizes**-2  # one shape
+            return scales**-2  # proportional covariances
         ratios = self._whiteners @ solve_triangular(self._common, np.eye(len(rounding)), lower=True)
         squares = np.linalg.eigvalsh(ratios @ ratios.transpose(0, 2, 1))
-        return np.asarray(np.maximum(squares[:, 0] - (1 - _SLACK) * squares[:, -1], 0))
+        return np.asarray(np.maximum(squares[:, 0] - (1 - _ROUND_DOWN) * squares[:, -1], 0))
 
     def work(self) -> float:
         """Of one row, in rough nanoseconds."""
@@ -59,13 +58,15 @@ class Shortlist:
         if self._terms is None or issparse(block):
             return self._ellipsoids.nearest(block)
         labels, costs = np.empty(len(block), np.int32), np.empty(len(block))
-        step = _TABLE // max(self._terms.shape) + 1
+        step = _MAX_TABLE // max(self._terms.shape) + 1
         for span in (slice(start, start + step) for start in range(0, len(block), step)):
             rows = np.array(block[span], float, order="C")
             with np.errstate(all="ignore"):
-                white = (rows - self._origin) @ self._common.T
-                lengths = np.einsum("ij,ij->i", white, white)
-                bounds = np.column_stack([white, np.ones(len(rows)), lengths]) @ self._terms
+                whitened = (rows - self._origin) @ self._common.T
+                squared_norms = np.einsum("ij,ij->i", whitened, whitened)
+                bounds = (
+                    np.column_stack([whitened, np.ones(len(rows)), squared_norms]) @ self._terms
+                )
             means = self._ellipsoids.means
             nearest_within_bounds(rows, means, self._whiteners, bounds, labels[span], costs[span])
         return labels, finite(costs)

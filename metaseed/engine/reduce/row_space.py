@@ -1,6 +1,7 @@
 """Few rows of many features, in coordinates of the space that they span.
 
-n rows need only n dimensions, and every partition keeps its SSE there.
+n rows need only n dimensions, and every partition keeps its SSE there. The coordinates are the
+pivoted Cholesky factor of the rows' Gram matrix.
 """
 
 import math
@@ -17,13 +18,13 @@ from metaseed.engine.rows.dense import Rows
 
 _STRIP_VALUES = 1 << 20  # multiplied at a time, so that the rows are never copied whole
 _ALL = slice(None)
-_RESOLVED = 1e-3  # of the rows' whole spread; float32 blurs an SSE below this
+_MIN_RESOLVED = 1e-3  # of the total SSE; float32 cannot resolve an SSE below this
 
 
 class RowSpace:
     """`rows` holds the coordinates of the given rows that have a positive weight.
 
-    If `spherical`, the origin stays where it is, so that lengths are kept too.
+    If `spherical`, the origin stays where it is, so that norms are kept too.
     """
 
     def __init__(self, given: Rows, spherical: bool = False) -> None:
@@ -36,13 +37,13 @@ class RowSpace:
         self._scale = 2.0 ** min(-math.frexp(high - low or high)[1], np.finfo(X.dtype).maxexp - 2)
         origin = np.zeros(X.shape[1]) if spherical else X.mean(axis=0, dtype=float)
         self._origin = (origin * self._scale).astype(X.dtype)
-        products = self._products(X)
-        coordinates, left = np.zeros(products.shape), products.diagonal().astype(float)
+        gram = self._gram_matrix(X)
+        coordinates, unexplained = np.zeros(gram.shape), gram.diagonal().astype(float)
         self._pivots = np.empty(len(X), np.int64)
-        rank = _factorise(products, left, coordinates, self._pivots)
+        rank = _pivoted_cholesky(gram, unexplained, coordinates, self._pivots)
         self._pivots = self._pivots[:rank]
-        blur = _RESOLVED * products.diagonal() + 100 * np.maximum(left, 0)
-        self._least_sse = float(blur.sum() if weights is None else (blur * weights).sum())
+        rounding = _MIN_RESOLVED * gram.diagonal() + 100 * np.maximum(unexplained, 0)
+        self._min_sse = float(rounding.sum() if weights is None else (rounding * weights).sum())
         self.rows = Rows(coordinates[:, : max(rank, 1)] / self._scale, weights, given.threads)
 
     @blas.one_thread()
@@ -61,19 +62,19 @@ class RowSpace:
         """The means of the given rows' clusters about `centers`."""
         labels = self.rows.nearest(centers)
         sse = self.rows.measure(centers, labels).errors.sum() * self._scale * self._scale
-        if not sse > self._least_sse:
+        if not sse > self._min_sse:
             raise Unresolved
         return self._given.means(labels, len(centers))
 
     @blas.one_thread()
-    def _products(self, X: ndarray) -> ndarray:
-        """Of each row with each. Threads take some columns each."""
+    def _gram_matrix(self, X: ndarray) -> ndarray:
+        """Threads take some columns each."""
 
         def of_span(span: slice) -> ndarray:
-            products = np.zeros((len(X), len(X)), np.float32)
+            gram = np.zeros((len(X), len(X)), np.float32)
             for strip in self._strips(X, span=span):
-                products += strip @ strip.T
-            return products
+                gram += strip @ strip.T
+            return gram
 
         spans = threads.split(X.shape[1], X.size * len(X) / 80, most=4)
         return threads.summed(of_span, spans, self._given.threads, most=4)
@@ -91,26 +92,26 @@ class RowSpace:
 
 
 @kernel
-def _factorise(products: ndarray, left: ndarray, out: ndarray, pivots: ndarray) -> int:
-    """Pivoted Cholesky, to float32's precision; returns the rank. `left` begins as the diagonal.
+def _pivoted_cholesky(gram: ndarray, unexplained: ndarray, out: ndarray, pivots: ndarray) -> int:
+    """To float32's precision; returns the rank. `unexplained` begins as the diagonal.
 
     LAPACK's last bits would depend on its number of threads.
     """
-    n, least = out.shape[0], 0.0
+    n, tolerance = out.shape[0], 0.0
     for axis in range(n):
         pivot = 0
         for i in range(n):
-            pivot = i if left[i] > left[pivot] else pivot
-        least = max(least, 1e-6 * left[pivot])
-        if left[pivot] <= least:
+            pivot = i if unexplained[i] > unexplained[pivot] else pivot
+        tolerance = max(tolerance, 1e-6 * unexplained[pivot])
+        if unexplained[pivot] <= tolerance:
             return axis
-        length, pivots[axis] = math.sqrt(left[pivot]), pivot
+        length, pivots[axis] = math.sqrt(unexplained[pivot]), pivot
         for i in range(n):
-            if left[i] > 0:
+            if unexplained[i] > 0:
                 known = 0.0
                 for j in range(axis):
                     known += out[i, j] * out[pivot, j]
-                out[i, axis] = (products[pivot, i] - known) / length
-                left[i] -= out[i, axis] * out[i, axis]
-        left[pivot] = 0.0
+                out[i, axis] = (gram[pivot, i] - known) / length
+                unexplained[i] -= out[i, axis] * out[i, axis]
+        unexplained[pivot] = 0.0
     return n

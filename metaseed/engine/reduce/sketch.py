@@ -1,9 +1,9 @@
-"""A dense, low-rank picture of wide sparse rows, on which the search can run.
+"""A dense, low-rank sketch of wide sparse rows, on which the search can run.
 
-The best k centres lie close to the span of the first k principal axes. Those are found by
-subspace iteration (Halko, Martinsson and Tropp 2011). What the picture leaves out, moves of single
-rows (Hartigan 1975) win back: a long sparse row pulls its own centre so near that Lloyd's step
-hardly ever moves it.
+The best k centres lie close to the span of the first k principal axes (Drineas, Frieze, Kannan,
+Vempala and Vinay 2004), which a randomized SVD finds. Hartigan's method (Hartigan 1975) on the full
+rows then recovers what the sketch left out: a sparse row weighs so much in its own centre that
+Lloyd's algorithm hardly ever moves it.
 """
 
 import math
@@ -16,14 +16,14 @@ from scipy.sparse import csr_array
 
 from metaseed.engine import blas, threads
 from metaseed.engine.assign import csr
-from metaseed.engine.assign.csr import doubt, products
+from metaseed.engine.assign.csr import product_error, products
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.reduce.randomized_svd import randomized_svd
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
-_MOST_SWEEPS = 100
+_MAX_PASSES = 100
 
 
 def rank_for(k: int) -> int:
@@ -59,18 +59,18 @@ class Sketch:
             self._gram_times, start, self.shares.astype(np.float32)
         )
         mean = np.einsum("i,ij->j", self.shares, points)
-        shown = np.einsum("i,ij,ij->", self.shares, points, points) - mean @ mean
-        self.residual = max(self.variance - shown, 0.0) * weights.sum() / self.scale / self.scale
-        self._rest = math.sqrt(max(self._mean_square - mean @ mean, 0.0)) / self.scale
-        points = self._with_rest(np.divide(points, self.scale, dtype=float))
+        explained = np.einsum("i,ij,ij->", self.shares, points, points) - mean @ mean
+        self.residual = (
+            max(self.variance - explained, 0.0) * weights.sum() / self.scale / self.scale
+        )
+        self._mean_off_axes = math.sqrt(max(self._mean_square - mean @ mean, 0.0)) / self.scale
+        points = self._with_mean_axis(np.divide(points, self.scale, dtype=float))
         self.rows = Rows(points, weights, self.threads)
 
-    def _with_rest(self, points: ndarray) -> ndarray:
-        return (
-            np.column_stack([points, np.full(len(points), self._rest)])
-            if self._spherical
-            else points
-        )
+    def _with_mean_axis(self, points: ndarray) -> ndarray:
+        if not self._spherical:
+            return points
+        return np.column_stack([points, np.full(len(points), self._mean_off_axes)])
 
     def _compact(self, X: Any) -> None:
         """Keep a scaled float32 copy: empty columns are dropped, and full ones centred."""
@@ -89,7 +89,7 @@ class Sketch:
         compact = csr_array((scaled, columns, starts), shape=(X.shape[0], len(self.used)))
         self.matrix, self.transposed = (csr.as_matrix(A) for A in (compact, compact.tocsc()))
         self.squares = np.empty(X.shape[0])
-        sum_squares(self.matrix, self.squares)
+        _sum_squares(self.matrix, self.squares)
         mean = self.shares.astype(np.float32) @ compact
         self._mean_square = float(np.einsum("j,j->", mean, mean))
         self.variance = max(
@@ -110,16 +110,18 @@ class Sketch:
 
     @blas.one_thread()
     def project(self, centers: ndarray) -> ndarray:
-        return self._with_rest((centers[:, self.used] - self.origin) @ self.span @ self.rotation)
+        return self._with_mean_axis(
+            (centers[:, self.used] - self.origin) @ self.span @ self.rotation
+        )
 
     def lift(self, centers: ndarray, min_gain: float = np.inf, deadline: float = np.inf) -> ndarray:
         """The means of the given rows' clusters about `centers`.
 
-        Single rows move first, while a sweep lowers the SSE by more than the share `min_gain`.
+        Hartigan's method runs first, while a pass lowers the SSE by more than the share `min_gain`.
         """
         given, k, found = self._given, len(centers), self.rows.nearest(centers)
         if min_gain < 1:
-            self._polish(found, k, min_gain, deadline)
+            self._hartigan(found, k, min_gain, deadline)
         labels = np.zeros(given.n_rows, np.int32)
         labels[self.kept] = found
         table = given.tally(labels, np.full(given.n_rows, -1, np.int32), k, given.n_rows)
@@ -127,27 +129,31 @@ class Sketch:
         table[table[:, -1] == 0] = table[found[0]]
         return table[:, :-2] / table[:, -2:-1]
 
-    def _polish(self, labels: ndarray, k: int, min_gain: float, deadline: float) -> None:
+    def _hartigan(self, labels: ndarray, k: int, min_gain: float, deadline: float) -> None:
         sums = np.zeros((k, len(self.used) + 2))
         weights = frozen(self.shares * len(labels))
         csr.add_to_clusters(
             self.matrix, weights, np.arange(len(labels)), labels, 1, sums, self.threads
         )
-        mass, counts = sums[:, -2].copy(), sums[:, -1].copy()
+        cluster_weights, counts = sums[:, -2].copy(), sums[:, -1].copy()
         table = csr.as_table(sums, 1.0)
-        lengths = np.einsum("ij,ij->i", sums[:, :-2], sums[:, :-2])
+        squared_norms = np.einsum("ij,ij->i", sums[:, :-2], sums[:, :-2])
         spherical = self._spherical
-        least = min_gain * len(labels) * self.variance / (2 * self.scale if spherical else 1)
-        clusters, dots = (table, lengths, mass, counts), np.empty(csr.padded_width(k), np.float32)
-        for _ in range(_MOST_SWEEPS):
+        min_decrease = min_gain * len(labels) * self.variance / (2 * self.scale if spherical else 1)
+        clusters = table, squared_norms, cluster_weights, counts
+        dots = np.empty(csr.padded_width(k), np.float32)
+        for _ in range(_MAX_PASSES):
             if perf_counter() > deadline:
                 break
-            if _sweep(self.matrix, weights, labels, *clusters, spherical, dots) <= least:
+            if (
+                _hartigan_pass(self.matrix, weights, labels, *clusters, spherical, dots)
+                <= min_decrease
+            ):
                 break
 
 
 @kernel
-def sum_squares(m: csr.Matrix, out: ndarray) -> None:
+def _sum_squares(m: csr.Matrix, out: ndarray) -> None:
     for row in range(out.shape[0]):
         square = 0.0
         for entry in range(m.starts[row], m.starts[row + 1]):
@@ -156,47 +162,53 @@ def sum_squares(m: csr.Matrix, out: ndarray) -> None:
 
 
 @kernel
-def _sweep(
+def _hartigan_pass(
     m: csr.Matrix,
     weights: ndarray,
     labels: ndarray,
     sums: ndarray,
-    lengths: ndarray,
-    mass: ndarray,
+    squared_norms: ndarray,
+    cluster_weights: ndarray,
     counts: ndarray,
     spherical: bool,
     dots: ndarray,
 ) -> float:
     """One pass of Hartigan's moves; returns its gain.
 
-    `sums` is the table of the clusters' weighted sums, and `lengths` their squared lengths. A
-    cluster is worth its squared length over its mass, or on the sphere its length.
+    `sums` is the table of the clusters' weighted sums, with their `squared_norms`. The SSE is a
+    constant less each squared norm over its cluster's weight or, on the sphere, twice each norm.
     """
     gained = 0.0
     for row in range(labels.shape[0]):
         old, w = labels[row], weights[row]
-        if counts[old] < 2 or not mass[old] > w * (1 + 1e-6):
+        if counts[old] < 2 or not cluster_weights[old] > w * (1 + 1e-6):
             continue
         own = w * w * products(m, row, sums, 1.0, dots)
-        without = max(lengths[old] - 2 * w * dots[old] + own, 0.0)
+        without_row = max(squared_norms[old] - 2 * w * dots[old] + own, 0.0)
         if spherical:
-            loss = math.sqrt(lengths[old]) - math.sqrt(without)
+            loss = math.sqrt(squared_norms[old]) - math.sqrt(without_row)
         else:
-            loss = lengths[old] / mass[old] - without / (mass[old] - w)
-        best, new = loss + doubt(m, row) * abs(loss), old
-        for c in range(mass.shape[0]):
-            grown = max(lengths[c] + 2 * w * dots[c] + own, 0.0)
+            loss = squared_norms[old] / cluster_weights[old] - without_row / (
+                cluster_weights[old] - w
+            )
+        best, new = loss + product_error(m, row) * abs(loss), old
+        for c in range(cluster_weights.shape[0]):
+            with_row = max(squared_norms[c] + 2 * w * dots[c] + own, 0.0)
             if spherical:
-                gain = math.sqrt(grown) - math.sqrt(lengths[c])
+                gain = math.sqrt(with_row) - math.sqrt(squared_norms[c])
             else:
-                gain = (grown * mass[c] - lengths[c] * (mass[c] + w)) / ((mass[c] + w) * mass[c])
+                weight = cluster_weights[c]
+                gain = with_row * weight - squared_norms[c] * (weight + w)
+                gain /= (weight + w) * weight
                 gain = gain if counts[c] else own / w
             if gain > best and c != old:
                 best, new = gain, c
         if new == old:
             continue
-        lengths[old], lengths[new] = without, max(lengths[new] + 2 * w * dots[new] + own, 0.0)
-        mass[old], mass[new] = mass[old] - w, mass[new] + w
+        squared_norms[old] = without_row
+        squared_norms[new] = max(squared_norms[new] + 2 * w * dots[new] + own, 0.0)
+        cluster_weights[old] -= w
+        cluster_weights[new] += w
         counts[old], counts[new] = counts[old] - 1, counts[new] + 1
         for entry in range(m.starts[row], m.starts[row + 1]):
             j, value = m.columns[np.uint64(entry)], w * m.values[np.uint64(entry)]

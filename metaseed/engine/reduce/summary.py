@@ -1,4 +1,8 @@
-"""A weighted summary of many rows: the means of small cells."""
+"""A weighted summary of many rows: the means of micro-clusters.
+
+Blocks are summarised separately and their summaries merged, as in merge-and-reduce (Har-Peled and
+Mazumdar 2004).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,20 +11,20 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine import threads
-from metaseed.engine.reduce.divisive import cut_into_cells, merge_equal
+from metaseed.engine.reduce.divisive import divide_into_micro_clusters, merge_equal
 from metaseed.engine.rows.dense import Rows
 
 
 class Summary(NamedTuple):
     points: ndarray  # (m, d)
     weights: ndarray  # (m,) float64, all positive
-    residual: float  # the SSE within the cells, which every solution has to bear
+    residual: float  # the SSE within the micro-clusters, a constant in every solution's SSE
 
 
 def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
     """At most about `size` weighted float64 points that stand for the rows of positive weight.
 
-    A few more rows than that are returned as they are, equal ones as one.
+    Up to twice as many rows are returned as they are, with duplicates merged.
     Raises ValueError if any is not finite.
     """
     if rows.local and rows.n_rows <= 2 * size:
@@ -32,20 +36,20 @@ def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
         return Summary(*merge_equal(points, np.array(weights[kept], float)), 0.0)
     if not rows.resident:
         return _summarise_by_blocks(rows, size, rng)
-    # Blocks are summarised apart, then their summaries likewise, so the cost is linear.
     count = max(rows.n_rows // max(4 * size, 1 << 16), 2 if rows.n_rows > 4 * size else 1)
     edges = [rows.n_rows * i // count for i in range(count + 1)]
     tasks = list(zip(map(slice, edges, edges[1:]), rng.spawn(count), strict=True))
 
     def summarise_span(task: tuple[slice, np.random.Generator]) -> Summary:
         block = rows.block(task[0])
-        cells = _cells_for(len(block), rows.n_rows, size)
-        return Summary(*cut_into_cells(block, rows.block_weights(task[0]), cells, task[1]))
+        n_points = _block_share(len(block), rows.n_rows, size)
+        weights = rows.block_weights(task[0])
+        return Summary(*divide_into_micro_clusters(block, weights, n_points, task[1]))
 
-    parts = joined(threads.run(summarise_span, tasks, rows.threads))
+    parts = _concatenated(threads.run(summarise_span, tasks, rows.threads))
     if not parts.residual < np.inf:
         rows.refuse_values()
-    return parts if count <= 2 else condensed([parts], size, rng, rows.threads)
+    return parts if count <= 2 else _reduced([parts], size, rng, rows.threads)
 
 
 def _summarise_by_blocks(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
@@ -54,32 +58,30 @@ def _summarise_by_blocks(rows: Rows, size: int, rng: np.random.Generator) -> Sum
     n_jobs = rows.threads if rows.local else 1
 
     def summarise_block(block: Rows) -> Summary:
-        cells = _cells_for(block.n_rows, n_rows, size)
-        return summarise(block, cells, np.random.default_rng([seed, block.first_row]))
+        n_points = _block_share(block.n_rows, n_rows, size)
+        return summarise(block, n_points, np.random.default_rng([seed, block.first_row]))
 
     def merge(parts: Sequence[Summary]) -> Summary:
-        return condensed(parts, size, np.random.default_rng(seed), n_jobs)
+        return _reduced(parts, size, np.random.default_rng(seed), n_jobs)
 
     return rows.reduce(summarise_block, merge)
 
 
-def _cells_for(block_rows: int, n_rows: int, size: int) -> int:
-    """A block's share of a summary of `size` points, but no coarser than 16 rows a cell."""
+def _block_share(block_rows: int, n_rows: int, size: int) -> int:
+    """A block's share of a summary of `size` points, but at least one for 16 rows."""
     return min(size, max(64, block_rows // 16, -(-size * block_rows // n_rows)))
 
 
-def joined(parts: list[Summary]) -> Summary:
+def _concatenated(parts: list[Summary]) -> Summary:
     if len(parts) == 1:
         return parts[0]
     points, weights, residuals = zip(*parts, strict=True)
     return Summary(np.concatenate(points), np.concatenate(weights), sum(residuals))
 
 
-def condensed(
-    parts: Sequence[Summary], size: int, rng: np.random.Generator, n_jobs: int
-) -> Summary:
+def _reduced(parts: Sequence[Summary], size: int, rng: np.random.Generator, n_jobs: int) -> Summary:
     """One summary of about `size` points, from several."""
-    whole = joined(list(parts))
+    whole = _concatenated(list(parts))
     if not len(whole.points):
         return whole
     merged = summarise(Rows(whole.points, whole.weights, n_jobs), size, rng)

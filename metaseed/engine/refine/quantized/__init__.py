@@ -14,8 +14,6 @@ from metaseed.engine.refine.quantized.costs import (
 from metaseed.engine.refine.quantized.points import WIDEST
 from metaseed.engine.refine.quantized.refiner import QuantizedRefiner
 
-round_work = iteration_work
-
 __all__ = [
     "WIDEST",
     "QuantizedRefiner",

@@ -13,6 +13,7 @@ from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.jit.simd.intrinsics import fma, full, lanes, load, prefetch, store, total
 from metaseed.engine.jit.simd.residual import difference
 from metaseed.engine.jit.simd.vector import VECTOR_BYTES
+from metaseed.engine.refine.hartigan import corrected_cost
 
 PREFETCH_DISTANCE = 6  # in rows; a cluster's rows are scattered in memory
 _BLOCK = 1024  # rows that are summed in float32
@@ -61,12 +62,12 @@ def inverse_norm_of(g: GroupedRows, row: int) -> Any:
 
 
 @inline
-def removal_gain(square: np.float32, inverse_weight: np.float32, weight: np.float32) -> np.float32:
+def removal_gain(square: np.float32, inverse_weight: np.float32, weight: np.float32) -> Any:
     """Hartigan's criterion: the SSE that a cluster loses with a row, per unit of its weight.
 
     The correction is at most 2, as for a pair: beyond that it would magnify rounding.
     """
-    return square / max(np.float32(1) - inverse_weight * weight, np.float32(0.5))
+    return corrected_cost(square, np.float32(1), -min(inverse_weight * weight, np.float32(0.5)))
 
 
 @inline

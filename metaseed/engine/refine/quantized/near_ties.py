@@ -14,6 +14,7 @@ from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.simd.intrinsics import fma, full, lanes, total
 from metaseed.engine.jit.simd.residual import difference
 from metaseed.engine.jit.simd.tile import Lanes
+from metaseed.engine.refine.hartigan import corrected_cost
 from metaseed.engine.refine.quantized.clusters import (
     Clusters,
     GroupedRows,
@@ -68,7 +69,7 @@ def _insertion_cost(
 ) -> np.float32:
     if cluster == own:
         return np.float32(np.inf)
-    return square / (np.float32(1) + inverse_weights[cluster] * weight)
+    return np.float32(corrected_cost(square, np.float32(1), inverse_weights[cluster] * weight))
 
 
 @kernel

@@ -27,6 +27,7 @@ from metaseed.engine.jit.simd.intrinsics import (
     where,
 )
 from metaseed.engine.jit.simd.tile import Lanes
+from metaseed.engine.refine.hartigan import corrected_cost
 from metaseed.engine.refine.quantized.clusters import (
     GroupedRows,
     UnmovedTotals,
@@ -163,7 +164,7 @@ def _cheapest_cluster(
     for j in range(0, count, lanes(s.dots)):
         base = load(s.panels.base, j) + s.codes.squares[r]
         costs = fma(load(s.dots, (r, j)) * load(s.panels.gain, j), -s.codes.steps[r], base)
-        costs = costs / fma(load(s.inverse_weights, j), s.weights[r], 1.0)
+        costs = corrected_cost(costs, np.float32(1), load(s.inverse_weights, j) * s.weights[r])
         lows, ids = minimum(costs, lows), where(costs < lows, load(s.ids, j), ids)
     store(s.lane_best, 0, ids)
     least = smallest(lows)

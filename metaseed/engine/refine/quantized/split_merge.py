@@ -140,7 +140,9 @@ def _merge_costs(
     return np.asarray(ward + merged - extra(means[a], weights[a]) - extra(means[b], weights[b]))
 
 
-def _split_best(partition: Partition, deadline: float, merges: Sequence[Merge] = ()) -> tuple[ndarray, float]:
+def _split_best(
+    partition: Partition, deadline: float, merges: Sequence[Merge] = ()
+) -> tuple[ndarray, float]:
     """Bisect the clusters that gain most: into empty ones, then while that beats the next merge.
 
     `merges` come cheapest first. Returns the cluster that each one descends from, and what the
