@@ -103,7 +103,8 @@ class Pipeline:
             optimizer = self._settings.optimizer
             best = self._best_restart() if optimizer is None else self._best_after_search()
             solution, geometry = self._numbered(*best)
-        history = [entry for entry in self._history if solution.sse < entry[1] < np.inf]
+        worse = solution.sse * (1 + _ROUNDING)
+        history = [entry for entry in self._history if worse < entry[1] < np.inf]
         history.append((perf_counter() - self._budget.began, solution.sse))
         return Fit(solution, geometry, as_history(history))
 

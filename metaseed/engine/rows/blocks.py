@@ -5,7 +5,7 @@ how the rows are divided among threads. A span is a slice of rows, or an array o
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
@@ -68,9 +68,6 @@ class Totals:
             self.errors + other.errors,
             None if complete else self.feature_mass + other.feature_mass,
         )
-
-    def __iter__(self) -> Iterator[ndarray]:
-        return iter((self.offsets, self.mass, self.errors))
 
 
 class Blocks:
@@ -154,9 +151,14 @@ class Blocks:
         """This process's memory for a task that takes `n_bytes` if it sees all rows at once."""
         return n_bytes if self.resident else memory.SPARE / 2 * self.local
 
+    @property
+    def values_per_row(self) -> float:
+        """The mean number of values that `values` holds for a row."""
+        return self.n_features
+
     def rows_per_part(self, n_values: int) -> int:
         """How many rows make a `part` of about this many values."""
-        return 1 + n_values // self.n_features
+        return 1 + int(n_values / self.values_per_row)
 
     def with_sizes(self, sizes: ndarray | None) -> Self:
         """The same rows, each counting this much toward size limits."""

@@ -71,8 +71,9 @@ class WideSparseRows(SparseRows):
             return np.empty((0, len(centers.exact)), dtype)
         return csr.as_table(centers.exact, scale, dtype)
 
-    def rows_per_part(self, n_values: int) -> int:
-        return 1 + int(n_values / (1 + self.X.nnz / self.n_rows))
+    @property
+    def values_per_row(self) -> float:
+        return max(float(self.X.nnz / self.n_rows), 1)
 
     def tracker_bytes(self, k: int) -> int:
         return 24 * self.n_rows
