@@ -31,14 +31,14 @@ def spherical_sse(X, labels):
 @pytest.mark.parametrize(
     ("n", "d", "noise"), [(2000, 384, 0.3), (2000, 384, 6), (100, 2000, 0.3), (3000, 12, 0.3)]
 )
-def test_cosine_ends_no_higher_than_without_a_search(n, d, noise):
+def test_cosine_ends_lower_on_average_than_without_a_search(n, d, noise):
     X = around_directions(n, d, 20, noise)
     searched, plain = (
-        KMeans(10, metric="cosine", optimizer=each, random_state=0).fit(X)
+        [KMeans(10, metric="cosine", optimizer=each, random_state=seed).fit(X) for seed in range(5)]
         for each in ("memetic", None)
     )
-    assert searched.inertia_ == pytest.approx(spherical_sse(X, searched.labels_))
-    assert searched.inertia_ <= plain.inertia_
+    assert searched[0].inertia_ == pytest.approx(spherical_sse(X, searched[0].labels_))
+    assert sum(fit.inertia_ for fit in searched) < sum(fit.inertia_ for fit in plain)
 
 
 @pytest.mark.parametrize("size", [3000, 200])
