@@ -2,13 +2,11 @@
 
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
-from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 
 __all__ = [
     "Interval",
     "StrOptions",
     "allowed_threads",
-    "check_sample_weight",
     "validate_parameter_constraints",
 ]
 

@@ -32,7 +32,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 class _Pool:
-    """Unlike Python's executor, it still works once the main thread has ended."""
+    """A thread pool. Unlike Python's executor, it still works once the main thread has ended."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Future, Callable[[], Any]]] = SimpleQueue()

@@ -45,7 +45,12 @@ class SolutionPath(NamedTuple):
         def solve(start: ndarray, k: int) -> tuple[ndarray, float]:
             work = REFIT_PASSES * refiner.pass_work(k)
             refined = refiner.refine(
-                start[None], rng, k=k, budget=work, breath=_RELOCATED, deadline=budget.deadline
+                start[None],
+                rng,
+                k=k,
+                budget=work,
+                most_relocated=_RELOCATED,
+                deadline=budget.deadline,
             )
             return refined.centers[0], float(refined.sse[0])
 

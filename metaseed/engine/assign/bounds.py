@@ -1,8 +1,12 @@
-"""What the dense kernel and the screen share: rows' marks, and the sums that follow their labels.
+"""Hamerly's bounds (2010) and the float64 fallback, which all dense assignment kernels share.
 
-Both go over a block in chunks. They `choose` the rows that may have changed their centre, bound
-those rows' distances a tile at a time, `write_marks`, leave close calls to `exact_nearest`,
-and `add_moves`.
+Hamerly keeps an upper bound on a row's distance to its own centre, and a lower bound on that to any
+other. Only their difference is kept here, called the row's bound, as a float32 whose lowest bits
+are replaced by the label. Such a packed label takes four bytes in all.
+
+A kernel goes over its rows in chunks. It calls `select_rows` for those whose bound has run out,
+compares them with the centres a tile at a time, calls `store_labels`, leaves near ties to
+`exact_nearest`, and ends with `update_sums`. A tile holds one row in each lane of a SIMD vector.
 """
 
 import math
@@ -31,40 +35,40 @@ from metaseed.engine.jit.simd.intrinsics import (
 from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two
 
 WIDTH = lane_count(np.float32)  # rows in a tile
-CHUNK = 1024  # rows chosen from at a time; their indices stay in the first cache
-GROUP = 6  # centres at a time, at most
+CHUNK = 1024  # rows handled at a time; their indices stay in the L1 cache
+GROUP = 6  # centres that are scored together, at most
 ROUNDOFF = 2.0**-24  # of float32
 LONGEST = 2.0**62  # squares of lengths up to this, and their sums, do not overflow
 
 
-class Centers(NamedTuple):
+class CenterLayout(NamedTuple):
     """Centres, laid out for the kernels. Tiles hold `(row - origin) * scale`."""
 
     exact: ndarray  # (k, d) float64
     scaled: ndarray  # (k + 3, d or more) float32, as a tile would hold them; three at infinity
-    halves: ndarray  # (k + 3,) float32: half their squared lengths
+    half_norms: ndarray  # (k + 3,) float32: half their squared norms
     listed: ndarray  # 0 to k + 2
     drift: ndarray  # (k,) float32: each one's last move plus the longest of the others', scaled
     origin: ndarray  # (d,) in the rows' type
     scale: float  # a power of two that keeps squares from overflowing or vanishing
-    longest: float  # among the scaled centres
+    longest: float  # the greatest norm of a scaled centre
 
     @classmethod
-    def of(cls, centers: ndarray, origin: ndarray, padding: int = 0) -> "Centers":
+    def of(cls, centers: ndarray, origin: ndarray, padding: int = 0) -> "CenterLayout":
         k, d = centers.shape
         offsets = centers - origin
         size = max(float(offsets.max()), -float(offsets.min())) or float(np.abs(origin).max())
         scale = 2.0 ** min(20 - math.frexp(size)[1], 120 if origin.dtype == np.float32 else 1000)
-        scaled, halves = aligned_zeros((k + 3, d + padding), np.float32), np.empty(k + 3, "f4")
-        scaled[k:] = halves[k:] = np.inf
+        scaled, half_norms = aligned_zeros((k + 3, d + padding), np.float32), np.empty(k + 3, "f4")
+        scaled[k:] = half_norms[k:] = np.inf
         listed, drift = np.arange(k + 3, dtype=np.int32), np.empty(k, np.float32)
-        empty = cls(np.zeros((k, d)), scaled, halves, listed, drift, origin, scale, 0.0)
+        empty = cls(np.zeros((k, d)), scaled, half_norms, listed, drift, origin, scale, 0.0)
         return empty.moved_to(centers)
 
-    def moved_to(self, centers: ndarray) -> "Centers":
+    def moved_to(self, centers: ndarray) -> "CenterLayout":
         new, origin = np.array(centers, float, order="C"), self.origin.astype(float)
-        arrays = self.exact, self.scaled, self.halves, self.drift
-        return Centers(*self[:-1], move_centers(new, origin, self.scale, *arrays))
+        arrays = self.exact, self.scaled, self.half_norms, self.drift
+        return CenterLayout(*self[:-1], move_centers(new, origin, self.scale, *arrays))
 
 
 @kernel
@@ -74,10 +78,10 @@ def move_centers(
     scale: float,
     exact: ndarray,
     scaled: ndarray,
-    halves: ndarray,
+    half_norms: ndarray,
     drift: ndarray,
 ) -> float:
-    """Returns the length of the longest."""
+    """Update the layout's arrays to the `new` centres; return the greatest scaled norm."""
     longest, farthest, second = 0.0, np.float32(0), np.float32(0)
     for c in range(new.shape[0]):
         square = shift = 0.0
@@ -85,7 +89,7 @@ def move_centers(
             step, exact[c, j] = (new[c, j] - exact[c, j]) * scale, new[c, j]
             scaled[c, j] = value = np.float32((new[c, j] - origin[j]) * scale)
             square, shift = square + np.float64(value) * value, shift + step * step
-        halves[c], longest = square / 2, max(longest, square if square < np.inf else np.inf)
+        half_norms[c], longest = square / 2, max(longest, square if square < np.inf else np.inf)
         drift[c] = math.sqrt(shift) * 1.0001 if shift < np.inf else np.inf
         farthest, second = max(farthest, drift[c]), max(second, min(farthest, drift[c]))
     for c in range(new.shape[0]):
@@ -93,50 +97,48 @@ def move_centers(
     return math.sqrt(longest)
 
 
-class Bounds(NamedTuple):
-    """How a pass reads the marks that the last one left (Hamerly 2010).
+class HamerlyBounds(NamedTuple):
+    """How a pass reads the packed labels of the last. Bounds are in the tiles' scale."""
 
-    A row's mark is a float32 margin, with the row's label in place of its last bits. The margin is
-    the least by which the second centre is farther than the first, in the tiles' scale.
-    """
-
-    drift: ndarray  # by label, the most of a margin that the last move used up; at first empty
-    label_bits: int  # all bits, where marks are plain labels
+    drift: ndarray  # by label, how far the centres' last move lowers a bound; at first empty
+    label_bits: int  # all bits, where labels carry no bound
 
 
 def label_bits(k: int) -> int:
     return (1 << (k - 1).bit_length()) - 1
 
 
-class Chunk(NamedTuple):
-    """Room to work in."""
+class ChunkBuffers(NamedTuple):
+    """One thread's working memory."""
 
     chosen: ndarray  # row numbers
     before: ndarray  # the labels as they were
-    spare: ndarray  # one tile's marks
-    lows: ndarray  # (GROUP, WIDTH) float32: see `enter_pair`
+    spare: ndarray  # one tile's packed labels
+    minima: ndarray  # (GROUP, WIDTH) float32: see `record_pair`
 
     @classmethod
-    def empty(cls) -> "Chunk":
+    def empty(cls) -> "ChunkBuffers":
         chosen, before, spare = np.empty((3, CHUNK + WIDTH), np.int32)
         return cls(chosen, before, spare, aligned_zeros((GROUP, WIDTH), np.float32))
 
 
 @part
-def choose(first: int, size: int, b: Bounds, marks: ndarray, chunk: Chunk) -> int:
-    """List the rows from `first` on that have used up their margin, padded to whole tiles."""
+def select_rows(
+    first: int, size: int, b: HamerlyBounds, packed: ndarray, chunk: ChunkBuffers
+) -> int:
+    """List the rows from `first` on whose bound has run out, padded to whole tiles."""
     chosen, before, count = chunk.chosen, chunk.before, 0
     if b.drift.shape[0]:
         whole = size - size % WIDTH
         for offset in range(0, whole, WIDTH):
-            mark = load(marks, first + offset)
-            label = mark & b.label_bits
-            left = maximum(reinterpreted(mark - label) - gather(b.drift, label), 0.0)
-            store(marks, first + offset, reinterpreted(left) & ~b.label_bits | label)
+            entry = load(packed, first + offset)
+            label = entry & b.label_bits
+            left = maximum(reinterpreted(entry - label) - gather(b.drift, label), 0.0)
+            store(packed, first + offset, reinterpreted(left) & ~b.label_bits | label)
             store(before, offset, label)
             count = append_lanes(chosen, count, first + offset, left <= 0)
         for offset in range(whole, size):
-            before[offset], chosen[count] = marks[first + offset] & b.label_bits, first + offset
+            before[offset], chosen[count] = packed[first + offset] & b.label_bits, first + offset
             count += 1
     else:
         for offset in range(size):
@@ -148,29 +150,29 @@ def choose(first: int, size: int, b: Bounds, marks: ndarray, chunk: Chunk) -> in
 
 
 @inline
-def clear_lows(lows: ndarray) -> None:
+def reset_minima(minima: ndarray) -> None:
     for place in range(GROUP):
-        store(lows, (place, 0), full(lows, np.inf))
+        store(minima, (place, 0), full(minima, np.inf))
 
 
 @inline
-def enter_pair(one: Lanes, other: Lanes, lows: ndarray, place: int) -> Lanes:
-    """Enter the scores of two centres of a group, from `place` on; return the lesser.
+def record_pair(one: Lanes, other: Lanes, minima: ndarray, place: int) -> Lanes:
+    """Record the scores of two centres of a group, at `place` and the next; return the lesser.
 
     Only the lowest score of each group, and of each place in the groups, is kept. That takes half
     the instructions, and the second lowest of all is in another group or in another place.
     """
-    store(lows, (place, 0), lesser(one, load(lows, (place, 0))))
-    store(lows, (place + 1, 0), lesser(other, load(lows, (place + 1, 0))))
+    store(minima, (place, 0), lesser(one, load(minima, (place, 0))))
+    store(minima, (place + 1, 0), lesser(other, load(minima, (place + 1, 0))))
     return lesser(one, other)
 
 
 @inline
-def lowest_two(lows: ndarray, second: Lanes, group: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def lowest_two(minima: ndarray, second: Lanes, group: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Lowest score, second lowest and label; given the groups' second and the best one's start."""
-    best, label = load(lows, (0, 0)), full_integer(lows, 0)
+    best, label = load(minima, (0, 0)), full_integer(minima, 0)
     for place in range(1, GROUP):
-        best, second, label = keep_two(load(lows, (place, 0)), place, best, second, label)
+        best, second, label = keep_two(load(minima, (place, 0)), place, best, second, label)
     return best, second, group + label
 
 
@@ -214,8 +216,8 @@ def sum_error(d: int) -> float:
 
 
 @inline
-def margins(near: Lanes, far: Lanes, length: Lanes) -> Lanes:
-    """From the most that the label's squared distance is, and the least that any other is.
+def bound_between(near: Lanes, far: Lanes, length: Lanes) -> Lanes:
+    """The bound, from the most that the label's squared distance is and the least that another is.
 
     Those are distances between float32 points, which are off in proportion to the rows' `length`.
     """
@@ -225,20 +227,26 @@ def margins(near: Lanes, far: Lanes, length: Lanes) -> Lanes:
 
 
 @inline
-def write_marks(
-    b: Bounds, marks: ndarray, chunk: Chunk, start: int, count: int, margin: Lanes, label: Lanes
+def store_labels(
+    b: HamerlyBounds,
+    packed: ndarray,
+    chunk: ChunkBuffers,
+    start: int,
+    count: int,
+    bound: Lanes,
+    label: Lanes,
 ) -> int:
-    """Mark the tile `chunk.chosen[start:count]`; return, as bits, the lanes that have no margin."""
+    """Store those of the tile `chunk.chosen[start:]`; return, as bits, the lanes that may tie."""
     chosen, filled = chunk.chosen, min(WIDTH, count - start)
-    mark = reinterpreted(margin * 0.9999) & ~b.label_bits | label  # room for later rounding
+    entry = reinterpreted(bound * 0.9999) & ~b.label_bits | label  # room for later rounding
     first = chosen[np.uint64(start)]
     if chosen[np.uint64(start + WIDTH - 1)] == first + WIDTH - 1 and filled == WIDTH:
-        store(marks, first, mark)
+        store(packed, first, entry)
     else:
-        store(chunk.spare, 0, mark)
+        store(chunk.spare, 0, entry)
         for lane in range(WIDTH):  # the padding repeats the last row
-            marks[np.uint32(chosen[np.uint64(start + lane)])] = chunk.spare[lane]
-    return ~bits(margin > 0) & ((1 << filled) - 1)
+            packed[np.uint32(chosen[np.uint64(start + lane)])] = chunk.spare[lane]
+    return ~bits(bound > 0) & ((1 << filled) - 1)
 
 
 @inline
@@ -257,31 +265,33 @@ def move_row(rows: ndarray, weights: ndarray, i: int, old: int, new: int, out: n
 
 
 @inline
-def changed_rows(b: Bounds, marks: ndarray, chunk: Chunk, first: int, size: int) -> int:
+def changed_rows(
+    b: HamerlyBounds, packed: ndarray, chunk: ChunkBuffers, first: int, size: int
+) -> int:
     """List in `chunk.chosen` the offsets of the rows whose labels have changed; count them."""
-    movers, before, count, whole = chunk.chosen, chunk.before, 0, size - size % WIDTH
+    changed, before, count, whole = chunk.chosen, chunk.before, 0, size - size % WIDTH
     for offset in range(0, whole, WIDTH):
-        moved = load(marks, first + offset) & b.label_bits != load(before, offset)
-        count = append_lanes(movers, count, offset, moved)
+        moved = load(packed, first + offset) & b.label_bits != load(before, offset)
+        count = append_lanes(changed, count, offset, moved)
     for offset in range(whole, size):
-        movers[count] = offset
-        count += marks[first + offset] & b.label_bits != before[offset]
+        changed[count] = offset
+        count += packed[first + offset] & b.label_bits != before[offset]
     return count
 
 
 @part
-def add_moves(
+def update_sums(
     rows: ndarray,
     weights: ndarray,
-    b: Bounds,
-    marks: ndarray,
-    chunk: Chunk,
+    b: HamerlyBounds,
+    packed: ndarray,
+    chunk: ChunkBuffers,
     first: int,
     size: int,
     out: ndarray,
 ) -> None:
     """Move the chunk's rows whose labels have changed, while they are still in the cache."""
-    for place in range(changed_rows(b, marks, chunk, first, size)):
+    for place in range(changed_rows(b, packed, chunk, first, size)):
         offset = chunk.chosen[place]
         i = np.uint32(first + offset)
-        move_row(rows, weights, i, chunk.before[np.uint32(offset)], marks[i] & b.label_bits, out)
+        move_row(rows, weights, i, chunk.before[np.uint32(offset)], packed[i] & b.label_bits, out)

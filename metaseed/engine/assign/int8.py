@@ -19,17 +19,17 @@ from metaseed.engine.assign.bounds import (
     GROUP,
     ROUNDOFF,
     WIDTH,
-    Bounds,
-    Centers,
-    Chunk,
-    add_moves,
-    choose,
-    clear_lows,
-    enter_pair,
+    CenterLayout,
+    ChunkBuffers,
+    HamerlyBounds,
+    bound_between,
     exact_nearest,
     lowest_two,
-    margins,
-    write_marks,
+    record_pair,
+    reset_minima,
+    select_rows,
+    store_labels,
+    update_sums,
 )
 from metaseed.engine.assign.quantization import Codes, encode_row, to_grid
 from metaseed.engine.jit.compiling import inline, kernel
@@ -73,7 +73,7 @@ class QuantizedCenters(NamedTuple):
         base[k:] = np.inf
         return cls(Codes.empty(k, d), listed, base, gain, norms, 0.0, (d / 8 + 64) * ROUNDOFF)
 
-    def filled(self, centers: Centers) -> "QuantizedCenters | None":
+    def filled(self, centers: CenterLayout) -> "QuantizedCenters | None":
         """None if a centre lies too far out for the grid."""
         max_error = _encode_centers(centers.scaled, self)
         return self._replace(max_error=max_error) if max_error >= 0 else None
@@ -142,7 +142,7 @@ def _score(
 def _bound_distances(
     codes: Codes,
     c: QuantizedCenters,
-    lows: ndarray,
+    minima: ndarray,
     s: FilterScratch,
     rows: ndarray,
     upcoming: ndarray,
@@ -160,9 +160,9 @@ def _bound_distances(
     # All three are negated, as they lower the score.
     steps, center_error = 0 - gather(codes.steps, code_rows), (norm + errors) * -c.max_error
     errors = fma(norm, -_ROUNDING_ERROR, 0 - errors)
-    best = second = full(lows, np.inf)
-    group = full_integer(lows, 0)
-    clear_lows(lows)
+    best = second = full(minima, np.inf)
+    group = full_integer(minima, 0)
+    reset_minima(minima)
     for number in range(s.groups.shape[0]):
         first = number * GROUP
         while prefetched < min(lines, (number + 1) * quota):
@@ -171,16 +171,16 @@ def _bound_distances(
         dots = tile_products(c.codes.values, c.codes.offsets, c.listed, first, s.tile)
         s0 = _score(dots[0], steps, errors, center_error, c, first, s)
         s1 = _score(dots[1], steps, errors, center_error, c, first + 1, s)
-        lowest = enter_pair(s0, s1, lows, 0)
+        lowest = record_pair(s0, s1, minima, 0)
         s2 = _score(dots[2], steps, errors, center_error, c, first + 2, s)
         s3 = _score(dots[3], steps, errors, center_error, c, first + 3, s)
-        lowest = lesser(enter_pair(s2, s3, lows, 2), lowest)
+        lowest = lesser(record_pair(s2, s3, minima, 2), lowest)
         s4 = _score(dots[4], steps, errors, center_error, c, first + 4, s)
         s5 = _score(dots[5], steps, errors, center_error, c, first + 5, s)
-        lowest = lesser(enter_pair(s4, s5, lows, 4), lowest)
+        lowest = lesser(record_pair(s4, s5, minima, 4), lowest)
         store(s.groups, (number, 0), lowest)
         best, second, group = keep_two(lowest, first, best, second, group)
-    best, second, label = lowest_two(lows, second, group)
+    best, second, label = lowest_two(minima, second, group)
     norms = gather(c.norms, label)
     width = fma(center_error, gather(c.gain, label), errors * norms) * -2.001
     width = fma(norms * norms, c.error, width)
@@ -241,7 +241,7 @@ def _refine_row(
 @inline
 def _refine_ambiguous(
     rows: ndarray,
-    centers: Centers,
+    centers: CenterLayout,
     squares: Lanes,
     error: float,
     row_ids: ndarray,
@@ -265,7 +265,7 @@ def _refine_ambiguous(
 @inline
 def _pack_tile(
     rows: ndarray,
-    centers: Centers,
+    centers: CenterLayout,
     codes: Codes,
     cached: bool,
     encoded: bool,
@@ -287,11 +287,11 @@ def _pack_tile(
 def assign(
     rows: ndarray,
     weights: ndarray,
-    centers: Centers,
-    b: Bounds,
+    centers: CenterLayout,
+    b: HamerlyBounds,
     packed_labels: ndarray,
     out: ndarray,
-    chunk: Chunk,
+    chunk: ChunkBuffers,
     codes: Codes,
     cached: bool,
     c: QuantizedCenters,
@@ -305,7 +305,7 @@ def assign(
     net_saving, encoded, measured = CHUNK * costs.saved / 4, cached and b.drift.shape[0] > 0, 0
     for first in range(0, rows.shape[0], CHUNK):
         size = min(CHUNK, rows.shape[0] - first)
-        count = choose(first, size, b, packed_labels, chunk)
+        count = select_rows(first, size, b, packed_labels, chunk)
         for start in range(0, count, WIDTH):
             row_ids = chunk.chosen[start : count + WIDTH]
             _pack_tile(rows, centers, codes, cached, encoded, row_ids, s)
@@ -315,11 +315,11 @@ def assign(
                 if encoded
                 else row_ids[WIDTH : 2 * WIDTH]
             )
-            squares = _bound_distances(codes, c, chunk.lows, s, rows, upcoming)
+            squares = _bound_distances(codes, c, chunk.minima, s, rows, upcoming)
             measured = _refine_ambiguous(rows, centers, squares, c.error, row_ids, s)
-            margin = margins(load(s.upper, 0), load(s.lower, 0), sqrt(squares) * 1.001)
-            undecided = write_marks(
-                b, packed_labels, chunk, start, count, margin, load(s.labels, 0)
+            bound = bound_between(load(s.upper, 0), load(s.lower, 0), sqrt(squares) * 1.001)
+            undecided = store_labels(
+                b, packed_labels, chunk, start, count, bound, load(s.labels, 0)
             )
             while undecided:
                 lane, undecided = lowest_bit(undecided), undecided & (undecided - 1)
@@ -336,7 +336,7 @@ def assign(
                 net_saving -= exact * costs.measured
             net_saving += WIDTH * costs.saved - measured * costs.measured
         if out.shape[0]:
-            add_moves(rows, weights, b, packed_labels, chunk, first, size, out)
+            update_sums(rows, weights, b, packed_labels, chunk, first, size, out)
         if net_saving < 0:
             return first + size, False
     return rows.shape[0], True

@@ -11,15 +11,15 @@ from metaseed.engine.assign.bounds import (
     CHUNK,
     LONGEST,
     WIDTH,
-    Bounds,
-    Centers,
-    Chunk,
+    CenterLayout,
+    ChunkBuffers,
+    HamerlyBounds,
+    bound_between,
     changed_rows,
-    choose,
     exact_nearest,
-    margins,
+    select_rows,
+    store_labels,
     sum_error,
-    write_marks,
 )
 from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.simd.intrinsics import (
@@ -75,8 +75,8 @@ def four_distances(tile: ndarray, scaled: ndarray, c: int) -> tuple[Lanes, Lanes
 
 
 @inline
-def _assign_tile(tile: ndarray, centers: Centers) -> tuple[Lanes, Lanes]:
-    """The rows' labels, and the least by which any other centre is farther."""
+def _assign_tile(tile: ndarray, centers: CenterLayout) -> tuple[Lanes, Lanes]:
+    """The rows' labels and bounds."""
     best = second = full(tile, np.inf)
     label, k = full_integer(tile, 0), centers.exact.shape[0]
     for c in range(0, k, 4):
@@ -90,43 +90,43 @@ def _assign_tile(tile: ndarray, centers: Centers) -> tuple[Lanes, Lanes]:
         square = square + where(x == x, x * x, 0.0)
         n_observed = where(x == x, n_observed + 1, n_observed)
     error = sum_error(tile.shape[0])
-    margin = margins(best * (1 + error), second * (1 - error), sqrt(square * (1 + error)))
-    return label, where(n_observed > 0, margin, LONGEST)  # a blank row ties, and never moves
+    bound = bound_between(best * (1 + error), second * (1 - error), sqrt(square * (1 + error)))
+    return label, where(n_observed > 0, bound, LONGEST)  # a blank row ties, and never moves
 
 
 @kernel
 def assign(
     rows: ndarray,
     weights: ndarray,
-    centers: Centers,
-    b: Bounds,
-    marks: ndarray,
+    centers: CenterLayout,
+    b: HamerlyBounds,
+    packed: ndarray,
     sums: ndarray,
-    chunk: Chunk,
+    chunk: ChunkBuffers,
     tile: ndarray,
 ) -> tuple[int, int]:
     """As `dense.assign`. Returns how many rows were compared (-1: one is infinite), and moved."""
     compared = moved = 0
     for first in range(0, rows.shape[0], CHUNK):
         size = min(CHUNK, rows.shape[0] - first)
-        count = choose(first, size, b, marks, chunk)
+        count = select_rows(first, size, b, packed, chunk)
         compared += count
         for start in range(0, count, WIDTH):
             pack(rows, chunk.chosen, start, centers.origin, centers.scale, tile)
             if 3 * count <= size:  # whole cache lines are skipped
                 for place in range(start + WIDTH, min(start + 2 * WIDTH, count)):
                     prefetch_row(rows, chunk.chosen[np.uint64(place)])
-            label, margin = _assign_tile(tile, centers)
-            close = write_marks(b, marks, chunk, start, count, margin, label)
-            while close:
-                row, close = np.int64(chunk.chosen[start + lowest_bit(close)]), close & (close - 1)
-                marks[row] = exact_nearest(rows, row, centers.exact, tile[:0, 0], 0.0, True)[0]
-                if marks[row] < 0:
+            label, bound = _assign_tile(tile, centers)
+            tied = store_labels(b, packed, chunk, start, count, bound, label)
+            while tied:
+                row, tied = np.int64(chunk.chosen[start + lowest_bit(tied)]), tied & (tied - 1)
+                packed[row] = exact_nearest(rows, row, centers.exact, tile[:0, 0], 0.0, True)[0]
+                if packed[row] < 0:
                     return -1, moved
-        for place in range(changed_rows(b, marks, chunk, first, size) if sums.shape[0] else 0):
+        for place in range(changed_rows(b, packed, chunk, first, size) if sums.shape[0] else 0):
             offset, moved = chunk.chosen[place], moved + 1
             row, old = first + offset, chunk.before[offset]
-            weight, cluster = weights[row] if weights.shape[0] else 1.0, marks[row] & b.label_bits
+            weight, cluster = weights[row] if weights.shape[0] else 1.0, packed[row] & b.label_bits
             for _ in range(1 + (old >= 0)):
                 add_row(rows, row, weight, centers.exact, cluster, sums)
                 weight, cluster = -weight, old
@@ -137,7 +137,7 @@ def assign(
 def measure(
     rows: ndarray,
     weights: ndarray,
-    marks: ndarray,
+    packed: ndarray,
     label_bits: int,
     centers: ndarray,
     sums: ndarray,
@@ -145,7 +145,7 @@ def measure(
 ) -> None:
     """Add the rows to `sums`. `each`, unless empty, receives their squared distances."""
     for i in range(rows.shape[0]):
-        weight, label = weights[i] if weights.shape[0] else 1.0, marks[i] & label_bits
+        weight, label = weights[i] if weights.shape[0] else 1.0, packed[i] & label_bits
         square = add_row(rows, i, weight, centers, label, sums) if label >= 0 else 0.0
         if each.shape[0]:
             each[i] = square

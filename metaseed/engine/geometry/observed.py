@@ -35,10 +35,9 @@ class Observed(Geometry):
         return masked.filled(rows, masked.column_means(rows))
 
     def converge(
-        self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING, **options: Any
+        self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING
     ) -> tuple[Solution, Self]:
         step: Any = self.step(rows, centers := centers.astype(rows.dtype))
-        stopping = stopping | options
         tol = stopping.tol and stopping.tol * rows.mean_variance()
         solution = lloyd(step, centers, stopping._replace(tol=tol))
         return solution, replace(self, cell_mass=np.array(step.totals.observed))

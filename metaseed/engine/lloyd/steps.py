@@ -1,4 +1,4 @@
-"""The Euclidean steps of Lloyd's loop, and their repair of empty clusters."""
+"""Lloyd's Euclidean steps. As in scikit-learn, an empty cluster takes a far row."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -12,12 +12,12 @@ from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.masked import column_means
 from metaseed.engine.rows.tracking import Assigner, Recount, squared_shifts
 
-_LOST = 1e-9  # a share of a sum this small may be rounding alone
-_DEPARTED = 1e-13  # of a cluster's weight: what is left in a feature once its rows have gone
+_ROUNDING = 1e-9  # a share of a sum this small may be rounding alone
+_NO_WEIGHT = 1e-13  # of a cluster's weight: what is left in a feature once its rows have gone
 
 
 class NearestCenter:
-    """Skips rows by bounds, and updates sums only for rows that moved.
+    """Lloyd's step on local rows, which updates the clusters' sums only for rows that moved.
 
     For another distance, give it another `assigner`.
     """
@@ -29,7 +29,7 @@ class NearestCenter:
         self._column_means = cache(partial(column_means, rows))
 
     def assignment(self) -> tuple[ndarray, ndarray | None]:
-        unsure = self._tracker.unsure()  # reading the labels wipes the margins
+        unsure = self._tracker.unsure()  # reading the labels erases the bounds
         return self._tracker.labels, unsure
 
     @property
@@ -46,10 +46,10 @@ class NearestCenter:
         if mass.min() <= 0:
             totals = self._tracker.measure(centers)
             far = _farthest(centers, totals, self.rows, self._tracker.labels)
-            return _refilled(centers, totals, far, self._column_means)
+            return _means_after_refill(centers, totals, far, self._column_means)
         if not observed.size:
             return np.divide(sums, mass, out=np.empty_like(centers), casting="same_kind")
-        known = observed > _DEPARTED * mass
+        known = observed > _NO_WEIGHT * mass
         means = sums / np.where(known, observed, 1)
         return _or_column_means(means, known, self._column_means).astype(centers.dtype)
 
@@ -79,7 +79,7 @@ class StatelessStep:
         totals, far = self.totals, None
         if (count := int((totals.mass <= 0).sum())) and _donors(totals).any():
             far = self._rows.reduce(partial(_farthest, centers, totals), partial(_merged, count))
-        means = _refilled(centers, totals, far, self._column_means)
+        means = _means_after_refill(centers, totals, far, self._column_means)
         # A mean's last bits depend on the centre that it is reckoned from, and may never settle.
         stays = totals.mass * squared_shifts(centers, means) < 1e-24 * totals.errors
         means[stays] = centers[stays]
@@ -89,7 +89,7 @@ class StatelessStep:
         return self.totals
 
 
-class _Far(NamedTuple):
+class _FarRows(NamedTuple):
     """The rows that lie farthest from their centres, the farthest first."""
 
     costs: ndarray
@@ -99,12 +99,14 @@ class _Far(NamedTuple):
 
 
 def _donors(totals: Totals) -> ndarray:
-    """A cluster of equal rows, off its centre by rounding alone, has nothing to give."""
+    """A cluster of equal rows, off its centre by rounding alone, can spare none."""
     gains = (totals.offsets**2 / np.where(totals.feature_mass > 0, totals.feature_mass, 1)).sum(1)
-    return np.asarray(totals.errors - gains > _LOST * totals.errors)
+    return np.asarray(totals.errors - gains > _ROUNDING * totals.errors)
 
 
-def _farthest(centers: ndarray, totals: Totals, rows: Rows, labels: ndarray | None = None) -> _Far:
+def _farthest(
+    centers: ndarray, totals: Totals, rows: Rows, labels: ndarray | None = None
+) -> _FarRows:
     """One row for each empty cluster."""
     labels = rows.nearest(centers) if labels is None else labels
     costs, count = np.empty(rows.n_rows), min(int((totals.mass <= 0).sum()), rows.n_rows)
@@ -114,29 +116,31 @@ def _farthest(centers: ndarray, totals: Totals, rows: Rows, labels: ndarray | No
         costs *= rows.weights > 0
     chosen = np.argpartition(costs, -count)[-count:]
     weights = np.ones(count) if rows.weights is None else rows.weights[chosen].astype(float)
-    return _merged(count, [_Far(costs[chosen], rows.block(chosen), weights, labels[chosen])])
+    return _merged(count, [_FarRows(costs[chosen], rows.block(chosen), weights, labels[chosen])])
 
 
-def _merged(count: int, parts: Sequence[_Far]) -> _Far:
+def _merged(count: int, parts: Sequence[_FarRows]) -> _FarRows:
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     chosen = np.argsort(-columns[0], kind="stable")[:count]
-    return _Far(*(column[chosen] for column in columns))
+    return _FarRows(*(column[chosen] for column in columns))
 
 
-def _refilled(
-    centers: ndarray, totals: Totals, far: _Far | None, fallback: Callable[[], ndarray]
+def _means_after_refill(
+    centers: ndarray, totals: Totals, far: _FarRows | None, fallback: Callable[[], ndarray]
 ) -> ndarray:
     """The clusters' means, once each empty one has taken a far row."""
     offsets, mass, taken = totals.offsets.copy(), totals.mass.copy(), centers.copy()
     observed = np.broadcast_to(totals.feature_mass, centers.shape).copy()
-    offers = zip(*far, strict=True) if far else ()
-    for empty, (cost, row, weight, donor) in zip(np.flatnonzero(mass <= 0), offers, strict=False):
-        if cost > 0 and mass[donor] - weight > _LOST * totals.mass[donor]:
+    candidates = zip(*far, strict=True) if far else ()
+    for empty, (cost, row, weight, donor) in zip(
+        np.flatnonzero(mass <= 0), candidates, strict=False
+    ):
+        if cost > 0 and mass[donor] - weight > _ROUNDING * totals.mass[donor]:
             taken[empty] = point = np.where(np.isnan(row), centers[donor], row)
             offsets[donor] -= weight * np.subtract(point, centers[donor], dtype=float)
             observed[donor] -= weight * ~np.isnan(row)
             mass[donor] -= weight
-    known = observed > _DEPARTED * mass[:, None]
+    known = observed > _NO_WEIGHT * mass[:, None]
     means = taken + offsets / np.where(known, observed, 1)
     return _or_column_means(means, known | (mass <= 0)[:, None], fallback).astype(centers.dtype)
 

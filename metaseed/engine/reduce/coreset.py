@@ -1,4 +1,4 @@
-"""A weighted sample that does not overlook far rows (Bachem, Lucic and Krause 2018)."""
+"""Lightweight coresets (Bachem, Lucic and Krause 2018): samples that do not overlook far rows."""
 
 from collections.abc import Sequence
 

@@ -8,8 +8,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy import ndarray
-
-from metaseed.engine.jit.compiling import inline, kernel
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 _MOST_SURPLUS = 8  # centres that the regions taken so far may have over, or under, the first's
 
@@ -33,9 +33,8 @@ def taken_regions(labels: ndarray, costs: ndarray, k: int, overlap: float) -> nd
     pairs, shared = np.unique(first * 2 * k + second, return_counts=True)
     one, other = np.divmod(pairs, 2 * k)
     linked = shared > overlap * np.minimum(sizes[one], sizes[other])
-    regions = np.arange(2 * k)
-    _join(regions, one[linked], other[linked])
-
+    links = coo_array((shared[linked], (one[linked], other[linked])), (2 * k, 2 * k))
+    regions = connected_components(links, directed=False)[1]
     # A row between two regions counts half in each.
     saving = (costs[0] - costs[1]) / 2
     gains = sum(np.bincount(regions[side], saving, 2 * k) for side in (first, second))
@@ -59,20 +58,3 @@ def _best_regions(gains: ndarray, surplus: ndarray) -> ndarray:
         if is_better[at]:
             taken[region], at = True, at - surplus[region]
     return taken
-
-
-@inline
-def _root(parents: ndarray, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
-
-
-@kernel
-def _join(parents: ndarray, one: ndarray, other: ndarray) -> None:
-    """Union-find: leave in `parents` one number for each connected component."""
-    for i in range(one.shape[0]):
-        parents[_root(parents, one[i])] = _root(parents, other[i])
-    for node in range(parents.shape[0]):
-        parents[node] = _root(parents, node)

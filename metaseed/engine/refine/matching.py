@@ -1,4 +1,4 @@
-"""Pairing the centres of two solutions."""
+"""Greedy matching of two solutions' centres, by the nearest-neighbour chain (Murtagh 1983)."""
 
 import numpy as np
 from numpy import ndarray
@@ -8,7 +8,7 @@ from metaseed.engine.jit.simd.tile import distance
 from metaseed.engine.rows.dense import Rows
 
 _SCALAR_WORK = 300_000  # products up to which the chain alone is quicker than vector passes
-_LONGEST_CALL = 50_000_000  # products between looks at Ctrl-C
+_PRODUCTS_PER_CALL = 50_000_000  # products between looks at Ctrl-C
 
 
 def match_centers(reference: ndarray, centers: ndarray, n_threads: int = 1) -> ndarray:
@@ -50,7 +50,7 @@ def _match(
     Returns after a while, with how many are `left` and the chain's `depth`, to go on from.
     """
     work = 0
-    while left and work < _LONGEST_CALL:
+    while left and work < _PRODUCTS_PER_CALL:
         work += left * centers.shape[1]
         if not depth:
             chain[0], depth = free[0, 0], 1

@@ -1,4 +1,4 @@
-"""What `CentroidProblem` asks of a way to seed candidates and improve them."""
+"""The interface of a local search: it seeds candidates (sets of k centres) and improves them."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -13,14 +13,14 @@ class Refined(NamedTuple):
 
 
 class Unresolved(Exception):
-    """The clusters are too fine for this precision, so the fit must take its next plan."""
+    """The clusters are too small for this precision, so the fit must take its next plan."""
 
 
 class Refiner(Protocol):
     """Takes and returns centres in the units of its points.
 
     Results do not depend on the number of threads. Deadlines are on the `perf_counter` clock; past
-    one, work ends with the best that it has. Ctrl-C is heard within a second.
+    one, work ends with the best that it has. Ctrl-C takes effect within a second.
     """
 
     points: Any  # (n, d)
@@ -46,4 +46,4 @@ class Refiner(Protocol):
         budget: float = np.inf,
         deadline: float = np.inf,
     ) -> Refined:
-        """Improve each of `starts`, (m, k, d), for about `budget` work, or until nothing pays."""
+        """Improve each of `starts`, (m, k, d), for about `budget` work, or until it stalls."""

@@ -5,13 +5,13 @@ from numpy import ndarray
 
 from metaseed.engine import memory
 from metaseed.engine.assign import int8
-from metaseed.engine.assign.bounds import GROUP, WIDTH, Bounds, Centers, Chunk
+from metaseed.engine.assign.bounds import GROUP, WIDTH, CenterLayout, ChunkBuffers, HamerlyBounds
 from metaseed.engine.assign.quantization import Codes
 from metaseed.engine.jit.simd.int8 import PRODUCTS_PER_FLOAT, RUN
 from metaseed.engine.rows.blocks import Blocks
 from metaseed.engine.rows.tracking import (
     DensePass,
-    MarginTracker,
+    HamerlyTracker,
     Tracker,
     dense_work,
     middle,
@@ -60,8 +60,8 @@ def tracker_for(rows: Blocks, centers: ndarray) -> Tracker:
     """The tracker that is expected to be quickest."""
     cache = _cached_bytes(rows) > 0
     if saves_time(rows, len(centers), cache):
-        return MarginTracker(FilterPass(rows, centers, cache))
-    return MarginTracker(DensePass(rows, centers))
+        return HamerlyTracker(FilterPass(rows, centers, cache))
+    return HamerlyTracker(DensePass(rows, centers))
 
 
 def tracker_bytes(rows: Blocks, k: int) -> int:
@@ -92,8 +92,12 @@ def _trimmed_mean(points: ndarray, dtype: np.dtype) -> ndarray:
     return np.where(np.isfinite(mean), mean, 0).astype(dtype)
 
 
-def _scratch(k: int, d: int) -> tuple[Chunk, int8.FilterScratch, Codes]:
-    return Chunk.empty(), int8.FilterScratch.empty(k, d), Codes.empty(WIDTH, d, offsets=False)
+def _scratch(k: int, d: int) -> tuple[ChunkBuffers, int8.FilterScratch, Codes]:
+    return (
+        ChunkBuffers.empty(),
+        int8.FilterScratch.empty(k, d),
+        Codes.empty(WIDTH, d, offsets=False),
+    )
 
 
 class FilterPass(DensePass):
@@ -106,16 +110,16 @@ class FilterPass(DensePass):
         self._codes = Codes.empty(rows.n_rows, d, offsets=False) if cache else None
         saved = max(self.work - _bounding_work(k, d, cache), _MEASURED * _measuring_work(d))
         self._costs = int8.FilterCosts(saved, _measuring_work(d))
-        self._filter_scratch = ScratchPool[tuple[Chunk, int8.FilterScratch, Codes]]()
+        self._filter_scratch = ScratchPool[tuple[ChunkBuffers, int8.FilterScratch, Codes]]()
         self.work = _filter_work(k, d, cache)
 
-    def _laid_out(self, centers: ndarray) -> Centers:
+    def _laid_out(self, centers: ndarray) -> CenterLayout:
         """Around the mean, where centres are shortest and the bounds tightest."""
         rows, sample = self.rows, centers[:: 1 + len(centers) // _SAMPLE]
         if self._cache:  # the centres will move, but the codes stay
             weighted = range(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
             sample = rows.block(np.asarray(weighted[:: max(8, len(weighted) // _SAMPLE)]))
-        return Centers.of(centers, _trimmed_mean(sample, rows.dtype), -rows.n_features % RUN)
+        return CenterLayout.of(centers, _trimmed_mean(sample, rows.dtype), -rows.n_features % RUN)
 
     def move_to(self, centers: ndarray) -> None:
         super().move_to(centers)
@@ -123,7 +127,9 @@ class FilterPass(DensePass):
         if not self.quantized:
             self._codes, self.work = None, dense_work(*centers.shape)
 
-    def assign(self, span: slice, bounds: Bounds, packed_labels: ndarray, table: ndarray) -> None:
+    def assign(
+        self, span: slice, bounds: HamerlyBounds, packed_labels: ndarray, table: ndarray
+    ) -> None:
         rows, quantized, done = self.rows, self.quantized, 0
         if quantized:
             with self._filter_scratch.borrow(_scratch, *self.centers.exact.shape) as borrowed:

@@ -1,17 +1,17 @@
-"""Dense rows in which NaN marks a missing value. Distances and sums cover the observed ones."""
+"""Dense rows in which NaN packed a missing value. Distances and sums cover the observed ones."""
 
 import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
 
 from metaseed.engine.assign import masked as kernels
-from metaseed.engine.assign.bounds import Bounds
+from metaseed.engine.assign.bounds import HamerlyBounds
 from metaseed.engine.assign.distances import as_panels
 from metaseed.engine.assign.masked import SSE, WEIGHT
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.mapped import MappedRows
-from metaseed.engine.rows.tracking import DensePass, MarginTracker, Tracker
+from metaseed.engine.rows.tracking import DensePass, HamerlyTracker, Tracker
 
 
 class MaskedRows(Rows):
@@ -27,7 +27,7 @@ class MaskedRows(Rows):
         return pass_work(self.n_features, k)
 
     def tracker(self, centers: ndarray) -> Tracker:
-        return MarginTracker(_MaskedPass(self, centers))
+        return HamerlyTracker(_MaskedPass(self, centers))
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         _MaskedPass(self, centers).label(labels)
@@ -72,15 +72,15 @@ class _MaskedPass(DensePass):
         super().__init__(rows, centers)
         self.work = rows.pass_work(len(centers))
 
-    def assign(self, span: slice, bounds: Bounds, marks: ndarray, table: ndarray) -> None:
+    def assign(self, span: slice, bounds: HamerlyBounds, packed: ndarray, table: ndarray) -> None:
         given = self.rows.block(span), self.rows.block_weights(span), self.centers, bounds
         with self.scratch() as scratch:
-            if kernels.assign(*given, marks[span], table, *scratch)[0] < 0:
+            if kernels.assign(*given, packed[span], table, *scratch)[0] < 0:
                 self.rows.refuse_values()
 
-    def changes(self, bounds: Bounds, marks: ndarray, width: int = 0) -> ndarray:
+    def changes(self, bounds: HamerlyBounds, packed: ndarray, width: int = 0) -> ndarray:
         d = self.rows.n_features
-        table = super().changes(bounds, marks, 2 * d + 3)
+        table = super().changes(bounds, packed, 2 * d + 3)
         table[:, :d] += table[:, d:SSE] * self.centers.exact  # from offsets to sums
         return np.delete(table, SSE, axis=1)
 
@@ -134,7 +134,3 @@ def column_means(rows: Rows) -> ndarray:
 
 def _about_origin(rows: Rows) -> Totals:
     return rows.measure(np.zeros((1, rows.n_features)), np.zeros(rows.n_rows, np.int32))
-
-
-def nearest(rows: Rows, centers: ndarray) -> ndarray:
-    return marked(rows).nearest(centers)

@@ -8,18 +8,26 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.assign import dense
-from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk, label_bits
+from metaseed.engine.assign.bounds import (
+    WIDTH,
+    CenterLayout,
+    ChunkBuffers,
+    HamerlyBounds,
+    label_bits,
+)
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import Blocks, Totals, pieces
 from metaseed.engine.threads import ScratchPool
 
 # Writes each row's nearest centre into the labels, which are those of its last call.
 Assigner = Callable[[ndarray, ndarray], None]
-_COMPARED = 1 << 16  # marks at a time
+_COMPARED = 1 << 16  # labels at a time
 _NO_DRIFT, _NO_TABLE = np.empty(0, np.float32), np.empty((0, 0))
 
 
 class Tracker(Protocol):
+    """The assignment step of Lloyd's algorithm, with what it keeps between iterations."""
+
     @property
     def labels(self) -> ndarray: ...
 
@@ -57,8 +65,8 @@ class Recount:
         return None
 
 
-def dense_scratch(d: int) -> tuple[Chunk, ndarray]:
-    return Chunk.empty(), aligned_zeros((d, WIDTH), np.float32)
+def dense_scratch(d: int) -> tuple[ChunkBuffers, ndarray]:
+    return ChunkBuffers.empty(), aligned_zeros((d, WIDTH), np.float32)
 
 
 def dense_work(k: int, d: int) -> float:
@@ -73,66 +81,68 @@ class DensePass:
         self.rows = rows.narrowed()
         self.centers = self._laid_out(centers)
         self.work = dense_work(*centers.shape)  # of one row
-        self._scratch = ScratchPool[tuple[Chunk, ndarray]]()
+        self._scratch = ScratchPool[tuple[ChunkBuffers, ndarray]]()
 
-    def _laid_out(self, centers: ndarray) -> Centers:
-        return Centers.of(centers, middle(centers[:: 1 + len(centers) // 32], self.rows.dtype))
+    def _laid_out(self, centers: ndarray) -> CenterLayout:
+        return CenterLayout.of(centers, middle(centers[:: 1 + len(centers) // 32], self.rows.dtype))
 
     def move_to(self, centers: ndarray) -> None:
         self.centers = self.centers.moved_to(centers)
 
-    def assign(self, span: slice, bounds: Bounds, marks: ndarray, table: ndarray) -> None:
+    def assign(self, span: slice, bounds: HamerlyBounds, packed: ndarray, table: ndarray) -> None:
         """See `dense.assign`."""
         rows = self.rows
         block, weights = rows.block(span), rows.block_weights(span)
         with self.scratch() as scratch:
-            if not dense.assign(block, weights, self.centers, bounds, marks[span], table, *scratch):
+            if not dense.assign(
+                block, weights, self.centers, bounds, packed[span], table, *scratch
+            ):
                 rows.refuse_values()
 
-    def scratch(self) -> AbstractContextManager[tuple[Chunk, ndarray]]:
+    def scratch(self) -> AbstractContextManager[tuple[ChunkBuffers, ndarray]]:
         return self._scratch.borrow(dense_scratch, self.rows.n_features)
 
-    def changes(self, bounds: Bounds, marks: ndarray, width: int = 0) -> ndarray:
+    def changes(self, bounds: HamerlyBounds, packed: ndarray, width: int = 0) -> ndarray:
         """Reassign all rows, as `Tracker.follow` does. The kernel's table has `width` columns."""
         rows, k = self.rows, len(self.centers.exact)
 
         def assign_span(span: slice, table: ndarray) -> None:
-            self.assign(span, bounds, marks, table)
+            self.assign(span, bounds, packed, table)
 
         return rows.add_up(assign_span, k, rows.n_rows * self.work, width or rows.n_features + 2)
 
     def label(self, labels: ndarray) -> None:
         """Write each row's nearest centre, and keep nothing for another pass."""
-        plain = Bounds(_NO_DRIFT, -1)
+        plain = HamerlyBounds(_NO_DRIFT, -1)
         self.rows.map(lambda span: self.assign(span, plain, labels, _NO_TABLE), self.work)
 
 
-class MarginTracker:
-    """A tracker in one pass and four bytes a row, which skips rows: see `marks.Bounds`."""
+class HamerlyTracker:
+    """A tracker that skips rows by Hamerly's bounds, in four bytes a row: see `assign.bounds`."""
 
     def __init__(self, kernel: DensePass) -> None:
         self._rows, self._kernel, k = kernel.rows, kernel, len(kernel.centers.exact)
-        self._marks = np.empty(self._rows.n_rows, np.int32)
+        self._packed = np.empty(self._rows.n_rows, np.int32)
         self._label_bits, self._used = label_bits(k), False
 
     @property
     def labels(self) -> ndarray:
-        """The marks themselves, stripped of their margins."""
-        self._marks &= self._label_bits
-        return self._marks
+        """Reading them erases the bounds."""
+        self._packed &= self._label_bits
+        return self._packed
 
     def follow(self, centers: ndarray) -> ndarray:
         self._kernel.move_to(centers)
         drift, self._used = self._kernel.centers.drift if self._used else _NO_DRIFT, True
-        return self._kernel.changes(Bounds(drift, self._label_bits), self._marks)
+        return self._kernel.changes(HamerlyBounds(drift, self._label_bits), self._packed)
 
     def measure(self, centers: ndarray) -> Totals:
-        return self._rows.measure(centers, self._marks, label_bits=self._label_bits)
+        return self._rows.measure(centers, self._packed, label_bits=self._label_bits)
 
     def unsure(self) -> ndarray | None:
-        spans = pieces(slice(0, len(self._marks)), _COMPARED)
+        spans = pieces(slice(0, len(self._packed)), _COMPARED)
         return np.concatenate(
-            [span.start + np.flatnonzero(self._marks[span] <= self._label_bits) for span in spans]
+            [span.start + np.flatnonzero(self._packed[span] <= self._label_bits) for span in spans]
         )
 
 

@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans as Reference
 from metaseed import KMeans
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.int8_filter import FilterPass
-from metaseed.engine.rows.tracking import DensePass, MarginTracker
+from metaseed.engine.rows.tracking import DensePass, HamerlyTracker
 
 DTYPES = [np.float32, np.float64]
 
@@ -70,10 +70,10 @@ def test_labels_are_nearest_while_centres_move(make, dtype, n, d, k, cache):
     X = make(np.random.default_rng(d), n, d).astype(dtype)
     centers = X[:k].copy()
     filter_pass = FilterPass(Rows(X), centers, cache)
-    tracker, sums = MarginTracker(filter_pass), 0
+    tracker, sums = HamerlyTracker(filter_pass), 0
     for _ in range(6):
         sums = sums + tracker.follow(centers)
-        labels = tracker._marks & tracker._label_bits  # `labels` would drop the margins
+        labels = tracker._packed & tracker._label_bits  # `labels` would erase the bounds
         assert_nearest(X, centers, labels)
         np.testing.assert_array_equal(sums[:, -1], np.bincount(labels, minlength=k))
         for c in np.unique(labels):
@@ -165,10 +165,10 @@ def test_labels_are_nearest_on_random_hard_rows(kind):
     for rng in np.random.default_rng(0).spawn(60):
         X = hard_rows(rng)
         centers = X[: rng.integers(1, 40)].copy()
-        tracker = MarginTracker(kind(Rows(X), centers))
+        tracker = HamerlyTracker(kind(Rows(X), centers))
         for _ in range(3):
             tracker.follow(centers)
-            labels = tracker._marks & tracker._label_bits
+            labels = tracker._packed & tracker._label_bits
             assert_nearest(X, centers, labels)
             for c in np.unique(labels):
                 centers[c] = X[labels == c].mean(axis=0, dtype=float)

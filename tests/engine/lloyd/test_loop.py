@@ -7,7 +7,7 @@ from metaseed.engine.lloyd.loop import Stopping, lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.int8_filter import FilterPass
-from metaseed.engine.rows.tracking import DensePass, MarginTracker
+from metaseed.engine.rows.tracking import DensePass, HamerlyTracker
 
 TYPES = [np.float32, np.float64]
 
@@ -56,7 +56,7 @@ def test_nearest_centre_far_from_the_origin_and_from_each_other(dtype, offset, s
 def test_centres_may_move_far_beyond_where_they_began(dtype, far):
     X = np.random.default_rng(0).normal(size=(2000, 6)).astype(dtype)
     X[::7] *= far
-    tracker = MarginTracker(DensePass(Rows(X), X[1:7].repeat(2, axis=0)[:9]))
+    tracker = HamerlyTracker(DensePass(Rows(X), X[1:7].repeat(2, axis=0)[:9]))
     tracker.follow(X[1:7].repeat(2, axis=0)[:9])
     tracker.follow(X[:9])
     costs = ((X[:, None].astype(float) - X[:9]) ** 2).sum(axis=2)
@@ -115,7 +115,7 @@ def test_the_thread_count_changes_no_byte(dtype):
 @pytest.mark.parametrize("kind", [DensePass, FilterPass])
 def test_rows_that_tie_are_among_the_few_possible_ties(kind):
     X = np.random.default_rng(5).integers(-9, 10, (3000, 40)).astype(np.float32)
-    tracker = MarginTracker(kind(Rows(X), X[:30]))
+    tracker = HamerlyTracker(kind(Rows(X), X[:30]))
     for centers in X[:30] / 2, X[:30]:
         tracker.follow(centers)
     lowest = np.sort(((X[:, None] - X[:30]) ** 2).sum(axis=2))

@@ -36,7 +36,7 @@ def test_pruned_descents_report_the_true_sse_of_k_centres(seed):
 def test_no_single_row_can_move_to_advantage_after_a_descent():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 20))
-    (centers,) = tiles_of(X).refine(X[None, :12], rng, breath=0).centers
+    (centers,) = tiles_of(X).refine(X[None, :12], rng, most_relocated=0).centers
     squares = cdist(X, centers, "sqeuclidean")
     labels, rows = squares.argmin(axis=1), np.arange(200)
     sizes = np.bincount(labels)

@@ -60,7 +60,7 @@ class SummaryPlan(Plan):
             refiner = _tile_refiner(summarise(rows, rows.n_rows, rng), self)
             for _ in range(2):
                 twice = np.array([centers] * 2)
-                refined = refiner.refine(twice, rng, budget=work / 4, breath=3, patience=2)
+                refined = refiner.refine(twice, rng, budget=work / 4, most_relocated=3, patience=2)
                 centers = refined.centers[refined.sse.argmin()]
         return self.lift(centers, budget)
 

@@ -6,7 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk, move_centers
+from metaseed.engine.assign.bounds import (
+    WIDTH,
+    CenterLayout,
+    ChunkBuffers,
+    HamerlyBounds,
+    move_centers,
+)
 from metaseed.engine.assign.masked import COUNT, SSE, WEIGHT, add_row, assign, four_distances
 from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.jit.simd.intrinsics import full, full_integer, load, minimum, store, where
@@ -53,9 +59,9 @@ def lloyd(
     points: ndarray,
     weights: ndarray,
     s: Clusters,
-    layout: Centers,
-    b: Bounds,
-    scratch: tuple[Chunk, ndarray],
+    layout: CenterLayout,
+    b: HamerlyBounds,
+    scratch: tuple[ChunkBuffers, ndarray],
     limits: tuple[float, float, float],
     point_work: float,
     stop: ndarray,
@@ -78,9 +84,9 @@ def lloyd(
             update_center(s, c, 1.0 if done or is_first else OVER_RELAXATION)
         if done and (work > most_work or not (is_first and moved and sse < np.inf)):
             break
-        arrays = layout.exact, layout.scaled, layout.halves, layout.drift
+        arrays = layout.exact, layout.scaled, layout.half_norms, layout.drift
         move_centers(s.centers, layout.origin, layout.scale, *arrays)
-        b = Bounds(layout.drift, b.label_bits)
+        b = HamerlyBounds(layout.drift, b.label_bits)
     for i in range(points.shape[0]):
         s.labels[i] &= b.label_bits
     return work
@@ -92,8 +98,8 @@ def find_runners_up(
     start: int,
     stop: int,
     labels: ndarray,
-    layout: Centers,
-    chunk: Chunk,
+    layout: CenterLayout,
+    chunk: ChunkBuffers,
     tile: ndarray,
     out: RunnersUp,
 ) -> None:

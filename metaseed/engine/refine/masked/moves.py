@@ -6,7 +6,13 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.assign import masked as kernels
-from metaseed.engine.assign.bounds import WIDTH, Bounds, Centers, Chunk, label_bits
+from metaseed.engine.assign.bounds import (
+    WIDTH,
+    CenterLayout,
+    ChunkBuffers,
+    HamerlyBounds,
+    label_bits,
+)
 from metaseed.engine.assign.masked import COUNT, SSE
 from metaseed.engine.refine import constants
 from metaseed.engine.refine.constants import CALL_WORK, TOLERANCE
@@ -36,7 +42,7 @@ class MaskedSearch:
     ) -> None:
         self._rows, self._stop = rows, stop
         self._layouts = cache(
-            lambda k: Centers.of(np.resize(frame[1:], (k, len(frame[0]))), frame[0])
+            lambda k: CenterLayout.of(np.resize(frame[1:], (k, len(frame[0]))), frame[0])
         )
         self._points, self._weights = rows.block(slice(None)), rows.block_weights(slice(None))
         self._rng, self._most_work, self._work = np.random.default_rng(seed), OVERRUN * budget, 0.0
@@ -48,8 +54,8 @@ class MaskedSearch:
 
     def descend(self, target: float, tol: float = TOLERANCE) -> None:
         s, layout, (k, d) = self.clusters, self._layout(), self.clusters.centers.shape
-        # Plain labels have no margin to spare. Before the first pass there are not even those.
-        bounds = Bounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_bits(k))
+        # Plain labels are read as bounds of zero. Before the first pass there are not even those.
+        bounds = HamerlyBounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_bits(k))
         one_pass = is_wide(len(self._points), d, k)
         limits = tol, float(target), 0.0 if one_pass else self._most_work - self._work
         point_work = self._rows.pass_work(k)
@@ -108,7 +114,7 @@ class MaskedSearch:
     def is_stopped(self) -> bool:
         return bool(self._stop[0])
 
-    def _layout(self) -> Centers:
+    def _layout(self) -> CenterLayout:
         centers = self.clusters.centers
         return self._layouts(len(centers)).moved_to(centers)
 
@@ -116,7 +122,7 @@ class MaskedSearch:
         """Returns the scale of the distances found."""
         s, layout = self.clusters, self._layout()
 
-        def find(span: slice, scratch: tuple[Chunk, ndarray] | None = None) -> None:
+        def find(span: slice, scratch: tuple[ChunkBuffers, ndarray] | None = None) -> None:
             given = self._points, span.start, span.stop, s.labels, layout
             scratch = scratch or dense_scratch(self._rows.n_features)
             descent.find_runners_up(*given, *scratch, self._runners_up)

@@ -1,9 +1,11 @@
-"""Local descent on packed rows: Lloyd and Hartigan passes that visit only what a move disturbed.
+"""Lloyd's and Hartigan's methods on tiles, with bounding-box pruning.
 
-A tile's *reach* is the largest squared distance from one of its rows to that row's centre. A
-centre farther than that from the tile's box can take none of its rows and is skipped, and a tile
-is revisited only when a centre within its reach has moved. Where boxes exclude nothing, as in
-overlapping clusters of many features, what remains is the dense kernel.
+It prunes as k-d tree K-means does (Kanungo et al. 2002), but at the leaves alone. A tile's radius
+is the largest squared distance from one of its points to that point's centre. A centre farther than
+that from the tile's box is skipped, and a tile is revisited only when a centre within its radius
+has moved. Where boxes exclude nothing, what remains is the dense kernel.
+
+Throughout, `p` is the `TiledPoints` and `s` the `TileSolution`.
 """
 
 import math
@@ -36,40 +38,40 @@ from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two, nearest_two
 from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
 from metaseed.engine.refine.constants import LOOKAHEAD, TILE_OVER_RELAXATION
 from metaseed.engine.refine.hartigan import corrected_cost, is_gain
-from metaseed.engine.refine.tiles.packed import Packed
+from metaseed.engine.refine.tiles.packed import TiledPoints
 
-# Kinds of pass, and bits of State.awake. For a plain int, numba would compile a copy per value.
-LLOYD, HARTIGAN, LOSSES = np.int64(1), np.int64(2), np.int64(4)
-_DISTURBED = LLOYD | HARTIGAN
-EVERYWHERE = 1e30  # beyond any squared distance in a Frame, yet short of a vacant slot's
-SSE, WORK, RATE, SAVED_SSE = range(4)  # places in State.account
+# Kinds of pass, and bits of `pending`. For a plain int, numba would compile a copy per value.
+LLOYD, HARTIGAN, UTILITY = np.int64(1), np.int64(2), np.int64(4)
+_BOTH_METHODS = LLOYD | HARTIGAN
+UNBOUNDED = 1e30  # beyond any normalised squared distance, yet short of a vacant slot's
+SSE, WORK, RATE, SAVED_SSE = range(4)  # the entries of `counters`
 
 
-class State(NamedTuple):
+class TileSolution(NamedTuple):
     """One solution, with room for more centres than k. A vacant slot lies at infinity."""
 
     centers: ndarray  # (slots + 1, d); the last is always vacant
-    columns: ndarray  # the centres when tiles were last woken, (d, slots up to whole vectors)
+    columns: ndarray  # the centres as the tiles last saw them, (d, slots up to whole vectors)
     sums: ndarray  # (slots, d + 2) float64: weighted sums, weight, number of rows
     labels: ndarray  # by row; -1 before the first pass
     costs: ndarray  # by row: weight times squared distance to its centre
     errors: ndarray  # by tile, float64: the sum of its costs
-    reach: ndarray  # (2, tiles): for the nearest and for the second nearest centre
-    awake: ndarray  # by tile: the kinds of pass that it waits for
-    touched: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
+    radii: ndarray  # (2, tiles): for the nearest centres and for the runners-up
+    pending: ndarray  # by tile: the kinds of pass that it waits for
+    changed: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
     lengths: ndarray  # by slot, float64: of the mean of unit rows, on the sphere
     memory: ndarray  # all of the above, as words: a snapshot is one copy
     saved: ndarray  # such a snapshot
     generator: ndarray  # the state of the random numbers
-    account: ndarray  # SSE, work done, and the share of the SSE that a unit of work must gain
-    scores: ndarray  # (3, slots): scratch twice, and how much splitting the cluster promises
-    masses: ndarray  # scratch, beside `columns`
+    counters: ndarray  # RATE is the share of the SSE that a unit of work must gain
+    scores: ndarray  # (3, slots): scratch twice, and each cluster's priority for a split
+    cluster_weights: ndarray  # scratch, beside `columns`
     path: ndarray  # scratch: the box around one centre's move
     near: ndarray  # scratch: the centres that can matter to one tile
     stop: ndarray  # another thread sets its one item to end the work
 
     @classmethod
-    def of(cls, packed: Packed, slots: int) -> "State":
+    def of(cls, packed: TiledPoints, slots: int) -> "TileSolution":
         count, d, width = packed.tiles.shape
         real, double = packed.tiles.dtype, np.dtype(float)
         integer, padded = lane_integer(real), -(-slots // width) * width
@@ -96,14 +98,14 @@ class State(NamedTuple):
 
     def reset(self, centers: ndarray, rate: float, seed: int) -> None:
         k, self.generator[0] = len(centers), seed
-        self.memory[:], self.account[:], self.scores[:] = 0, (np.inf, 0, rate, np.inf), 1
+        self.memory[:], self.counters[:], self.scores[:] = 0, (np.inf, 0, rate, np.inf), 1
         self.centers[:k], self.centers[k:] = centers, np.inf
         self.columns[:, :k], self.columns[:, k:] = centers.T, np.inf
-        self.labels[:], self.reach[:], self.awake[:] = -1, EVERYWHERE, _DISTURBED
+        self.labels[:], self.radii[:], self.pending[:] = -1, UNBOUNDED, _BOTH_METHODS
 
 
 @inline
-def _list_near(p: Packed, s: State, t: int, limit: float) -> int:
+def _list_near(p: TiledPoints, s: TileSolution, t: int, limit: float) -> int:
     """Fill `s.near` with the centres within `limit` of tile t's box; return how many."""
     count, low, high = 0, p.boxes[np.uint64(t), 0], p.boxes[np.uint64(t), 1]
     for first in range(0, s.columns.shape[1], lanes(s.columns)):
@@ -115,8 +117,8 @@ def _list_near(p: Packed, s: State, t: int, limit: float) -> int:
 
 
 @part
-def publish(p: Packed, s: State, c: int) -> None:
-    """Wake the tiles within reach of centre c's move, and record its new place."""
+def mark_affected(p: TiledPoints, s: TileSolution, c: int) -> None:
+    """Mark the tiles that centre c's move may affect, and record its new place."""
     d, low, high = s.centers.shape[1], s.path[0], s.path[1]
     for j in range(d):
         old, new = s.columns[j, np.uint64(c)], s.centers[np.uint64(c), j]
@@ -124,15 +126,15 @@ def publish(p: Packed, s: State, c: int) -> None:
         low[j] = min(old, new)
         high[j] = max(old, new) if max(old, new) < np.inf else low[j]
         s.columns[j, np.uint64(c)] = new
-    disturbed = full_integer(p.low, _DISTURBED)
+    both = full_integer(p.low, _BOTH_METHODS)
     for first in range(0, p.tiles.shape[0] * (low[0] < np.inf), lanes(p.low)):
-        reached = box_gaps(p.low, p.high, first, low, high) <= load(s.reach, (0, first)) * 1.001
-        store(s.awake, first, load(s.awake, first) | where(reached, disturbed, 0))
-    s.account[WORK] += 15 + d + p.low.shape[1] // lanes(p.low) * (2 + d)
+        reached = box_gaps(p.low, p.high, first, low, high) <= load(s.radii, (0, first)) * 1.001
+        store(s.pending, first, load(s.pending, first) | where(reached, both, 0))
+    s.counters[WORK] += 15 + d + p.low.shape[1] // lanes(p.low) * (2 + d)
 
 
 @inline
-def _transfer(p: Packed, s: State, row: int, new: int) -> None:
+def _transfer(p: TiledPoints, s: TileSolution, row: int, new: int) -> None:
     i, d = np.uint64(row), p.points.shape[1]
     weight, old = np.float64(p.weights[i]), s.labels[i]
     s.labels[i] = new
@@ -142,25 +144,27 @@ def _transfer(p: Packed, s: State, row: int, new: int) -> None:
                 s.sums[np.uint64(c), j] += signed * p.points[i, j]
             s.sums[np.uint64(c), d] += signed
             s.sums[np.uint64(c), d + 1] += int(signed > 0) - int(signed < 0)
-            s.touched[np.uint64(c)] = 1
+            s.changed[np.uint64(c)] = 1
 
 
 @inline
-def _inertia(p: Packed, s: State, c: int) -> tuple[float, float]:
-    """The weight with which centre c resists a row's pull, and the curvature of its space.
+def _effective_weight(p: TiledPoints, s: TileSolution, c: int) -> tuple[float, float]:
+    """The weight of cluster c in Hartigan's criterion, and the curvature of the space.
 
     A row of weight w at squared distance q adds 2 m w q / (m + w + √((m + w)² − curvature m w q))
-    to a cluster of inertia m. Without curvature, that is Hartigan's m w q / (m + w).
+    to a cluster of that weight m. Without curvature, that is Hartigan's m w q / (m + w).
     """
-    mass, d = s.sums[np.uint64(c), p.points.shape[1]], p.points.shape[1]
+    cluster_weight, d = s.sums[np.uint64(c), p.points.shape[1]], p.points.shape[1]
     if not p.sphere.shape[0]:
-        return mass, 0.0
-    return mass * s.lengths[np.uint64(c)], 1 / (p.sphere[d] * p.sphere[d])
+        return cluster_weight, 0.0
+    return cluster_weight * s.lengths[np.uint64(c)], 1 / (p.sphere[d] * p.sphere[d])
 
 
 @inline
-def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lanes, Lanes]:
-    """As `nearest_two`, by what a row adds to a cluster's SSE once the mean has followed it."""
+def _cheapest_two(
+    p: TiledPoints, s: TileSolution, t: int, count: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """As `nearest_two`, by Hartigan's criterion."""
     tile = p.tiles[t]
     weights, own = load(p.weights, t * lanes(tile)), load(s.labels, t * lanes(tile))
     best = second = full(tile, np.inf)
@@ -170,29 +174,36 @@ def _cheapest_homes(p: Packed, s: State, t: int, count: int) -> tuple[Lanes, Lan
         for offset in range(4):
             if i + offset < count:
                 c = s.near[np.uint64(i + offset)]
-                mass, curvature = _inertia(p, s, c)
+                cluster_weight, curvature = _effective_weight(p, s, c)
                 signed = where(own == c, 0 - weights, weights)
                 if curvature:
-                    rest, bend = mass + signed, squares[offset] * mass * signed * curvature
-                    signed = (rest + sqrt(maximum(rest * rest - bend, 0.0))) / 2 - mass
-                cost = where(mass + signed > 0, corrected_cost(squares[offset], mass, signed), 0.0)
+                    rest, term = (
+                        cluster_weight + signed,
+                        squares[offset] * cluster_weight * signed * curvature,
+                    )
+                    signed = (rest + sqrt(maximum(rest * rest - term, 0.0))) / 2 - cluster_weight
+                cost = where(
+                    cluster_weight + signed > 0,
+                    corrected_cost(squares[offset], cluster_weight, signed),
+                    0.0,
+                )
                 best, second, label = keep_two(cost, c, best, second, label)
     return best, second, label
 
 
 @inline
-def _added_cost(p: Packed, s: State, row: int, c: int, weight: float) -> float:
-    """As in `_cheapest_homes`, for each unit of `weight`, which is negative if the row leaves."""
-    mass, curvature = _inertia(p, s, c)
+def _added_cost(p: TiledPoints, s: TileSolution, row: int, c: int, weight: float) -> float:
+    """As in `_cheapest_two`, for each unit of `weight`, which is negative if the row leaves."""
+    cluster_weight, curvature = _effective_weight(p, s, c)
     square = distance(p.points, row, s.centers, c)
     if curvature:
-        rest, bend = mass + weight, square * mass * weight * curvature
-        weight = (rest + math.sqrt(max(rest * rest - bend, 0.0))) / 2 - mass
-    return corrected_cost(square, mass, weight)
+        rest, term = cluster_weight + weight, square * cluster_weight * weight * curvature
+        weight = (rest + math.sqrt(max(rest * rest - term, 0.0))) / 2 - cluster_weight
+    return corrected_cost(square, cluster_weight, weight)
 
 
 @part
-def onto_sphere(p: Packed, center: ndarray) -> None:
+def onto_sphere(p: TiledPoints, center: ndarray) -> None:
     d, square = center.shape[0], 0.0
     for j in range(d):
         square += (center[j] - p.sphere[j]) ** 2
@@ -202,7 +213,7 @@ def onto_sphere(p: Packed, center: ndarray) -> None:
 
 
 @part
-def _move_on_sphere(p: Packed, s: State, c: int, step: float) -> float:
+def _move_on_sphere(p: TiledPoints, s: TileSolution, c: int, step: float) -> float:
     """Move centre c `step` of the way to its mean's direction; return what that gains."""
     center, d = s.centers[c], p.points.shape[1]
     share, square, gain = 1 / s.sums[c, d], 0.0, 0.0
@@ -222,7 +233,7 @@ def _move_on_sphere(p: Packed, s: State, c: int, step: float) -> float:
 
 
 @inline
-def _try_move(p: Packed, s: State, row: int, new: int) -> None:
+def _hartigan_move(p: TiledPoints, s: TileSolution, row: int, new: int) -> None:
     """Hartigan's move: transfer one row if that lowers the SSE, and move both means at once."""
     d, old, weight = p.points.shape[1], np.int64(s.labels[row]), p.weights[row]
     if s.sums[old, d + 1] < 2 or s.sums[old, d] <= weight:
@@ -230,7 +241,7 @@ def _try_move(p: Packed, s: State, row: int, new: int) -> None:
     saved, added = _added_cost(p, s, row, old, -weight), _added_cost(p, s, row, new, weight)
     if is_gain(added, saved):
         _transfer(p, s, row, new)
-        s.account[SSE] -= weight * (saved - added)
+        s.counters[SSE] -= weight * (saved - added)
         for c in (old, np.int64(new)):
             if p.sphere.shape[0]:
                 _move_on_sphere(p, s, c, 1.0)
@@ -241,23 +252,23 @@ def _try_move(p: Packed, s: State, row: int, new: int) -> None:
 
 
 @part
-def sweep(p: Packed, s: State, mode: np.int64) -> None:
-    """One pass over the tiles that are awake, or in mode LOSSES over all.
+def run_pass(p: TiledPoints, s: TileSolution, mode: np.int64) -> None:
+    """One pass over the pending tiles, or in mode UTILITY over all.
 
     LLOYD gives rows their nearest centres and brings the SSE up to date. HARTIGAN moves single
-    rows. LOSSES adds to `s.scores[0, c]` what the SSE would gain if centre c were gone.
+    rows. UTILITY adds to `s.scores[0, c]` how far the SSE would rise without centre c.
     """
     width, d = lanes(p.tiles), p.points.shape[1]
-    rank, work, last = int(mode == LOSSES), 20.0 + p.tiles.shape[0], EVERYWHERE
+    rank, work, last = int(mode == UTILITY), 20.0 + p.tiles.shape[0], UNBOUNDED
     for t in range(p.tiles.shape[0]):
         if s.stop[0]:
             return
-        if mode != LOSSES:
-            if not s.awake[t] & mode:
+        if mode != UTILITY:
+            if not s.pending[t] & mode:
                 continue
-            s.awake[t] &= ~mode
-        # Guess the reach, from before or from the tile next door; widen it if that was too short.
-        limit = 1.3 * (s.reach[rank, t] if s.reach[rank, t] < EVERYWHERE else last)
+            s.pending[t] &= ~mode
+        # Guess the radius, from before or from the last tile; widen it if that was too short.
+        limit = 1.3 * (s.radii[rank, t] if s.radii[rank, t] < UNBOUNDED else last)
         best = second = full(p.tiles, np.inf)
         label, scanned = full_integer(p.tiles, 0), 0
         while True:
@@ -265,84 +276,84 @@ def sweep(p: Packed, s: State, mode: np.int64) -> None:
             work += 12 + s.columns.shape[1] // width * (2 + d)
             if count > scanned:
                 if mode == HARTIGAN:
-                    best, second, label = _cheapest_homes(p, s, t, count)
+                    best, second, label = _cheapest_two(p, s, t, count)
                 elif mode == LLOYD:  # this compiles to a loop without the second nearest
                     best, _, label = nearest_two(p.tiles[t], s.centers, s.near, count)
                 else:
                     best, second, label = nearest_two(p.tiles[t], s.centers, s.near, count)
                 work += 15 + (count + 1.5) * (1 + 0.55 * d + 3 * (mode == HARTIGAN))
                 scanned = count
-            last = min(np.float64(largest(second if rank else best)), EVERYWHERE)
+            last = min(np.float64(largest(second if rank else best)), UNBOUNDED)
             if last <= limit:
                 break
             limit = last
         first, weights = t * width, load(p.weights, t * width)
-        if mode == LOSSES:
-            s.reach[1, t] = last
+        if mode == UTILITY:
+            s.radii[1, t] = last
             losses = weights * (second - best)
             for lane in range(width):
                 s.scores[0, np.uint64(s.labels[np.uint64(first + lane)])] += lane_of(losses, lane)
             work += 1.5 * width
             continue
         if mode == LLOYD:
-            s.reach[0, t] = last
+            s.radii[0, t] = last
             store(s.costs, first, weights * best)
             s.errors[t] = total(weights * best)
-        movers = ~bits(label == load(s.labels, first)) & ((1 << width) - 1)
-        while movers:
-            lane = lowest_bit(movers)
-            movers &= movers - 1
+        changes = ~bits(label == load(s.labels, first)) & ((1 << width) - 1)
+        while changes:
+            lane = lowest_bit(changes)
+            changes &= changes - 1
             if mode == LLOYD:
                 _transfer(p, s, first + lane, lane_of(label, lane))
                 work += 10 + 0.4 * d
             elif p.weights[first + lane] > 0:
-                _try_move(p, s, first + lane, lane_of(label, lane))
+                _hartigan_move(p, s, first + lane, lane_of(label, lane))
                 work += 40 + 1.2 * d
     if mode == LLOYD:
         sse = 0.0
         for t in range(s.errors.shape[0]):
             sse += s.errors[t]
-        s.account[SSE] = sse
-    s.account[WORK] += work
+        s.counters[SSE] = sse
+    s.counters[WORK] += work
 
 
 @part
-def _recentre(p: Packed, s: State, stride: float) -> bool:
-    """Move the centres whose rows changed `stride` of the way to their means; say if any did."""
+def _update_centers(p: TiledPoints, s: TileSolution, factor: float) -> bool:
+    """Move the changed clusters' centres `factor` times the way to their means; True if any did."""
     d, moved = p.points.shape[1], False
     for c in range(s.sums.shape[0]):
-        if s.touched[c] and s.sums[c, d + 1] > 0 and s.centers[c, 0] < np.inf:
-            # A centre overshoots only while rows come and go, and settles on its mean after.
-            step = stride if s.touched[c] == 1 else 1.0
-            s.touched[c], moved = 2 * (step != 1), True
+        if s.changed[c] and s.sums[c, d + 1] > 0 and s.centers[c, 0] < np.inf:
+            # A centre overshoots only while rows come and go, and then moves to its mean.
+            step = factor if s.changed[c] == 1 else 1.0
+            s.changed[c], moved = 2 * (step != 1), True
             if p.sphere.shape[0]:
-                s.account[SSE] -= _move_on_sphere(p, s, c, step)
+                s.counters[SSE] -= _move_on_sphere(p, s, c, step)
             else:
                 share, shift = 1 / s.sums[c, d], 0.0
                 for j in range(d):
                     offset = s.sums[c, j] * share - s.centers[c, j]
                     s.centers[c, j] += step * offset
                     shift += offset * offset
-                s.account[SSE] -= s.sums[c, d] * shift * step * (2 - step)
-            publish(p, s, c)
-    s.account[WORK] += s.sums.shape[0]
+                s.counters[SSE] -= s.sums[c, d] * shift * step * (2 - step)
+            mark_affected(p, s, c)
+    s.counters[WORK] += s.sums.shape[0]
     return moved
 
 
 @part
-def iterate(p: Packed, s: State, mode: np.int64, tol: float, target: float) -> None:
-    """Sweep until a pass gains less than the share `tol`, or `target` is plainly out of reach."""
+def iterate(p: TiledPoints, s: TileSolution, mode: np.int64, tol: float, target: float) -> None:
+    """Repeat passes until one gains less than the share `tol`, or `target` is unattainable."""
     before = np.inf
     if mode == HARTIGAN:
-        _recentre(p, s, 1.0)
+        _update_centers(p, s, 1.0)
     while True:
-        spent = s.account[WORK]
-        sweep(p, s, mode)
-        least = max(tol, (s.account[WORK] - spent) * s.account[RATE])
-        gain, before = before - s.account[SSE], s.account[SSE]
-        stalled = not (before > 0 and gain > least * before)  # equal rows trade rounding for ever
+        spent = s.counters[WORK]
+        run_pass(p, s, mode)
+        least = max(tol, (s.counters[WORK] - spent) * s.counters[RATE])
+        gain, before = before - s.counters[SSE], s.counters[SSE]
+        stalled = not (before > 0 and gain > least * before)  # equal rows could swap for ever
         done = tol == np.inf or stalled or before - target > LOOKAHEAD * gain or s.stop[0]
         if done and mode == LLOYD:
             return
-        if not _recentre(p, s, TILE_OVER_RELAXATION if mode == LLOYD else 1.0) or done:
+        if not _update_centers(p, s, TILE_OVER_RELAXATION if mode == LLOYD else 1.0) or done:
             return

@@ -11,13 +11,13 @@ from metaseed.engine.refine.tiles.descent import (
     SAVED_SSE,
     SSE,
     WORK,
-    State,
+    TileSolution,
     iterate,
 )
-from metaseed.engine.refine.tiles.packed import Packed
+from metaseed.engine.refine.tiles.packed import TiledPoints
 from metaseed.engine.refine.tiles.relocation import remove, split
 
-Search = tuple[Packed, State]
+Search = tuple[TiledPoints, TileSolution]
 
 
 @part
@@ -38,10 +38,10 @@ def descend(search: Search, target: float) -> None:
 @part
 def polish(search: Search, target: float) -> float:
     p, s = search
-    before = s.account[SSE]
+    before = s.counters[SSE]
     iterate(p, s, HARTIGAN, TOLERANCE, target)
-    gain = before - s.account[SSE]
-    if s.account[SSE] < target:
+    gain = before - s.counters[SSE]
+    if s.counters[SSE] < target:
         iterate(p, s, LLOYD, np.inf, np.inf)  # one pass, for the exact SSE
     return gain
 
@@ -57,34 +57,34 @@ def perturb(search: Search, count: int) -> bool:
 
 
 @part
-def _copy(source: ndarray, target: ndarray, s: State) -> None:
+def _copy(source: ndarray, target: ndarray, s: TileSolution) -> None:
     for i in range(source.shape[0]):
         target[i] = source[i]
-    s.account[WORK] += source.shape[0] / 4
+    s.counters[WORK] += source.shape[0] / 4
 
 
 @part
 def save(search: Search) -> None:
     s = search[1]
     _copy(s.memory, s.saved, s)
-    s.account[SAVED_SSE] = s.account[SSE]
+    s.counters[SAVED_SSE] = s.counters[SSE]
 
 
 @part
 def restore(search: Search) -> None:
     s = search[1]
     _copy(s.saved, s.memory, s)
-    s.account[SSE] = s.account[SAVED_SSE]
+    s.counters[SSE] = s.counters[SAVED_SSE]
 
 
 @part
 def sse(search: Search) -> float:
-    return search[1].account[SSE]
+    return search[1].counters[SSE]
 
 
 @part
 def work(search: Search) -> float:
-    return search[1].account[WORK]
+    return search[1].counters[WORK]
 
 
 @part

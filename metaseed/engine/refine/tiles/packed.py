@@ -1,4 +1,4 @@
-"""The rows that a search works on: packed once into tiles of near neighbours, each with its box."""
+"""The points of a search, in tiles: the leaves of a k-d tree, one point to each SIMD lane."""
 
 import math
 from typing import Any, NamedTuple
@@ -21,19 +21,19 @@ from metaseed.engine.jit.simd.tile import nearest_two
 _FLAT = 1e-12  # a patch of the sphere this shallow is a plane, to float64
 
 
-class Packed(NamedTuple):
-    """Rows in tile order. The last tile is filled up with weightless copies of the last row."""
+class TiledPoints(NamedTuple):
+    """Points in tile order. The last tile is padded with copies of the last point, of weight 0."""
 
     points: ndarray  # (tiles * lanes, d)
     weights: ndarray  # (tiles * lanes,)
     tiles: ndarray  # (tiles, d, lanes)
-    low: ndarray  # (d, tiles rounded up to whole vectors): the boxes' corners
+    low: ndarray  # (d, tiles rounded up to whole vectors): the bounding boxes' corners
     high: ndarray
     boxes: ndarray  # (tiles, 2, d): the same, tile by tile
     sphere: ndarray  # float64: its centre, then its radius; empty where centres may lie anywhere
 
 
-class Frame(NamedTuple):
+class Normalization(NamedTuple):
     """The rows' box, and the shift and scale that bring them into a range where float32 serves."""
 
     lower: ndarray
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
     spherical: bool  # whether centres must have length 1
 
     @classmethod
-    def around(cls, points: ndarray, weights: ndarray, spherical: bool) -> "Frame":
+    def around(cls, points: ndarray, weights: ndarray, spherical: bool) -> "Normalization":
         lower, upper = np.full((2, points.shape[1]), points[0], float)
         _widen_box(points, lower, upper)
         sample = np.sort(points[:: 1 + len(points) // 32], axis=0)
@@ -56,10 +56,10 @@ class Frame(NamedTuple):
             lower, upper = np.maximum(lower - depth, -1), np.minimum(upper + depth, 1)
         return cls(lower, upper, sample[len(sample) // 2], scale, weight_scale, depth > _FLAT)
 
-    def enter(self, points: ndarray) -> ndarray:
+    def forward(self, points: ndarray) -> ndarray:
         return (np.clip(points, self.lower, self.upper) - self.origin) * self.scale
 
-    def leave(self, points: ndarray) -> ndarray:
+    def inverse(self, points: ndarray) -> ndarray:
         return np.clip(points / np.float64(self.scale) + self.origin, self.lower, self.upper)
 
     def true_sse(self, sse: ndarray) -> ndarray:
@@ -70,24 +70,32 @@ def tree_order(points: ndarray, width: int) -> ndarray:
     """The order of float64 points in a k-d tree whose leaves hold `width`."""
     (n, d), stack = points.shape, np.empty(128, int)
     order = np.arange(n, dtype=np.int32)
-    _order_by_halving(points, width, order, np.empty(n), np.empty((2, d)), stack)
+    _kd_order(points, width, order, np.empty(n), np.empty((2, d)), stack)
     return order
 
 
-def pack_rows(points: ndarray, weights: ndarray, frame: Frame, dtype: np.dtype) -> Packed:
+def pack_rows(
+    points: ndarray, weights: ndarray, normalization: Normalization, dtype: np.dtype
+) -> TiledPoints:
     width, (n, d) = lane_count(dtype), points.shape
     count = -(-n // width)
     order = tree_order(points, width).take(np.arange(count * width), mode="clip")
-    ordered_weights = np.maximum(weights.take(order) * frame.weight_scale, 1e-30).astype(dtype)
+    ordered_weights = np.maximum(weights.take(order) * normalization.weight_scale, 1e-30).astype(
+        dtype
+    )
     ordered_weights[n:] = 0
     low, high = aligned_zeros((2, d, -(-count // width) * width), dtype)
     boxes = np.empty((count, 2, d), dtype)
     tiles = aligned_zeros((count, d, width), dtype)
-    sphere = np.append(-frame.origin, 1) * frame.scale if frame.spherical else np.empty(0)
-    packed = Packed(
+    sphere = (
+        np.append(-normalization.origin, 1) * normalization.scale
+        if normalization.spherical
+        else np.empty(0)
+    )
+    packed = TiledPoints(
         np.empty((len(order), d), dtype), ordered_weights, tiles, low, high, boxes, sphere
     )
-    _fill(points, order, frame.origin, frame.scale, packed)
+    _fill(points, order, normalization.origin, normalization.scale, packed)
     return packed
 
 
@@ -99,7 +107,7 @@ def _widen_box(points: ndarray, lower: ndarray, upper: ndarray) -> None:
 
 
 @kernel
-def _fill(points: ndarray, order: ndarray, origin: ndarray, scale: float, p: Packed) -> None:
+def _fill(points: ndarray, order: ndarray, origin: ndarray, scale: float, p: TiledPoints) -> None:
     for t in range(p.tiles.shape[0]):
         first = t * lanes(p.tiles)
         for i in range(first, first + lanes(p.tiles)):
@@ -116,7 +124,7 @@ def _fill(points: ndarray, order: ndarray, origin: ndarray, scale: float, p: Pac
 
 
 @kernel
-def _order_by_halving(
+def _kd_order(
     points: ndarray, width: int, order: ndarray, keys: ndarray, moments: ndarray, stack: ndarray
 ) -> None:
     """Sort `order` as a k-d tree does, with every cut on the border of a tile."""
@@ -144,13 +152,13 @@ def _order_by_halving(
         for i in range(start, stop):
             keys[np.uint64(i)] = points[np.uint32(order[np.uint64(i)]), axis]
         middle = start + ((stop - start + width - 1) // width + 1) // 2 * width
-        _select(keys, order, start, stop, middle)
+        _quickselect(keys, order, start, stop, middle)
         stack[depth + 1], stack[depth + 2], stack[depth + 3] = middle, middle, stop
         depth += 4
 
 
 @inline
-def _select(keys: ndarray, order: ndarray, start: int, stop: int, middle: int) -> None:
+def _quickselect(keys: ndarray, order: ndarray, start: int, stop: int, middle: int) -> None:
     """Bring the smallest keys before `middle`: quickselect, without branches on the keys."""
     or_equal = False
     while start < middle < stop:
@@ -173,7 +181,7 @@ def _select(keys: ndarray, order: ndarray, start: int, stop: int, middle: int) -
             start = cut
 
 
-def assign(packed: Packed, solutions: ndarray) -> tuple[ndarray, ndarray]:
+def assign(packed: TiledPoints, solutions: ndarray) -> tuple[ndarray, ndarray]:
     """Labels and weighted squared distances, each (m, n), for centres of shape (m, k, d)."""
     (m, k, d), real, n = solutions.shape, packed.tiles.dtype, len(packed.weights)
     centers = np.full((m, k + 1, d), np.inf, real)
@@ -185,7 +193,9 @@ def assign(packed: Packed, solutions: ndarray) -> tuple[ndarray, ndarray]:
 
 
 @kernel
-def _assign(p: Packed, centers: ndarray, listed: ndarray, labels: ndarray, costs: ndarray) -> None:
+def _assign(
+    p: TiledPoints, centers: ndarray, listed: ndarray, labels: ndarray, costs: ndarray
+) -> None:
     for i in range(centers.shape[0]):
         for t in range(p.tiles.shape[0]):
             best, _, label = nearest_two(p.tiles[t], centers[i], listed, centers.shape[1] - 1)

@@ -1,4 +1,4 @@
-"""The refiner for a summary that is packed into tiles: each thread takes a candidate."""
+"""The Euclidean and spherical refiner, on tiles: each thread takes a candidate."""
 
 from functools import partial
 from typing import Any
@@ -14,11 +14,11 @@ from metaseed.engine.refine.local_search import iterated_local_search
 from metaseed.engine.refine.refiner import Refined
 from metaseed.engine.refine.runner import run_candidates
 from metaseed.engine.refine.tiles import moves, seeding
-from metaseed.engine.refine.tiles.descent import SSE, WORK, State
-from metaseed.engine.refine.tiles.packed import Frame, Packed, assign, pack_rows
+from metaseed.engine.refine.tiles.descent import SSE, WORK, TileSolution
+from metaseed.engine.refine.tiles.packed import Normalization, TiledPoints, assign, pack_rows
 from metaseed.engine.rows.unit import directions
 
-_HOPED = 0.03  # the share of the SSE that a budget may win; passes that fall behind that rate end
+_EXPECTED_GAIN = 0.03  # share of the SSE in a whole budget; a descent that gains more slowly ends
 # float32 serves while the SSE is at least this share of the rows' squared distance from the origin.
 _FLOAT32_RESOLVES = 1e-7
 
@@ -32,23 +32,23 @@ class TileRefiner:
     def __init__(self, summary: Summary, n_threads: int, spherical: bool = False) -> None:
         self.summary, self.n_threads = _on_sphere(summary) if spherical else summary, n_threads
         self.points, self.weights = self.summary.points, self.summary.weights
-        self.frame = Frame.around(self.points, self.weights, spherical)
-        self.lower, self.upper = self.frame.lower, self.frame.upper
+        self.normalization = Normalization.around(self.points, self.weights, spherical)
+        self.lower, self.upper = self.normalization.lower, self.normalization.upper
         self._pack(np.dtype(np.float32))
 
     def _pack(self, dtype: np.dtype) -> None:
         self.packed = packed = pack_rows(
-            self.summary.points, self.summary.weights, self.frame, dtype
+            self.summary.points, self.summary.weights, self.normalization, dtype
         )
-        self._states = threads.ScratchPool[State]()
-        self._coarsest = 0.0
+        self._solutions = threads.ScratchPool[TileSolution]()
+        self._least_float32_sse = 0.0
         if dtype == np.float32:
             size = (np.einsum("ij,ij->i", packed.points, packed.points) * packed.weights).sum()
-            self._coarsest = _FLOAT32_RESOLVES * float(size)
+            self._least_float32_sse = _FLOAT32_RESOLVES * float(size)
 
-    def _widened(self, sse: float) -> bool:
+    def _switched_to_float64(self, sse: float) -> bool:
         """Change to float64 if clusters this tight, this far apart, are lost in float32."""
-        if sse >= self._coarsest:
+        if sse >= self._least_float32_sse:
             return False
         self._pack(np.dtype(np.float64))
         return True
@@ -75,7 +75,7 @@ class TileRefiner:
                 lambda some: seeding.seed(self.packed, some, deadline), list(draws), n_threads
             )
             chosen, sse, work = (np.array(values) for values in zip(*seeded, strict=True))
-            if not self._widened(sse.min()):
+            if not self._switched_to_float64(sse.min()):
                 return self._outcome(self.packed.points[chosen], sse, float(work.sum()))
 
     def refine(
@@ -85,7 +85,7 @@ class TileRefiner:
         *,
         k: int | None = None,
         budget: float = np.inf,
-        breath: int = MOST_RELOCATED,
+        most_relocated: int = MOST_RELOCATED,
         patience: int = PATIENCE,
         deadline: float = np.inf,
     ) -> Refined:
@@ -95,34 +95,40 @@ class TileRefiner:
         options are those of `iterated_local_search`.
         """
         k = int(k or starts.shape[1])
-        breath, starts = min(breath, k - 1), np.asarray(starts, float)
-        rate = _HOPED / budget if budget > 1 else 0.0
+        most_relocated, starts = min(most_relocated, k - 1), np.asarray(starts, float)
+        rate = _EXPECTED_GAIN / budget if budget > 1 else 0.0
 
         def search(i: int, seed: int, stop: ndarray) -> tuple[ndarray, float, float]:
-            start = self.frame.enter(directions(starts[i]) if self.frame.spherical else starts[i])
-            with self._states.borrow(partial(State.of, self.packed), k + breath) as borrowed:
-                state = borrowed._replace(stop=stop)
-                state.reset(start, rate, seed)
-                _search(self.packed, state, k - len(start), breath, patience, float(budget))
-                centers = state.centers[state.centers[:, 0] < np.inf]
+            start = self.normalization.forward(
+                directions(starts[i]) if self.normalization.spherical else starts[i]
+            )
+            with self._solutions.borrow(
+                partial(TileSolution.of, self.packed), k + most_relocated
+            ) as borrowed:
+                solution = borrowed._replace(stop=stop)
+                solution.reset(start, rate, seed)
+                _search(
+                    self.packed, solution, k - len(start), most_relocated, patience, float(budget)
+                )
+                centers = solution.centers[solution.centers[:, 0] < np.inf]
                 if len(centers) < k:  # there are fewer distinct points than that
                     centers = np.resize(centers, (k, centers.shape[1]))
-                return centers, state.account[SSE], state.account[WORK]
+                return centers, solution.counters[SSE], solution.counters[WORK]
 
         while True:
             work = min(budget, 1000 * self.pass_work(k)) + 50 * self.pass_work(k)
             found = run_candidates(
                 search, len(starts), rng, work=work, n_threads=self.n_threads, deadline=deadline
             )
-            if not self._widened(found.sse.min()):
+            if not self._switched_to_float64(found.sse.min()):
                 return self._outcome(*found)
 
     def assign(self, solutions: ndarray) -> tuple[ndarray, ndarray]:
-        return assign(self.packed, self.frame.enter(solutions))
+        return assign(self.packed, self.normalization.forward(solutions))
 
     def _outcome(self, centers: ndarray, sse: ndarray, work: float) -> Refined:
-        true_sse = self.frame.true_sse(sse) + self.summary.residual
-        return Refined(self.frame.leave(centers), true_sse, work)
+        true_sse = self.normalization.true_sse(sse) + self.summary.residual
+        return Refined(self.normalization.inverse(centers), true_sse, work)
 
 
 def _on_sphere(summary: Summary) -> Summary:
@@ -137,6 +143,8 @@ _iterated_local_search = part(iterated_local_search)
 
 
 @kernel
-def _search(p: Packed, s: State, missing: int, breath: int, patience: int, budget: float) -> None:
+def _search(
+    p: TiledPoints, s: TileSolution, missing: int, most_relocated: int, patience: int, budget: float
+) -> None:
     moves.grow((p, s), missing)
-    _iterated_local_search(moves, (p, s), breath, patience, TOLERANCE, budget)
+    _iterated_local_search(moves, (p, s), most_relocated, patience, TOLERANCE, budget)

@@ -1,4 +1,4 @@
-"""Greedy k-means++ (Arthur and Vassilvitskii 2007) on packed rows."""
+"""Greedy k-means++ (Arthur and Vassilvitskii 2007) on tiles."""
 
 from time import perf_counter
 
@@ -21,12 +21,12 @@ from metaseed.engine.jit.simd.intrinsics import (
 )
 from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
 from metaseed.engine.refine.constants import LONGEST_CALL
-from metaseed.engine.refine.tiles.packed import Packed
+from metaseed.engine.refine.tiles.packed import TiledPoints
 
-_UNSEEDED = 1e20  # beyond any squared distance in a Frame
+_UNSEEDED = 1e20  # beyond any normalised squared distance
 
 
-def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, float, float]:
+def seed(packed: TiledPoints, draws: ndarray, deadline: float) -> tuple[ndarray, float, float]:
     """Positions of k rows, their SSE as centres, and the work done.
 
     `draws` holds uniform numbers, (k, trials) with trials a multiple of four. Each row is the best
@@ -38,14 +38,14 @@ def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, floa
     nearest[:] = _UNSEEDED
     errors = np.empty((2, count))
     errors[0] = packed.weights.reshape(count, width).sum(axis=1) * _UNSEEDED
-    reach = np.zeros(tiles, dtype)
-    reach[:count] = _UNSEEDED
+    radii = np.zeros(tiles, dtype)
+    radii[:count] = _UNSEEDED
     lists, tried = np.empty((2, tiles), np.int32), np.empty(trials, np.int32)
     chosen = np.zeros(k, np.int32)
     work, step = 0.0, 1 + int(LONGEST_CALL / (count * d * trials))
     for start in range(0, k, step):
         stop = min(start + step, k)
-        work += _seed(packed, start, draws, chosen[:stop], nearest, errors, reach, lists, tried)
+        work += _seed(packed, start, draws, chosen[:stop], nearest, errors, radii, lists, tried)
         if stop < k and perf_counter() > deadline:
             if len(free := np.flatnonzero(nearest * packed.weights)):
                 chosen[stop:] = free[np.linspace(0, len(free) - 1, k - stop).astype(int)]
@@ -54,7 +54,7 @@ def seed(packed: Packed, draws: ndarray, deadline: float) -> tuple[ndarray, floa
 
 
 @inline
-def _draw(p: Packed, nearest: ndarray, running: ndarray, share: float) -> int:
+def _draw(p: TiledPoints, nearest: ndarray, running: ndarray, share: float) -> int:
     """The row at `share` of the way through all rows' weighted squared distances."""
     low, high = 0, running.shape[0] - 1
     left = share * running[high]
@@ -72,13 +72,13 @@ def _draw(p: Packed, nearest: ndarray, running: ndarray, share: float) -> int:
 
 @kernel
 def _seed(
-    p: Packed,
+    p: TiledPoints,
     start: int,
     draws: ndarray,
     chosen: ndarray,
     nearest: ndarray,
     errors: ndarray,
-    reach: ndarray,
+    radii: ndarray,
     lists: ndarray,
     tried: ndarray,
 ) -> float:
@@ -96,11 +96,11 @@ def _seed(
         for group in range(0, trials, 4):
             listed = 0
             for first in range(0, count, width):
-                least = full(reach, np.inf)
+                least = full(radii, np.inf)
                 for trial in range(group, group + 4):
                     point = p.points[np.uint32(tried[trial])]
                     least = minimum(box_gaps(p.low, p.high, first, point, point), least)
-                listed = append_lanes(lists[1 - kept], listed, first, least < load(reach, first))
+                listed = append_lanes(lists[1 - kept], listed, first, least < load(radii, first))
             g0 = g1 = g2 = g3 = full(nearest, 0.0)
             for position in range(listed):
                 t = lists[1 - kept, position]
@@ -115,7 +115,7 @@ def _seed(
                 if gains[offset] > best_gain:
                     best_gain, winner = gains[offset], tried[group + offset]
                     kept, kept_count = filled, listed
-            work += 300 + (listed + 2 * reach.shape[0] // width) * (8 + 2.5 * d)
+            work += 300 + (listed + 2 * radii.shape[0] // width) * (8 + 2.5 * d)
         chosen[c] = winner
         for position in range(kept_count):
             t = lists[kept, position]
@@ -125,6 +125,6 @@ def _seed(
                 square = fma(offsets, offsets, square)
             square = minimum(square, load(nearest, t * width))
             store(nearest, t * width, square)
-            errors[0, t], reach[t] = total(square * load(p.weights, t * width)), largest(square)
+            errors[0, t], radii[t] = total(square * load(p.weights, t * width)), largest(square)
         work += count + kept_count * (8 + d)
     return work
