@@ -306,17 +306,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
 
     @property
     def model_(self) -> FittedModel:
-        if not self.__sklearn_is_fitted__():
+        if not hasattr(self, "_fitted"):
             check_is_fitted(self)  # raises; too slow to ask on every call
-        model = self._fitted
-        # New rows may have missing values, though the fitted ones had none.
-        if self.missing == "ignore" and type(model.geometry) is Geometry:
-            return replace(model, geometry=Observed())
-        return model
+        if self.missing == "ignore" and type(self._fitted.geometry) is Geometry:
+            # New rows may have missing values, though the fitted ones had none.
+            return replace(self._fitted, geometry=Observed())
+        return self._fitted
 
     @property
     def cluster_centers_(self) -> ndarray:
-        return self.model_.public_centers()
+        return self.model_.public_centers
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: ArrayLike) -> None:
@@ -341,7 +340,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         """`function` of the fitted model and the rows. A Dask frame keeps its index."""
         model = self.model_
         if not is_lazy_frame(X):
-            return function(model, self._new_rows(X))
+            return function(model, as_rows(X, None, self.n_jobs, self, False, model.geometry))
         from metaseed.cluster.distributed import by_partition
 
         remote = shallow_copy(self)
@@ -439,6 +438,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
 
     def _set_model(self, model: FittedModel) -> None:
         self._fitted = model
+        self._fitted = self.model_  # spares each later call that adjustment
         self.n_clusters_ = self._n_features_out = len(model.centers)
 
     def _renumber(self, order: ndarray) -> None:

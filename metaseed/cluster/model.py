@@ -4,6 +4,7 @@ Its parts are indexed by cluster, so they are only ever replaced or renumbered t
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,7 @@ class FittedModel:
             geometry = replace(geometry, ellipsoids=moved)
         return np.asarray(geometry.nearest(as_rows(X, None, None, None, False, geometry), centers))
 
+    @cached_property
     def public_centers(self) -> ndarray:
         """`cluster_centers_`: writable if the model would follow an edit in place."""
         if self._depends_on_centers() or self.geometry.spherical:

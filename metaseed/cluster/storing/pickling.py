@@ -6,7 +6,7 @@ keeps the earlier behaviour may be added freely. A field "means" is left out if 
 "means" or "centers" of the record around it.
 """
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.observed import Observed
-from metaseed.engine.geometry.spherical import Spherical
+from metaseed.engine.geometry.spherical import Spherical, project_onto_sphere
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.reduce.micro_clusters import MicroClusters
 
@@ -110,7 +110,7 @@ def restored(record: dict[str, Any], sizes: dict[str, int], outer_means: Any = N
     except TypeError:  # an unknown field, or an absent one
         raise unusable(kind) from None
     if kind == "model" and value.geometry.spherical:  # earlier versions took centres of any length
-        return replace(value, centers=FittedModel.from_centers(value.centers, Spherical()).centers)
+        project_onto_sphere(value.centers)
     return value
 
 
