@@ -124,12 +124,13 @@ def attributes_have_their_shapes_and_types(fit):
 
 @promise
 def each_label_is_the_nearest_center(fit):
-    """With prices under limits, where unequal weights leave a few rows at the borders."""
-    allowed = 0
-    if fit.limited and np.ptp(fit.weights):
-        allowed = max(2 * fit.k, len(fit.X) // 200)
+    """With prices under limits. Unequal weights split about k rows, and rounding moves others."""
     misassigned = np.flatnonzero(fit.distances.misassigned(fit.labels))
-    assert len(misassigned) <= allowed, f"rows {misassigned} have a cheaper centre"
+    if fit.limited and np.ptp(fit.weights):
+        assert fit.weights[misassigned].sum() <= 2 * fit.k * fit.weights.max()
+        assert fit.weights[misassigned].all(), "a row of weight 0 fits into any cluster"
+    else:
+        assert not len(misassigned), f"rows {misassigned} have a cheaper centre"
     assert fit.limited or fit.n_fixed or not fit.labels[fit.distances.zero_norm].any()
 
 

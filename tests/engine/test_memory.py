@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 from metaseed import KMeans, RobustKMeans
-from metaseed.engine import memory
+from metaseed.engine import memory, threads
 from metaseed.engine.rows import blocks, dense
 
 
@@ -28,8 +30,17 @@ def mapped(tmp_path, monkeypatch):
     return save_and_map
 
 
+@pytest.fixture(params=["threads run", "threads starve"])
+def scheduling(request, monkeypatch):
+    """On a busy machine jobs wait in the pool's queue, with all that they refer to."""
+    if request.param == "threads starve":
+        queue = []
+        pool = SimpleNamespace(submit=lambda job: queue.append(job) or Future())
+        monkeypatch.setattr(threads, "pool", lambda: pool)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
-def test_a_long_file_is_never_copied(mapped, dtype):
+def test_a_long_file_is_never_copied(mapped, scheduling, dtype):
     X = mapped(make_blobs(600_000, 16, centers=9, cluster_std=3, random_state=0)[0].astype(dtype))
     model = KMeans(9, effort="fast", random_state=0, n_jobs=2)
     assert peak_bytes(lambda: model.fit(X)) < X.nbytes / 4
@@ -41,7 +52,7 @@ def test_a_long_file_is_never_copied(mapped, dtype):
     )
 
 
-def test_narrow_rows_need_less_than_half_their_size_again():
+def test_a_fit_of_narrow_rows_allocates_less_than_half_their_size():
     X = np.random.default_rng(0).random((2_000_000, 3), np.float32)
     model = KMeans(12, effort="fast", random_state=0, n_jobs=2)
     assert peak_bytes(lambda: model.fit(X)) < X.nbytes / 2
@@ -84,12 +95,12 @@ model.fit(numpy.broadcast_to(numpy.float32(1), (50_000_000, 4)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits are read on Linux only")
-def test_the_limit_of_the_process_counts():
+def test_the_memory_check_respects_rlimit_data():
     run = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
     assert "needs about 200 MB beyond the input" in run.stderr
 
 
-def test_a_long_pass_holds_few_tables_of_sums_at_once():
+def test_a_long_pass_holds_few_tables_of_sums_at_once(scheduling):
     rows, k = dense.Rows(np.zeros((1 << 16, 1), np.float32), n_jobs=2), 1 << 16
     totals = []
 
