@@ -16,7 +16,7 @@ from metaseed.engine.limits.assignment import Assignment, cluster_sums
 from metaseed.engine.limits.balancing import label_all, stratified_sample
 from metaseed.engine.limits.costs import DualCenters, SizedPoints, move_to_means
 from metaseed.engine.limits.sizes import Limits
-from metaseed.engine.lloyd.loop import Solution, lloyd
+from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping, lloyd
 from metaseed.engine.rows import masked
 from metaseed.engine.rows.blocks import NO_WEIGHTS, Totals, frozen
 from metaseed.engine.rows.dense import Rows
@@ -123,16 +123,17 @@ class Limited(Geometry):
         return drawn, replace(self, limits=limits, prices=None, total=float(size))
 
     def converge(
-        self, rows: Rows, centers: ndarray, *, tol: float = 0.0, **options: Any
+        self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING
     ) -> tuple[Solution, Self]:
         centers = self.as_centers(centers).astype(rows.dtype)
         centers[: len(self.fixed)] = self.fixed
         if self.spherical:
-            options["stride"] = 1.0  # a longer step would leave the sphere
+            stopping = stopping._replace(
+                over_relaxation=1.0
+            )  # a longer step would leave the sphere
         step = LimitedStep(*self.problem(rows), self, rows)
-        solution = lloyd(
-            step, centers, tol=tol and tol * self.complete(rows).mean_variance(), **options
-        )
+        tol = stopping.tol and stopping.tol * self.complete(rows).mean_variance()
+        solution = lloyd(step, centers, stopping._replace(tol=tol))
         fitted = replace(self, prices=step.solver.strict_duals())
         if rows.sizes is not None and len(idle := np.flatnonzero(rows.sizes == 0)):
             solution.labels[idle] = fitted.nearest(rows.part(idle, rows.threads), solution.centers)

@@ -47,16 +47,8 @@ def label_all(
 
     def label_span(span: slice) -> bool:
         own = aligned_zeros(initial_costs.shape, np.float64)
-        finite = costs.label(
-            p,
-            dual_centers,
-            span.start,
-            span.stop,
-            labels,
-            reduced_costs,
-            own,
-            dual_centers.scratch(),
-        )
+        outputs = labels, reduced_costs, own, dual_centers.scratch()
+        finite = costs.label(p, dual_centers, span.start, span.stop, *outputs)
         with lock:
             np.minimum(initial_costs, own, out=initial_costs)
         return finite

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.simd.intrinsics import (
     aligned_zeros,
     fma,
@@ -245,13 +245,6 @@ def add_up(
             each[row] = add_row(p, i, amount(p.weights, i), centers, labels[row], sums)
 
 
-@part
-def put_on_row(p: SizedPoints, row: int, centers: ndarray, c: int) -> None:
-    for j in range(centers.shape[1]):
-        if p.values[row, j] == p.values[row, j]:
-            centers[c, j] = p.values[row, j]
-
-
 @kernel
 def move_to_means(
     p: SizedPoints,
@@ -274,7 +267,9 @@ def move_to_means(
                 if each[i] > farthest and amount(p.weights, i) > 0:
                     far, farthest = i, each[i]
             if far >= 0:
-                put_on_row(p, far, centers, c)
+                for j in range(d):
+                    if not np.isnan(p.values[far, j]):
+                        centers[c, j] = p.values[far, j]
                 each[far] = 0.0
             continue
         square = 0.0

@@ -1,43 +1,122 @@
-"""The plan for size limits and fixed centres."""
+"""The search under size limits or fixed centres, in which every assignment is exact."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from numpy import ndarray
 
-from metaseed.cluster.fit.limited import LimitedProblem, Sampled
-from metaseed.cluster.fit.plans.base import SLOW_MACHINE, Allowance
-from metaseed.cluster.fit.plans.by_shape import SummaryPlan
-from metaseed.cluster.fit.reduction import Reduction
-from metaseed.engine.geometry.limited import Limited
+from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.plans.base import Allowance, Plan, SearchResult, Start
+from metaseed.cluster.fit.problem import CentroidProblem
+from metaseed.engine.geometry.limited import Limited, LimitedStep
 from metaseed.engine.limits import assignment, balancing
+from metaseed.engine.limits.balancing import stratified_sample
+from metaseed.engine.limits.costs import SizedPoints
+from metaseed.engine.lloyd.loop import Stopping, lloyd
+from metaseed.engine.reduce.summary import summarise
+from metaseed.engine.refine.constants import OVER_RELAXATION
+from metaseed.engine.refine.limited.refiner import LimitedRefiner
+from metaseed.engine.refine.matching import match_centers
+from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
+from metaseed.engine.rows.dense import SLOW_MACHINE
 
 _FOR_LIMITS = 2.5  # times the work of a search without them, whose descents are far cheaper
-_PRICING, _MOST_PRICED = 230, 4e5  # work of a start for each row and cluster, up to so many
-_SHORT_PASS = 2000  # rows
+_FLOW_WORK, _MOST_PAIRS = 230, 4e5  # of a start, for each pair of row and cluster up to so many
+_LEAST_WORK = 2e6  # for each candidate, since even a short descent takes this
 _MOST_KINDS = 4  # of limits, that each add as much work again
-_LEAST_SHARE = 2e6  # work for each candidate under limits, where even a short descent takes this
+_SHORT_PASS = 2000  # rows; see `LimitedPlan.stopping`
+_MIDDLE_SHARE = 8  # one in so many rows is in the sample between the search and the last stage
+_MIDDLE_GAIN = 100  # times the effort's `min_gain`
+_LARGEST_VALUE = 1e150  # whose square leaves room for sums
 
 
-class LimitedPlan(SummaryPlan):
-    """Size limits or fixed centres, on the rows or a sample of them."""
+class LimitedProblem(CentroidProblem):
+    _refiner: LimitedRefiner
+
+    def align(self, candidate: ndarray, reference: ndarray) -> ndarray:
+        """Only centres with the same limits trade places, and fixed ones never."""
+        centers, wanted, kinds = (
+            self.centers(candidate).copy(),
+            self.centers(reference),
+            self._refiner.kinds,
+        )
+        for kind in np.flatnonzero(np.bincount(kinds) > 1):
+            alike = np.flatnonzero(kinds == kind)
+            centers[alike] = centers[alike[match_centers(wanted[alike], centers[alike])]]
+            self.work += len(alike) ** 2 * (2 + self.n_features / 4)
+        return centers.ravel()
+
+
+class LimitedPlan(Plan):
+    """All rows or, where they are many, a sample with its share of the limits.
+
+    Micro-clusters serve only without limits, since a limit may have to cut through one.
+    """
 
     geometry: Limited
+    refiner: LimitedRefiner
     problem = LimitedProblem
 
-    def reduce(self, rng: np.random.Generator) -> Reduction:
-        self.exact = len(self.geometry.fixed) == self.k
-        size = self.rows.n_rows if self.rows.n_rows <= 2 * self.size else self.size
-        return Sampled(self.rows, size, self.geometry, rng)
+    @property
+    def n_searched(self) -> int:
+        return self.rows.n_rows if self.rows.n_rows <= 2 * self.size else self.size
+
+    @property
+    def _unlimited(self) -> bool:
+        lower, upper = self.geometry.limits
+        return not lower.any() and upper.min() >= self.geometry.total
+
+    def reduce(self, rng: np.random.Generator) -> LimitedRefiner:
+        rows, geometry, size = self.rows, self.geometry, self.n_searched
+        self.exact = len(geometry.fixed) == self.k
+        points, limits = geometry.problem(rows)
+        if size < rows.n_rows and self._unlimited and not points.has_missing:
+            means, weights, _ = summarise(rows, size, rng)  # these keep rare, far groups
+            points = SizedPoints(frozen(means), frozen(weights), NO_WEIGHTS, False)
+            limits = limits._replace(upper=np.full(self.k, float(len(means))))
+        elif size < rows.n_rows:
+            points, limits = stratified_sample(points, limits, size, rng)
+        greater = np.fmax if points.has_missing else np.maximum
+        if not float(greater.reduce(abs(points.values), None, initial=0)) < _LARGEST_VALUE:
+            rows.refuse_values()
+        given = geometry.fixed.astype(float), geometry.spherical, rows.threads
+        return LimitedRefiner(points, limits, *given)
+
+    def recover(self, found: SearchResult, budget: Budget, rng: np.random.Generator) -> Start:
+        """Converge on a larger sample, whose iterations cost far less than those on all rows."""
+        rows, centers, size = self.rows, found.centers, self.rows.n_rows // _MIDDLE_SHARE
+        if size <= 2 * self.n_searched or not budget.left or self._unlimited:
+            return self.lift(centers, budget)
+        points, limits = stratified_sample(*self.geometry.problem(rows), size, rng)
+        if not (points.has_missing or np.isfinite(points.values).all()):
+            rows.refuse_values()
+        step = LimitedStep(points, limits, self.geometry, rows)
+        stopping = Stopping(
+            min_gain=_MIDDLE_GAIN * budget.effort.min_gain,
+            skip_last_update=True,
+            over_relaxation=1.0 if self.geometry.spherical else OVER_RELAXATION,
+            deadline=budget.deadline,
+        )
+        solution = lloyd(step, self.geometry.as_centers(centers), stopping)
+        return self.lift(step.means(solution.centers), budget)
+
+    def lift(self, centers: ndarray, budget: Budget) -> Start:
+        duals = self.refiner.duals_at(centers) if self.n_searched == self.rows.n_rows else None
+        return Start(centers, replace(self.geometry, prices=duals))
+
+    def greedy_seeds(self, k: int, budget: Budget, rng: np.random.Generator) -> ndarray:
+        seeds = self.refiner.free.seed(k, 1, rng, deadline=budget.deadline)
+        return self.refiner.matched_to_limits(seeds.centers[0])
 
     def allowance(self, n_points: int) -> Allowance:
-        work, shares, _ = super().allowance(n_points)
-        # In few features, finding the prices outweighs the distances.
-        pricing = self.effort.starts * _PRICING * min(n_points * self.k, _MOST_PRICED)
-        least = _LEAST_SHARE * shares * min(self.effort.starts, 1)
-        work = max(_FOR_LIMITS * work, pricing, least)
+        work, candidates, _ = super().allowance(n_points)
+        # In few features, the flow outweighs the distances.
+        flows = self.effort.starts * _FLOW_WORK * min(n_points * self.k, _MOST_PAIRS)
+        least = _LEAST_WORK * candidates * min(self.effort.starts, 1)
+        work = max(_FOR_LIMITS * work, flows, least)
         # Where limits differ, the search must also find which cluster is to have which.
         kinds = min(self.geometry.limits.kinds().max() + 1, _MOST_KINDS)
-        return Allowance(work * kinds, shares * kinds)
+        return Allowance(work * kinds, candidates * kinds)
 
     def pass_work(self) -> float:
         return 2 * self.rows.n_rows * balancing.pass_work(self.n_features, self.k)
@@ -45,10 +124,10 @@ class LimitedPlan(SummaryPlan):
     def pass_seconds(self, reducing: float) -> float:
         return SLOW_MACHINE * self.pass_work() / 1e9  # the flow has one thread
 
-    def stopping(self) -> dict[str, Any]:
-        # These passes skip no row, so the more rows there are, the more each must gain.
+    def stopping(self) -> Stopping:
+        # These iterations skip no row, so the more rows there are, the more each must gain.
         factor = min(self.rows.n_rows / _SHORT_PASS, 1000)
-        return {"min_gain": self.effort.min_gain * factor, "lazy": True}
+        return Stopping(min_gain=self.effort.min_gain * factor, skip_last_update=True)
 
     def needed_bytes(self) -> float:
         return assignment.needed_bytes(self.rows, 2 * self.size, self.k)
