@@ -10,7 +10,6 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from metaseed.engine import threads
-from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.limits.balancing import stratified_sample
 from metaseed.engine.limits.costs import SizedPoints
 from metaseed.engine.limits.sizes import Limits
@@ -46,9 +45,7 @@ class LimitedRefiner:
         self.rows, self.limits, self.fixed = points, limits, fixed
         self.spherical, self.n_threads = spherical, n_threads
         self.weights = points.weights if len(points.weights) else np.ones(len(points.values))
-        self.points = points.values
-        if points.has_missing:
-            self.points = Observed().complete(Rows(points.values, None, 1)).block(slice(None))
+        self.points = _mean_filled(points.values) if points.has_missing else points.values
         corners = np.vstack([self.points.min(axis=0), self.points.max(axis=0), fixed])
         self.lower, self.upper = corners.min(axis=0), corners.max(axis=0)
         if spherical:  # a mean, brought back to the sphere, may leave the rows' box
@@ -155,3 +152,9 @@ class LimitedRefiner:
             if np.allclose(best.centers[order], centers):
                 return np.asarray(best.duals[order])
         return None
+
+
+def _mean_filled(values: ndarray) -> ndarray:
+    seen = ~np.isnan(values)
+    means = np.where(seen, values, 0).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
+    return np.where(seen, values, means)
