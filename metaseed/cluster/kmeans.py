@@ -227,9 +227,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         return self
 
     def _takes_batches(self) -> bool:
-        if not isinstance(self.n_clusters, Integral) or self._unfitted_geometry().adaptive:
+        if not isinstance(self.n_clusters, Integral) or self.metric == "mahalanobis":
             raise AttributeError(
-                "partial_fit needs a fixed k, and another metric than Mahalanobis."
+                "partial_fit needs a fixed k, and a metric other than Mahalanobis."
             )
         if Constraints.of(self).given:
             raise AttributeError("partial_fit is not offered with size limits or fixed_centers.")
@@ -262,7 +262,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         is_alike = model.geometry.spherical == (self.metric == "cosine")
         if model.stream is None or not is_alike or self.n_clusters != self.n_clusters_:
             raise ValueError(
-                "partial_fit can only go on from a fit with the same n_clusters and metric, "
+                "partial_fit can only continue from a fit with the same n_clusters and metric, "
                 "and without size limits. To start from other centres, pass them as init."
             )
         budget = Budget.of(self.effort, self.time_limit)
@@ -390,19 +390,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
 
     def _counts(self, rows: Rows) -> range:
         """The numbers of clusters to choose from."""
-        if isinstance(geometry := self._unfitted_geometry(), Limited):
-            return Constraints.of(self).counts(
-                geometry, rows, self._requested_counts(rows), self.n_clusters
-            )
-        return self._requested_counts(rows)
-
-    def _requested_counts(self, rows: Rows) -> range:
         if isinstance(self.n_clusters, Integral):
             check_cluster_count(self.n_clusters, rows)
-            return range(int(self.n_clusters), int(self.n_clusters) + 1)
-        if is_array(self.init):
+            counts = range(int(self.n_clusters), int(self.n_clusters) + 1)
+        elif is_array(self.init):
             raise ValueError(f"An array as init fixes k, so n_clusters={self.n_clusters!r} cannot.")
-        return allowed_counts(self.n_clusters, rows.n_rows, rows.weights)
+        else:
+            counts = allowed_counts(self.n_clusters, rows.n_rows, rows.weights)
+        if isinstance(geometry := self._unfitted_geometry(), Limited):
+            return Constraints.of(self).counts(geometry, rows, counts, self.n_clusters)
+        return counts
 
     def _pipeline(self, rows: Rows, budget: Budget, rng: np.random.Generator) -> Pipeline:
         """The fit for the given k, or for the one that is chosen here."""
@@ -467,7 +464,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
 
 def _taken(given: Any, entries: ndarray) -> Any:
     """These entries of a parameter. A list stays a list, and a pandas frame a frame."""
-    if isinstance(given, list | tuple):
+    if isinstance(given, list | tuple | range):
         return [given[entry] for entry in entries]
     return getattr(given, "iloc", given)[entries]
 

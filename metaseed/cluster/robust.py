@@ -13,11 +13,10 @@ from metaseed.cluster.fit.pipeline import Fit, Pipeline
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.model import FittedModel
 from metaseed.cluster.outliers.model import OutlierModel
-from metaseed.cluster.outliers.prefilter import Prefiltered, prefilter
+from metaseed.cluster.outliers.prefilter import prefilter
 from metaseed.cluster.validation import is_lazy_frame
 from metaseed.engine.reduce.sample import size_for
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.sparse import in_memory
 
 # Shares of the time left: for the outlier pre-filter, then the inliers' fit. Scoring has the rest.
 _PREFILTER, _CLUSTERING = 0.25, 0.5
@@ -85,29 +84,9 @@ class RobustKMeans(KMeans):
         algorithm: str = "lloyd",
         n_jobs: int | None = None,
     ) -> None:
+        arguments = locals()  # scikit-learn needs each one in the signature, so no **kwargs
+        super().__init__(**{name: arguments[name] for name in KMeans._parameter_constraints})
         self.contamination = contamination
-        super().__init__(
-            n_clusters,
-            optimizer=optimizer,
-            effort=effort,
-            time_limit=time_limit,
-            metric=metric,
-            covariance=covariance,
-            missing=missing,
-            size_min=size_min,
-            size_max=size_max,
-            equal_sizes=equal_sizes,
-            fixed_centers=fixed_centers,
-            init=init,
-            n_init=n_init,
-            max_iter=max_iter,
-            tol=tol,
-            verbose=verbose,
-            random_state=random_state,
-            copy_x=copy_x,
-            algorithm=algorithm,
-            n_jobs=n_jobs,
-        )
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -127,7 +106,10 @@ class RobustKMeans(KMeans):
         del pipeline
 
         # The pre-filter's clusters were a sample's. The final scores concern the final clusters.
-        model = self._model_of(filtered, Fit(solution, geometry, history))
+        sample = filtered.sample()
+        labels = geometry.nearest(sample.as_rows(), solution.centers)
+        model = filtered.refitted(sample, labels, solution.centers, self.contamination)
+        del sample, labels
         model, scores = model.applied(rows, self.contamination)
         unchanged = bool((kept == (scores <= model.threshold)).all())
         del kept
@@ -174,16 +156,11 @@ class RobustKMeans(KMeans):
         self._set_model(replace(self._fitted, outliers=outliers))
 
     def _set_model(self, model: FittedModel) -> None:
-        _outliers_of(model)
+        _outliers_of(model)  # refuses centres alone
         super()._set_model(model)
 
     def _takes_batches(self) -> bool:
         return False
-
-    def _model_of(self, filtered: Prefiltered, fit: Fit) -> OutlierModel:
-        centers, sample = fit.solution.centers, filtered.sample()
-        labels = fit.geometry.nearest(in_memory(sample.points), centers)
-        return filtered.refitted(sample, labels, centers, self.contamination)
 
 
 def _outliers_of(model: FittedModel) -> OutlierModel:
@@ -208,7 +185,7 @@ def _only(rows: Rows, kept: Any) -> Rows:
 
 def _require_memory(rows: Rows, k: int) -> None:
     """A float64 sample is drawn, and each row gets a label, a score and a flag."""
-    sample = 0 if rows.sparse else min(size_for(k), rows.n_rows) * rows.n_features
+    sample = min(size_for(k), rows.n_rows) * rows.values_per_row
     result = rows.n_local_rows * (4 + rows.dtype.itemsize + 1)
     size = 8 * sample + max(rows.dtype.itemsize * sample, result)
     require_memory(size, f"Finding the outliers among {rows.n_rows:,} rows")
