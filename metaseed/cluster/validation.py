@@ -81,11 +81,9 @@ def check_same_columns(estimator: Any, parameter: str) -> None:
 
 def check_center_width(estimator: Any, rows: Rows) -> None:
     """The kernels trust this width, and users may replace the centres."""
-    shape = np.shape(estimator.cluster_centers_)
-    if shape[1:] != (rows.n_features,):
-        raise ValueError(
-            f"X has {rows.n_features} features, but cluster_centers_ has shape {shape}."
-        )
+    centers, d = estimator.cluster_centers_, rows.n_features
+    if (shape := np.asarray(centers).shape)[1:] != (d,):
+        raise ValueError(f"X has {d} features, but cluster_centers_ has shape {shape}.")
 
 
 def _local_values(X: Any, n_jobs: int | None, estimator: Any, reset: bool) -> Any:
@@ -160,14 +158,10 @@ def _canonical(X: Any) -> Any:
         X.check_format()
     except ValueError as error:
         raise ValueError(f"X is a sparse matrix with broken indices: {error}.") from None
-    if not X.has_canonical_format and _has_duplicates(X):
+    if not X.has_canonical_format and csr.has_duplicates(csr.as_matrix(X), np.full(X.shape[1], -1)):
         X = X.copy()
         X.sum_duplicates()
     return X
-
-
-def _has_duplicates(X: Any) -> bool:
-    return bool(csr.has_duplicates(csr.as_matrix(X), np.full(X.shape[1], -1)))
 
 
 def _converted(rows: Rows, keep_small_types: bool) -> Rows:

@@ -5,7 +5,7 @@ Work is in rough nanoseconds of one core. A "start" is one k-means++ seeding, ru
 
 import math
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_SUMMARY_VALUES = 1 << 23  # unless k itself calls for more
 _OVERTIME = 0.08  # the fraction by which the final Lloyd iterations may overrun a time limit
@@ -41,55 +41,25 @@ class Effort(NamedTuple):
         return max(self.min_work, min(on_rows, on_summary))
 
 
+_FAST_BALANCED_THOROUGH: dict[str, Any] = {
+    "starts": (0.3, 3.5, 80),
+    "max_summary_starts": (1.5, 6, 100),
+    "min_work": (0, 0, 4e8),
+    "candidates": (2, 4, 100),
+    "agreement": (2, 6, 200),
+    "evaluations": (40, 100, 600),
+    "summary_points": (500, 2000, 10_000),
+    "recovery_starts": (0, 0.75, 10),
+    "min_gain": (3e-5, 1e-6, 1e-7),
+    "rounds": ((1, 1.5), (3.5, 10), (100, 400)),
+    "stream_rounds": (2, 2, 10),
+    "quantized_min_gain": (2e-2, 5e-4, 1e-6),
+    "mahalanobis_candidates": (4, 12, 60),
+    "exact_values": (100_000, 100_000, math.inf),
+}
 EFFORTS = {
-    "fast": Effort(
-        starts=0.3,
-        max_summary_starts=1.5,
-        min_work=0,
-        candidates=2,
-        agreement=2,
-        evaluations=40,
-        summary_points=500,
-        recovery_starts=0,
-        min_gain=3e-5,
-        rounds=(1, 1.5),
-        stream_rounds=2,
-        quantized_min_gain=2e-2,
-        mahalanobis_candidates=4,
-        exact_values=100_000,
-    ),
-    "balanced": Effort(
-        starts=3.5,
-        max_summary_starts=6,
-        min_work=0,
-        candidates=4,
-        agreement=6,
-        evaluations=100,
-        summary_points=2000,
-        recovery_starts=0.75,
-        min_gain=1e-6,
-        rounds=(3.5, 10),
-        stream_rounds=2,
-        quantized_min_gain=5e-4,
-        mahalanobis_candidates=12,
-        exact_values=100_000,
-    ),
-    "thorough": Effort(
-        starts=80,
-        max_summary_starts=100,
-        min_work=4e8,
-        candidates=100,
-        agreement=200,
-        evaluations=600,
-        summary_points=10_000,
-        recovery_starts=10,
-        min_gain=1e-7,
-        rounds=(100, 400),
-        stream_rounds=10,
-        quantized_min_gain=1e-6,
-        mahalanobis_candidates=60,
-        exact_values=math.inf,
-    ),
+    effort: Effort(**{name: values[i] for name, values in _FAST_BALANCED_THOROUGH.items()})
+    for i, effort in enumerate(["fast", "balanced", "thorough"])
 }
 
 

@@ -1,21 +1,15 @@
 """Numbering the clusters of a solution, and breaking ties by the new numbers."""
 
 from functools import partial
-from typing import NamedTuple
 
 from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Solution
+from metaseed.engine.rows.blocks import pieces
 from metaseed.engine.rows.dense import Rows
 
 _PART_VALUES = 1 << 21  # copied at a time, to label possible ties again
-
-
-class Numbered(NamedTuple):
-    solution: Solution
-    geometry: Geometry
-    relabelled: bool  # whether breaking ties moved a row of positive weight
 
 
 def by_first_row(rows: Rows, solution: Solution, geometry: Geometry) -> ndarray:
@@ -26,27 +20,25 @@ def by_first_row(rows: Rows, solution: Solution, geometry: Geometry) -> ndarray:
     return geometry.numbering(rows.first_rows(labels, len(solution.centers)).argsort(kind="stable"))
 
 
-def numbered(rows: Rows, solution: Solution, geometry: Geometry, order: ndarray) -> Numbered:
-    """Give cluster `order[i]` the number i. As in `predict`, a tie goes to the lower number."""
+def numbered(
+    rows: Rows, solution: Solution, geometry: Geometry, order: ndarray
+) -> tuple[Solution, Geometry, bool]:
+    """Give cluster `order[i]` the number i. As in `predict`, a tie goes to the lower number.
+
+    The last result says whether that moved a row of positive weight to another cluster.
+    """
     solution, geometry = solution.reordered(order), geometry.reordered(order)
-    labels, unsure, relabelled = solution.labels, solution.unsure, False
+    labels, ties, relabelled = solution.labels, solution.unsure, False
     if labels is None:
-        solution = solution._replace(labels=geometry.nearest(rows, solution.centers))
-        return Numbered(solution, geometry, False)
+        return solution._replace(labels=geometry.nearest(rows, solution.centers)), geometry, False
     if (order[1:] < order[:-1]).any():
-        for some in _in_pieces(unsure, rows):
+        count = rows.n_rows if ties is None else len(ties)
+        for span in pieces(slice(0, count), rows.rows_per_part(_PART_VALUES)):
+            some = span if ties is None else ties[span]
             again = geometry.nearest(rows.part(some, rows.threads), solution.centers)
             moved = again != labels[some]
             relabelled |= bool((moved if rows.weights is None else rows.weights[some][moved]).any())
             labels[some] = again
     if geometry.blank_label or not geometry.constrained:  # under limits, a row of zeros takes room
         labels[rows.blank] = geometry.blank_label
-    return Numbered(solution, geometry, relabelled)
-
-
-def _in_pieces(chosen: ndarray | None, rows: Rows) -> list[slice] | list[ndarray]:
-    """The chosen rows, or with None all rows, in parts of bounded size."""
-    size = rows.rows_per_part(_PART_VALUES)
-    if chosen is None:
-        return [slice(start, start + size) for start in range(0, rows.n_rows, size)]
-    return [chosen[start : start + size] for start in range(0, len(chosen), size)]
+    return solution, geometry, relabelled

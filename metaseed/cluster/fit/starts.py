@@ -31,12 +31,10 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
     centers = check_array(init, dtype=rows.dtype, order="C", copy=True, input_name="init")
     if not float(np.abs(centers).max()) < 1e150:
         raise ValueError("init holds values so large that their squares overflow float64.")
-    for size, wanted, what in zip(
-        centers.shape, (k, rows.n_features), ("clusters", "features of the data"), strict=True
-    ):
-        if size != wanted:
-            raise ValueError(
-                f"The shape of the initial centers {centers.shape} does not match "
-                f"the number of {what} {wanted}."
-            )
+    if centers.shape != (k, rows.n_features):
+        wanted = f"clusters {k}" if len(centers) != k else f"features of the data {rows.n_features}"
+        raise ValueError(
+            f"The shape of the initial centers {centers.shape} does not match "
+            f"the number of {wanted}."
+        )
     return centers

@@ -216,7 +216,8 @@ class Rows(Blocks):
 
     def partition(self, centers: ndarray) -> Totals:
         """The totals of the partition by nearest centre, with no label kept."""
-        return self.reduce(lambda block: block.measure(centers, block.nearest(centers)), _added)
+        added = partial(reduce, operator.add)
+        return self.reduce(lambda block: block.labels_and_totals(centers)[1], added)
 
     def means(self, labels: ndarray, k: int) -> ndarray:
         """The mean of each cluster. An empty one gets the first row."""
@@ -240,11 +241,9 @@ class Rows(Blocks):
         """The columns' mean variance, weights included."""
         first = 0 if self.weights is None else int(self.weights.argmax())
         totals = self._totals_about(self._reference_points(slice(first, first + 1)))
-        if totals.observed is None:
-            (weight,), (error,) = totals.mass, totals.errors
-            return float((error - (totals.offsets**2).sum() / weight) / weight / self.n_features)
-        between = totals.offsets**2 / np.where(totals.observed > 0, totals.observed, 1)
-        return float((totals.errors[0] - between.sum()) / totals.observed.sum())
+        weights = np.broadcast_to(totals.feature_mass, totals.offsets.shape)
+        between = totals.offsets**2 / np.where(weights > 0, weights, 1)
+        return float((totals.errors[0] - between.sum()) / weights.sum())
 
     def _reference_points(self, span: slice | ndarray) -> ndarray:
         """Rows from which to sum offsets, so that large values do not cancel. NaN becomes 0."""
@@ -271,10 +270,6 @@ class Rows(Blocks):
                 np.minimum.at(first, some, rows)
             start, stop = stop, 8 * stop
         return first
-
-
-def _added(parts: Sequence[Totals]) -> Totals:
-    return reduce(operator.add, parts)
 
 
 def _nonzero_at(weights: ndarray, ranks: ndarray, step: int = 1 << 20) -> ndarray:

@@ -17,11 +17,11 @@ _FAN_IN = 16  # results that one task merges
 
 def _on_chunk(
     function: Callable[[Rows], Outcome],
+    transform: Callable[[Rows], Rows] | None,
     X: Any,
     weights: Any,
     first_row: int,
     shape: tuple[int, int],
-    transform: Callable[[Rows], Rows] | None,
 ) -> Outcome:
     if not isinstance(X, ndarray):
         raise ValueError(f"The chunks of X must be numpy arrays, not {type(X).__name__}.")
@@ -65,19 +65,12 @@ class DaskRows(Rows):
         return self._replace(transform=function)
 
     def _tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
-        chunks = self._chunks
         weights = None if self.weights is None else self.weights.to_delayed(optimize_graph=False)
-        shared = dask.delayed(partial(_on_chunk, function), pure=False, traverse=False)
-        return [
-            shared(
-                chunks[i],
-                weights if weights is None else weights[i],
-                self._starts[i],
-                (self.X.chunks[0][i], self.n_features),
-                self.transform,
-            )
-            for i in range(len(chunks))
-        ]
+        weights = [None] * len(self._chunks) if weights is None else weights
+        on_chunk = partial(_on_chunk, function, self.transform)
+        task = dask.delayed(on_chunk, pure=False, traverse=False)
+        shapes = [(n, self.n_features) for n in self.X.chunks[0]]
+        return list(map(task, self._chunks, weights, self._starts, shapes))
 
     def reduce(
         self, function: Callable[[Rows], Outcome], merge: Callable[[Sequence[Outcome]], Outcome]
@@ -165,7 +158,4 @@ class DaskRows(Rows):
             found = block.first_not_finite()
             return found and (block.first_row + found[0], *found[1:])
 
-        def earliest(parts: Any) -> Any:
-            return next(filter(None, parts), None)
-
-        return self.reduce(search_chunk, earliest)
+        return next(filter(None, dask.compute(*self._tasks(search_chunk))), None)

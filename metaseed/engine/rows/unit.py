@@ -31,7 +31,7 @@ def normalised(rows: Rows) -> Rows:
 
 def _dense_unit_rows(rows: Rows) -> Rows:
     _prepare_all_types()
-    rows = rows.narrowed()
+    rows = rows.narrowed()  # again, for a Dask chunk
     if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
         zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
         on_demand = _LazyUnitRows(rows, lambda block: unit_rows(block)[0], rows.dtype)
