@@ -22,7 +22,7 @@ COST_SHAPES = [
     (1000, 5, 4), (100_000, 2, 50), (200_000, 10, 10), (20_000, 64, 30), (10_000, 256, 100)
 ]  # fmt: skip
 CASES = list(itertools.product(["at random", "in blocks"], [0.1, 0.25, 0.4]))
-FILLERS = {"ignore": None, "column means": SimpleImputer, "KNNImputer": KNNImputer}
+IMPUTERS = {"ignore": None, "column means": SimpleImputer, "KNNImputer": KNNImputer}
 SEPARATION = 8  # deviations between the nearest two centres
 CLOUDS = {
     "Gaussian": lambda rng, n, d: rng.normal(size=(n, d)),
@@ -52,8 +52,8 @@ def blanked(X, how, share, rng):
     return X
 
 
-def fitted(X, k, filler):
-    X = X if filler is None else filler().fit_transform(X)
+def fitted(X, k, imputer):
+    X = X if imputer is None else imputer().fit_transform(X)
     return KMeans(k, missing="ignore", random_state=0).fit(X)
 
 
@@ -66,15 +66,15 @@ def groups(rng):
             kept = ~np.isnan(X).all(axis=1)
             X, ari = X[kept], partial(adjusted_rand_score, truth[kept])
             ideal = ari(np.nansum((X[:, None] - centers) ** 2, axis=2).argmin(axis=1))
-            scores.append([ari(fitted(X, k, f).labels_) - ideal for f in FILLERS.values()])
-            counted.append([fitted(X, "auto", f).n_clusters_ == k for f in FILLERS.values()])
+            scores.append([ari(fitted(X, k, f).labels_) - ideal for f in IMPUTERS.values()])
+            counted.append([fitted(X, "auto", f).n_clusters_ == k for f in IMPUTERS.values()])
         columns = zip(np.mean(scores, 0), np.min(scores, 0), np.sum(counted, 0), strict=True)
         return [f"{share:.0%} {how}", *(f"{a:+.3f}, {b:+.3f}; {c}" for a, b, c in columns)]
 
     print(
         f"\nARI less the true centres' (mean, worst); sets of {len(GROUP_SHAPES)} with the true k"
     )
-    print_table(["Blank", *FILLERS], itertools.starmap(row, CASES))
+    print_table(["Blank", *IMPUTERS], itertools.starmap(row, CASES))
 
 
 def clouds(rng):
@@ -84,11 +84,11 @@ def clouds(rng):
             for make in CLOUDS.values()
             for shape in CLOUD_SHAPES
         ]
-        found = (sum(fitted(X, "auto", f).n_clusters_ > 1 for X in sets) for f in FILLERS.values())
+        found = (sum(fitted(X, "auto", f).n_clusters_ > 1 for X in sets) for f in IMPUTERS.values())
         return [f"{share:.0%} {how}", *found]
 
     print(f"\nClouds of {len(CLOUDS) * len(CLOUD_SHAPES)} in which groups are found")
-    print_table(["Blank", *FILLERS], itertools.starmap(row, CASES))
+    print_table(["Blank", *IMPUTERS], itertools.starmap(row, CASES))
 
 
 def cost(rng):
@@ -110,8 +110,8 @@ def cost(rng):
         )
         return [f"{n:,} × {d}, {k}", *itertools.starmap(ratio, fits)]
 
-    print("\nA fit with 30% of the cells blank, and that over the same fit on complete rows")
-    header = ["Rows × columns, k", "Groups", "One cloud", "Automatic k", "RobustKMeans"]
+    print("\nA fit with 30% of the values missing, and that over the same fit on complete rows")
+    header = ["Rows × columns, k", "Groups", "No groups", "Automatic k", "RobustKMeans"]
     print_table(header, itertools.starmap(row, COST_SHAPES))
 
 

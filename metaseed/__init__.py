@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `metaseed --help` pays for neither numba nor scikit-learn.
-_HOMES = {
+_MODULES = {
     "CentroidProblem": "cluster.fit.problem",
     "KMeans": "cluster.kmeans",
     "MiniBatchKMeans": "cluster.minibatch",
@@ -51,7 +51,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'metaseed' has no attribute {name!r}")
-    value = getattr(import_module(f"metaseed.{_HOMES.get(name, 'optimize')}"), name)
+    value = getattr(import_module(f"metaseed.{_MODULES.get(name, 'optimize')}"), name)
     globals()[name] = value
     return value
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 # Control characters, line separators, and the marks that reverse the direction of what follows.
-_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -31,7 +31,7 @@ _LATEX |= {
 
 def visible(text: object) -> str:
     """Return `text` on one line, with each control character spelled out, as in `\\x1b`."""
-    return _STEERING.sub(lambda match: ascii(match[0])[1:-1], str(text))
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def inert(text: str) -> str:

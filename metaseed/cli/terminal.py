@@ -1,4 +1,4 @@
-"""Printing that shows users' text and never lets it steer the terminal."""
+"""Printing that shows users' text and escapes its control characters."""
 
 import os
 import sys

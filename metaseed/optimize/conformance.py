@@ -142,15 +142,15 @@ def _words(optimizer: Optimizer) -> dict[str, str]:
     return _LOOP_WORDS if isinstance(optimizer, Loop) else _CLASS_WORDS
 
 
-class _Spy(Optimizer):
+class _Recorder(Optimizer):
     """Notes what an optimizer asks for, before the driver clips it."""
 
     def __init__(self, optimizer: Optimizer, asked: list[np.ndarray]) -> None:
         self.optimizer, self.asked = optimizer, asked
         self.words = _words(optimizer)
 
-    def __deepcopy__(self, memo: Any) -> "_Spy":
-        return _Spy(copy.deepcopy(self.optimizer), self.asked)
+    def __deepcopy__(self, memo: Any) -> "_Recorder":
+        return _Recorder(copy.deepcopy(self.optimizer), self.asked)
 
     def start(self, problem: Problem, rng: np.random.Generator) -> None:
         self.optimizer.start(problem, rng)
@@ -207,7 +207,7 @@ class _Trial:
             variant.evaluate = lambda candidates: alter(*evaluate(candidates))
         asked: list[np.ndarray] = []
         with np.errstate(all="ignore"):
-            minimize(variant, _Spy(self.optimizer, asked), max_evals=evals, random_state=seed)
+            minimize(variant, _Recorder(self.optimizer, asked), max_evals=evals, random_state=seed)
         return np.concatenate(asked)
 
 

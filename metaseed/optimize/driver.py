@@ -12,7 +12,7 @@ import numpy as np
 from metaseed._memory import require_memory
 from metaseed._random import as_generator
 from metaseed.optimize.optimizer import Optimizer, require_members
-from metaseed.optimize.problem import Problem, Sealed, no_problem
+from metaseed.optimize.problem import Problem, ProblemView, no_problem
 from metaseed.optimize.registry import resolve_optimizer
 
 HISTORY_DTYPE = np.dtype((np.record, [("n_evals", "i8"), ("seconds", "f8"), ("best", "f8")]))
@@ -108,7 +108,7 @@ def minimize(
     if time_limit and not count_late:
         run.counts_until = time_limit
     problem.start(problem_rng)
-    search.start(cast(Problem, Sealed(problem, max_evals, time_limit)), search_rng)
+    search.start(cast(Problem, ProblemView(problem, max_evals, time_limit)), search_rng)
     search.drive(run)
     return run.result()
 
@@ -161,7 +161,7 @@ class _Box:
 
 
 class _Run:
-    """The accounts of one run."""
+    """The budget spent, the best so far and the history of one run."""
 
     def __init__(
         self,

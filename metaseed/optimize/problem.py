@@ -101,7 +101,7 @@ class Problem:
         return values
 
 
-class Sealed:
+class ProblemView:
     """A problem as an optimizer sees it: its own bounds, the budget, and no evaluation."""
 
     def __init__(

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 # What is called with parameters to create an optimizer: a class, or what `from_loop` returns.
-Maker = type[Optimizer] | Loop
-_Maker = TypeVar("_Maker", bound=Maker)
+Factory = type[Optimizer] | Loop
+_Factory = TypeVar("_Factory", bound=Factory)
 _FROM_PYMOO = {"cmaes": "CMAES", "de": "DE", "ga": "GA"}
 # These are entry points too, but a copied or frozen package has none.
 _PLUGINS = "ABC FPA GFPA Memetic PSO"
@@ -107,12 +107,12 @@ class Registry:
             self._recording = True
 
 
-def _origin(maker: Maker) -> str:
+def _origin(maker: Factory) -> str:
     code = maker.run if isinstance(maker, Loop) else maker
     return f"{code.__module__}:{getattr(code, '__qualname__', maker.__name__)}"
 
 
-def is_maker(thing: Any) -> bool:
+def is_factory(thing: Any) -> bool:
     return isinstance(thing, Loop) or (isinstance(thing, type) and issubclass(thing, Optimizer))
 
 
@@ -140,13 +140,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     return f"Unknown {kind} {name!r}{guess}; choose from {', '.join(names)}."
 
 
-def register_optimizer(name: str) -> Callable[[_Maker], _Maker]:
+def register_optimizer(name: str) -> Callable[[_Factory], _Factory]:
     """Return a decorator that gives a name to an `Optimizer` class, or to a `from_loop`."""
     if not isinstance(name, str) or not name.strip():
         raise ValueError('register_optimizer needs a name, as in @register_optimizer("mine").')
 
-    def register(cls: _Maker) -> _Maker:
-        if not is_maker(cls):
+    def register(cls: _Factory) -> _Factory:
+        if not is_factory(cls):
             raise ValueError(f"Only a subclass of Optimizer can be registered, not {cls!r}.")
         optimizers.add(name, cls)
         cls.registered_name = name  # type: ignore[misc]
@@ -155,12 +155,12 @@ def register_optimizer(name: str) -> Callable[[_Maker], _Maker]:
     return register
 
 
-def optimizer_class(name: str) -> Maker:
+def optimizer_class(name: str) -> Factory:
     """Return what is registered under a name, or else the control of that name."""
     if name.lower() in CONTROLS and name.lower() not in optimizers.names():
         return resolve_name(CONTROLS[name.lower()])
     found = optimizers.get(name)
-    if not is_maker(found):
+    if not is_factory(found):
         raise ValueError(f"The optimizer {name!r} is not a subclass of Optimizer but {found!r}.")
     return found
 
@@ -178,7 +178,7 @@ def list_optimizers() -> list[str]:
     return working
 
 
-def build_optimizer(cls: Maker, parameters: dict[str, Any]) -> Optimizer:
+def build_optimizer(cls: Factory, parameters: dict[str, Any]) -> Optimizer:
     """Return an instance, or say which method or parameter stands in the way."""
     if not isinstance(cls, Loop) and cls.__abstractmethods__:
         methods = " and ".join(sorted(cls.__abstractmethods__))

@@ -1,4 +1,4 @@
-"""The clusters' loads against their limits, in words."""
+"""Each cluster's load (its number of rows, or their total weight) against its limits, in words."""
 
 from typing import Any
 

@@ -33,7 +33,7 @@ def plot_clusters(model: Any, X: Any, ax: Axes | None = None) -> Axes:
     drawn = np.sort(np.concatenate([_some(~outliers & (labels >= 0)), _some(outliers)]))
     labels, outliers = labels[drawn], outliers[drawn]
     rows = check_array(X, accept_sparse="csr", ensure_all_finite=False)[drawn].astype(float)
-    if not issparse(rows):  # a missing cell is drawn at its centre's value
+    if not issparse(rows):  # a missing value is drawn at its centre's value
         rows = np.where(np.isnan(rows), model.cluster_centers_[labels], rows)
     points, centers, titles = _plane(model, rows, labels, outliers)
 

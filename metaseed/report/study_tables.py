@@ -30,7 +30,7 @@ class Cell(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """One table. A cell is None where an optimizer sat the problem out."""
+    """One table. A cell is None where an optimizer skipped the problem."""
 
     name: str
     caption: str

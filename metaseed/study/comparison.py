@@ -10,16 +10,16 @@ from typing import Any
 from metaseed.optimize import require_count, require_number
 from metaseed.optimize.driver import check_budget
 from metaseed.optimize.optimizer import missing_members, require_members
-from metaseed.study.controls import all_controls, on_one_thread, sits_out
+from metaseed.study.controls import all_controls, is_skipped, on_one_thread
 from metaseed.study.design import design_of
 from metaseed.study.export import write_tables
 from metaseed.study.folder import Folder
 from metaseed.study.results import Study, check_new_labels, check_reference
-from metaseed.study.runs import Bench, Run, Task, child_seed
+from metaseed.study.runs import Experiment, Run, Task, child_seed
 from metaseed.study.specs import labelled_optimizers, labelled_problems, registered_problem
 from metaseed.study.workers import make_runs
 
-_PROBES = [
+_BIAS_PROBLEMS = [
     (f"bias check/{name}", f"bias check/{name}:shifted")
     for name in ("sphere", "ackley", "rastrigin")
 ]
@@ -102,35 +102,37 @@ def compare(
     optimizers, short_optimizers = labelled_optimizers(optimizers)
     problems, short_problems = labelled_problems(problems)
     short = short_optimizers | short_problems | dict(short_labels or {})
-    bench = Bench(
+    experiment = Experiment(
         optimizers,
         problems,
         None if max_evals is None else int(max_evals),
         None if time_limit is None else float(time_limit),
     )
     if time_limit:
-        bench.problems = {label: on_one_thread(item) for label, item in bench.problems.items()}
-    compared = list(bench.problems)
-    pairings = _pairings(bench, controls, bias_check)
-    check_new_labels(short, list(bench.optimizers), compared)
-    check_reference(reference, [short.get(label, label) for label in bench.optimizers])
+        experiment.problems = {
+            label: on_one_thread(item) for label, item in experiment.problems.items()
+        }
+    compared = list(experiment.problems)
+    pairings = _pairings(experiment, controls, bias_check)
+    check_new_labels(short, list(experiment.optimizers), compared)
+    check_reference(reference, [short.get(label, label) for label in experiment.optimizers])
     # Round by round, so that a study cut short is even, and a busy spell slows everyone alike.
     tasks = [
         Task(*pair, child_seed(seed, *pair, number)) for number in range(runs) for pair in pairings
     ]
-    folder = None if out is None else Folder(Path(out), design_of(bench, runs, seed))
+    folder = None if out is None else Folder(Path(out), design_of(experiment, runs, seed))
     saved = folder.saved_runs() if folder else {}
     ended = {task: saved[task] for task in tasks if task in saved and not saved[task].error}
 
     with ExitStack() as stack:
         if folder:
             folder.rewrite(list(ended.values()))
-            stack.callback(lambda: folder.note_state(design_of(bench, runs, seed)))
+            stack.callback(lambda: folder.note_state(design_of(experiment, runs, seed)))
             save = stack.enter_context(folder.appending())
         if progress:
             progress(len(ended), len(tasks))
         waiting = [task for task in tasks if task not in ended]
-        for run in stack.enter_context(closing(make_runs(bench, waiting, n_jobs, client))):
+        for run in stack.enter_context(closing(make_runs(experiment, waiting, n_jobs, client))):
             ended[run.task] = run
             if folder:
                 save(run)
@@ -142,13 +144,13 @@ def compare(
     ]
     study = Study(
         runs=ordered,
-        optimizers=list(bench.optimizers),
+        optimizers=list(experiment.optimizers),
         problems=compared,
-        minima={label: problem.minimum for label, problem in bench.problems.items()},
-        probes=_PROBES if bias_check else [],
+        minima={label: problem.minimum for label, problem in experiment.problems.items()},
+        probes=_BIAS_PROBLEMS if bias_check else [],
         n_runs=runs,
-        max_evals=bench.max_evals,
-        time_limit=bench.time_limit,
+        max_evals=experiment.max_evals,
+        time_limit=experiment.time_limit,
         seed=seed,
         tolerance=tolerance,
         target=target,
@@ -173,23 +175,25 @@ def _check_arguments(
         raise ValueError(f"The number of jobs must be at least 1, or -1 for all, not {n_jobs!r}.")
 
 
-def _pairings(bench: Bench, controls: bool, bias_check: bool) -> list[tuple[str, str]]:
-    """Add the controls and the probes to the bench, and return who runs on what."""
+def _pairings(experiment: Experiment, controls: bool, bias_check: bool) -> list[tuple[str, str]]:
+    """Add the controls and the problems of the bias check; return who runs on what."""
     for name, control in all_controls().items() if controls else ():
-        if not all(sits_out(control, problem) for problem in bench.problems.values()):
-            bench.optimizers.setdefault(name, control)
-    for name, optimizer in bench.optimizers.items():
-        # A control may sit out some of a mixed study's problems.
-        searched = [item for item in bench.problems.values() if not sits_out(optimizer, item)]
-        for problem in searched or bench.problems.values():
+        if not all(is_skipped(control, each) for each in experiment.problems.values()):
+            experiment.optimizers.setdefault(name, control)
+    for name, optimizer in experiment.optimizers.items():
+        # A control may skip some of a mixed study's problems.
+        searched = [
+            item for item in experiment.problems.values() if not is_skipped(optimizer, item)
+        ]
+        for problem in searched or experiment.problems.values():
             require_members(optimizer, problem)
         if not searched:
             raise ValueError(f"{name} is a control for problems that refine their candidates.")
-    for label in sum(_PROBES, ()) if bias_check else ():
-        bench.problems[label] = registered_problem(label.partition("/")[2])
+    for label in sum(_BIAS_PROBLEMS, ()) if bias_check else ():
+        experiment.problems[label] = registered_problem(label.partition("/")[2])
     return [
         (name, label)
-        for label, problem in bench.problems.items()
-        for name, optimizer in bench.optimizers.items()
-        if not (sits_out(optimizer, problem) or missing_members(optimizer, problem))
+        for label, problem in experiment.problems.items()
+        for name, optimizer in experiment.optimizers.items()
+        if not (is_skipped(optimizer, problem) or missing_members(optimizer, problem))
     ]

@@ -22,7 +22,7 @@ def all_controls() -> dict[str, Optimizer]:
     return {name: resolve_optimizer(name) for name in CONTROLS}
 
 
-def sits_out(optimizer: Optimizer, problem: Any) -> bool:
+def is_skipped(optimizer: Optimizer, problem: Any) -> bool:
     """Whether this is a control that means nothing on the problem."""
     if isinstance(optimizer, Resubmit):
         return getattr(problem, "refine", False) in (False, "final")

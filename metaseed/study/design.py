@@ -12,24 +12,27 @@ from metaseed.optimize import Problem
 from metaseed.optimize.loops import Loop
 from metaseed.study.controls import is_clustering
 from metaseed.study.fingerprint import fingerprint
-from metaseed.study.runs import Bench
+from metaseed.study.runs import Experiment
 
 # Ours, what it computes with, and the libraries whose algorithms a study may run.
 _PACKAGES = "metaseed-kmeans numpy scipy numba scikit-learn pymoo ioh mealpy niapy nevergrad"
 
 
-def design_of(bench: Bench, runs: int, seed: int) -> dict[str, Any]:
+def design_of(experiment: Experiment, runs: int, seed: int) -> dict[str, Any]:
     """Return the record, in plain JSON values."""
     return {
         "versions": _versions(),
         "runs": runs,
-        "max_evals": bench.max_evals,
-        "time_limit": bench.time_limit,
+        "max_evals": experiment.max_evals,
+        "time_limit": experiment.time_limit,
         "seed": seed,
         "optimizers": {
-            label: _entry(item, parameters_of(item)) for label, item in bench.optimizers.items()
+            label: _entry(item, parameters_of(item))
+            for label, item in experiment.optimizers.items()
         },
-        "problems": {label: _entry(item, _facts(item)) for label, item in bench.problems.items()},
+        "problems": {
+            label: _entry(item, _facts(item)) for label, item in experiment.problems.items()
+        },
     }
 
 

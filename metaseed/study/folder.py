@@ -16,7 +16,7 @@ from metaseed.study.runs import CLASS_SCORES, Run, Task
 _FORMAT = 2
 _COLUMNS = (*Task._fields, "best", "n_evals", "seconds", "status", "error", *CLASS_SCORES)
 _OUTPUTS = ("runs.csv", "histories.jsonl", "report.html", "tables", "paper")
-_FIXED, _GROWING = ("max_evals", "time_limit", "seed"), ("optimizers", "problems")
+_FIXED, _EXTENSIBLE = ("max_evals", "time_limit", "seed"), ("optimizers", "problems")
 
 
 class Folder:
@@ -33,7 +33,7 @@ class Folder:
             saved = self._saved_design()
             finished = [run for run in self.saved_runs().values() if not run.error]
             # What has no result yet, such as a plugin that only raised, may still be mended.
-            for column, kind in enumerate(_GROWING):
+            for column, kind in enumerate(_EXTENSIBLE):
                 used = {run[column] for run in finished}
                 saved[kind] = {label: item for label, item in saved[kind].items() if label in used}
             self.design = _grown(saved, design, path)
@@ -47,7 +47,7 @@ class Folder:
 
     def note_state(self, design: dict[str, Any]) -> None:
         """Accept from now on what the runs themselves made of things, as by counting calls."""
-        for kind in _GROWING:
+        for kind in _EXTENSIBLE:
             for label, item in design[kind].items():
                 known = self.design[kind][label]["fingerprints"]
                 known += [digest for digest in item["fingerprints"] if digest not in known]
@@ -115,7 +115,7 @@ def _grown(saved: dict[str, Any], design: dict[str, Any], path: Path) -> dict[st
         if saved.get(key) != design[key]
     ] + [
         f"{visible(label)} has changed"
-        for kind in _GROWING
+        for kind in _EXTENSIBLE
         for label, item in design[kind].items()
         if item["fingerprints"][0] not in saved[kind].get(label, item)["fingerprints"]
     ]
@@ -126,7 +126,7 @@ def _grown(saved: dict[str, Any], design: dict[str, Any], path: Path) -> dict[st
             f"{path} holds a different study ({changes[0]}); choose another folder{rename}."
         )
     grown = saved | {"runs": max(saved["runs"], design["runs"]), "versions": design["versions"]}
-    for kind in _GROWING:
+    for kind in _EXTENSIBLE:
         grown[kind] = saved[kind] | {k: v for k, v in design[kind].items() if k not in saved[kind]}
     if saved.get("versions") != design["versions"]:
         grown["earlier_versions"] = [*saved.get("earlier_versions", []), saved.get("versions")]

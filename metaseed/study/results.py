@@ -277,7 +277,7 @@ class Study:
 
     @property
     def unranked(self) -> list[str]:
-        """The optimizers that sat out some problems, as controls do."""
+        """The optimizers that skipped some problems, as controls do."""
         return [name for name in self.optimizers if name not in self._rank_table[0]]
 
     @cached_property

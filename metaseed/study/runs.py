@@ -65,7 +65,7 @@ def child_seed(seed: int, optimizer: str, problem: str, number: int) -> int:
 
 
 @dataclass
-class Bench:
+class Experiment:
     """The optimizers, the problems and the budget: all that a worker needs to make any run."""
 
     optimizers: dict[str, Optimizer]

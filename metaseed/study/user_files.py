@@ -15,7 +15,7 @@ from metaseed.optimize.loops import Loop
 from metaseed.study.fingerprint import SOURCE_DIGEST, source_fingerprint
 
 
-def optimizers_in(path: Path, wanted: list[str]) -> dict[str, registry.Maker]:
+def optimizers_in(path: Path, wanted: list[str]) -> dict[str, registry.Factory]:
     """Return the file's `Optimizer` classes and `from_loop`s by name, or those that are wanted."""
     module = _run_file(path)
     defined: dict[str, Any] = {cls.__name__: cls for cls in _own_classes(module, Optimizer)}

@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from metaseed.study.runs import Bench, Run, Task
+from metaseed.study.runs import Experiment, Run, Task
 
 # About what starting the workers costs: a study that ends sooner is better off without them.
 _SECONDS_ALONE = 1.0
@@ -28,25 +28,25 @@ _clock = threading.Lock()
 Runs = Generator[Run, None, None]
 
 
-def make_runs(bench: Bench, tasks: list[Task], n_jobs: int | None, client: Any) -> Runs:
+def make_runs(experiment: Experiment, tasks: list[Task], n_jobs: int | None, client: Any) -> Runs:
     """Yield each run as it ends."""
     waiting = deque(tasks)
     if client is not None:
-        yield from _on_dask(_pack(bench), tasks, client)
+        yield from _on_dask(_pack(experiment), tasks, client)
         return
     n_workers = min(_cores(n_jobs), len(waiting))
     try:
         # Packed before any run, so that workers get the problems as they were given.
-        packed = _pack(bench) if n_workers > 1 else None
+        packed = _pack(experiment) if n_workers > 1 else None
     except ValueError:
         if n_jobs is not None:
             raise
         packed = None
     if packed is None:
-        yield from _here(bench, waiting)
+        yield from _in_this_process(experiment, waiting)
         return
-    if n_jobs is None and len(tasks) * (bench.time_limit or 0) < _SECONDS_ALONE:
-        yield from _here(bench, waiting, perf_counter() + _SECONDS_ALONE)
+    if n_jobs is None and len(tasks) * (experiment.time_limit or 0) < _SECONDS_ALONE:
+        yield from _in_this_process(experiment, waiting, perf_counter() + _SECONDS_ALONE)
     yield from _on_processes(packed, waiting, min(n_workers, len(waiting)))
 
 
@@ -56,17 +56,24 @@ def _cores(n_jobs: int | None) -> int:
     return n_jobs if n_jobs and n_jobs > 0 else effective_n_jobs(n_jobs or -1)
 
 
-def _here(bench: Bench, waiting: deque[Task], give_up_at: float = float("inf")) -> Runs:
+def _in_this_process(
+    experiment: Experiment, waiting: deque[Task], give_up_at: float = float("inf")
+) -> Runs:
     with threadpool_limits(1):  # as in a worker: threads could change both sums and timings
-        while waiting and (run := bench.run(waiting[0], give_up_at)):
+        while waiting and (run := experiment.run(waiting[0], give_up_at)):
             waiting.popleft()
             yield run
 
 
-def _pack(bench: Bench) -> bytes:
+def _pack(experiment: Experiment) -> bytes:
     try:
         return cloudpickle.dumps(
-            Bench(bench.optimizers, bench.problems, bench.max_evals, bench.time_limit)
+            Experiment(
+                experiment.optimizers,
+                experiment.problems,
+                experiment.max_evals,
+                experiment.time_limit,
+            )
         )
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
@@ -86,7 +93,7 @@ def _on_processes(packed: bytes, waiting: deque[Task], n_workers: int) -> Runs:
         # With a timeout, the workers of a study that was killed end by themselves.
         pools.append(
             ProcessPoolExecutor(
-                1, timeout=5, initializer=_settle, initargs=[packed], env=one_thread
+                1, timeout=5, initializer=_initialize_worker, initargs=[packed], env=one_thread
             )
         )
         return pools[-1]
@@ -97,7 +104,7 @@ def _on_processes(packed: bytes, waiting: deque[Task], n_workers: int) -> Runs:
         while waiting or running or ended:
             while waiting and idle:
                 pool, task = idle.pop(), waiting.popleft()
-                running[pool.submit(_run_settled, task)] = pool, task
+                running[pool.submit(_run_in_worker, task)] = pool, task
             yield from ended
             ended.clear()
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -110,20 +117,20 @@ def _on_processes(packed: bytes, waiting: deque[Task], n_workers: int) -> Runs:
             pool.shutdown(kill_workers=True)
 
 
-def _settle(packed: bytes) -> None:
+def _initialize_worker(packed: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     _unpacked.packed = packed
 
 
-def _run_settled(task: Task) -> Run | None:
+def _run_in_worker(task: Task) -> Run | None:
     return _run_packed(task, "", _unpacked.packed)
 
 
 def _run_packed(task: Task, study: str, packed: bytes) -> Run | None:
     if getattr(_unpacked, "study", None) != study:
-        _unpacked.bench, _unpacked.study = pickle.loads(packed), study
-    with _clock if _unpacked.bench.time_limit else nullcontext():
-        return _unpacked.bench.run(Task(*task))
+        _unpacked.experiment, _unpacked.study = pickle.loads(packed), study
+    with _clock if _unpacked.experiment.time_limit else nullcontext():
+        return _unpacked.experiment.run(Task(*task))
 
 
 def _on_dask(packed: bytes, tasks: list[Task], client: Any) -> Runs:

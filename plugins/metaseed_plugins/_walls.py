@@ -1,4 +1,4 @@
-"""What becomes of coordinates that leave the box."""
+"""Boundary handling: random reinitialisation, mixed with clipping to the bounds (the walls)."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from metaseed import Problem
 
 
 class Walls:
-    """Draws some stray coordinates anew, and leaves the others for the driver to clip.
+    """Draws some stray (out-of-bounds) coordinates anew, and leaves the rest to be clipped.
 
     Clipping alone piles a population up on the walls, where it stays. Drawing anew alone never
     reaches a minimum that lies on one. So the chance of it fades as the budget is spent.
@@ -21,11 +21,11 @@ class Walls:
     def redraw(self, points: np.ndarray, progress: float) -> np.ndarray:
         """Change m contiguous points in place, and return the flat positions of the strays."""
         flat = points.ravel()
-        strays = ((flat < self.lower) | (flat > self.upper)).nonzero()[0]
-        if len(strays) and (chance := self.chance * (1 - progress) ** 2):
+        outside = ((flat < self.lower) | (flat > self.upper)).nonzero()[0]
+        if len(outside) and (chance := self.chance * (1 - progress) ** 2):
             # One number decides both whether a coordinate is drawn anew, and where.
-            shares = self.rng.random(len(strays)) / chance
+            shares = self.rng.random(len(outside)) / chance
             chosen = shares < 1
-            drawn = strays[chosen]
+            drawn = outside[chosen]
             flat[drawn] = self.lower[drawn] + self.width[drawn] * shares[chosen]
-        return strays
+        return outside

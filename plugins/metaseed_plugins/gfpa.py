@@ -11,9 +11,9 @@ from metaseed_plugins.fpa import FPA
 
 @dataclass(eq=False)
 class GFPA(FPA):
-    """Flower pollination that shakes the best flower with Gaussian noise when it stalls.
+    """Flower pollination that perturbs the best flower with Gaussian noise when it stalls.
 
-    The shaken flower costs one evaluation, and replaces the best only if it is better.
+    The perturbed flower costs one evaluation, and replaces the best only if it is better.
     The paper's form is ``GFPA(toward_best=False, redraw=0, relative=False)``. It prints no γ: its
     equation reads as 1, and Yang's program, which it builds on, has 0.01.
 

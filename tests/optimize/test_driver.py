@@ -89,7 +89,7 @@ def test_a_callback_sees_each_slice_and_can_stop_the_run():
     assert result.n_evals == 6
 
 
-def test_strays_and_nan_are_brought_into_the_box():
+def test_outside_points_and_nan_are_brought_into_the_box():
     told = []
     search = Scripted([[9, -np.inf], [np.nan, 0.5]], on_tell=told.append)
     minimize(Problem(squares, [0, 0], [1, 1]), search, max_evals=3)

@@ -121,7 +121,7 @@ def test_plugins_find_minima_off_the_middle_and_on_the_walls(name):
 
 
 @pytest.mark.parametrize(("relative", "deviation"), [(True, 2.0), (False, 0.1)])
-def test_gfpa_shakes_the_best_after_each_stall(relative, deviation):
+def test_gfpa_perturbs_the_best_after_each_stall(relative, deviation):
     problem, batches = recorded(Problem(lambda x: x[:, 0] * 0, [-10] * 40, 10))
     problem.sample = lambda m, rng: np.zeros((m, 40))
     minimize(problem, GFPA(pop_size=4, relative=relative), max_evals=4 + 21 * 30, random_state=0)
