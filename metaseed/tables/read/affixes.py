@@ -64,8 +64,8 @@ _DIRECTIONS: list[dict[str, int]] = [
     *({plus: 1, "": 1, minus: -1} for plus, minus in ("▲▼", "↑↓", ("DR", "CR"), ("Dr", "Cr"))),
     *({"": 1, minus: -1} for minus in ("CR", "DR", "Dr", "▲", "△", "▼")),  # as in books of account
 ]
-_MOST_GRADES = 21  # of a scale with labels, such as 0 to 20
-_MOST_SHAPES = 200
+_MAX_GRADES = 21  # of a scale with labels, such as 0 to 20
+_MAX_SHAPES = 200
 
 _is_unit = re.compile(UNIT).fullmatch
 is_currency = re.compile(_CURRENCY).fullmatch
@@ -151,7 +151,7 @@ def is_number_anywhere(shape: str) -> bool:
 
 def learn_affixes(sizes: Mapping[str, np.ndarray]) -> Affixes:
     """Work out a column's affixes from the unsigned numbers of each of its shapes."""
-    shapes = sorted(sizes, key=lambda shape: -len(sizes[shape]))[:_MOST_SHAPES]
+    shapes = sorted(sizes, key=lambda shape: -len(sizes[shape]))[:_MAX_SHAPES]
     affixes = {shape: affix_of(shape) for shape in shapes}
     n_cells = sum(map(len, sizes.values()))
     found = Affixes(_labels(affixes, sizes))
@@ -288,7 +288,7 @@ def _labels(affixes: Mapping[str, Affix], sizes: Mapping[str, np.ndarray]) -> di
         return {}
     numbers = np.concatenate([affix.sign * sizes[shape] for shape, affix in affixes.items()])
     grades = np.unique(numbers)
-    if len(grades) > min(_MOST_GRADES, len(numbers) / 2) or (grades % 1).any():
+    if len(grades) > min(_MAX_GRADES, len(numbers) / 2) or (grades % 1).any():
         return {}
     # Where every value has its word, they may be the codes of a category: 1 - North, 2 - South.
     if len(worded) == len(affixes) and not any(map(_is_degree, worded)):

@@ -1,4 +1,4 @@
-"""Cells of text, whatever they hold: made plain, told from missing ones, and handled in bulk."""
+"""Text cells: Unicode normalisation, the spellings of a missing value, and bulk operations."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ MISSING = {
     *("nan", "-nan", "nat", "null", "(null)", "\\n", "none", "nil", "missing", "unknown"),
     *("(blank)", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#wert!", "#ref!", "#num!"),
     *("#name?", "#null!", "#spill!", "#calc!", "#data!", "'-", "[]"),
-    *(":", *(f":{gap}{flag}" for gap in ("", " ") for flag in "bcdnuz")),  # Eurostat's
+    *(":", *(f":{space}{flag}" for space in ("", " ") for flag in "bcdnuz")),  # Eurostat's
 }
 _PLAIN_SIGNS = dict.fromkeys("−–—‐‒", "-") | {"’": "'", "\x00": ""}
 _TO_PLAIN_SIGNS = str.maketrans(_PLAIN_SIGNS)

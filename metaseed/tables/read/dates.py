@@ -60,7 +60,7 @@ def check_format(given: str | None) -> None:
 def choose_format(cells: pl.Series, given: str | None, known: str | None = None) -> str | None:
     """Return the format of a column of dates: the one `given`, else the one that fits.
 
-    Where day and month could be either way round, a `known` format that fits settles it.
+    Where day and month could be either way round, a `known` format that fits decides.
     """
     if given:
         try:

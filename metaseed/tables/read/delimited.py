@@ -33,6 +33,7 @@ MAX_BYTES = 4 * 10**9
 _BLOCK_CHARACTERS = 2_000_000
 _HEAD_CHARACTERS = 200_000
 _END_OF_FILE = "\x1a"  # Ctrl-Z, with which DOS programs and `copy` end a file
+_CLOSING_FENCE = re.compile(r"\n```\r?\n?$")  # of a table that was copied out of Markdown
 _MARKUP = re.compile(r'(?i)\s*(\[\s*[\[{]|\{\s*"|<(\?xml|!doctype|html|table))')
 
 
@@ -114,7 +115,7 @@ def _read_delimited(path: Path, lines: list[str], origin: Origin, header_row: in
     header = header and _fit_header(header, body, dialect.separator)
     width = len(header) if header else fields
     skipped = ends[start - 1] if start else 0
-    text = _Text(path, origin.encoding, dialect, skipped, width, max(width, fields))
+    text = _DelimitedText(path, origin.encoding, dialect, skipped, width, max(width, fields))
     return Table(text.blocks, header, width, origin)
 
 
@@ -168,7 +169,7 @@ def _fit_header(header: list[str], body: list[list[str]], separator: str) -> lis
 
 
 @dataclass(frozen=True)
-class _Text:
+class _DelimitedText:
     """The data rows of a file. They have `fields` cells, of which those past `width` are empty."""
 
     path: Path
@@ -197,7 +198,8 @@ class _Text:
         while quotes % 2 and len(parts) < 100:
             parts.append(_read_line(file, self.path))
             quotes += parts[-1].count('"')
-        return "".join(parts).rstrip(_END_OF_FILE)
+        text = "".join(parts).rstrip(_END_OF_FILE)
+        return text[: text.rindex("```")] if _CLOSING_FENCE.search(text[-6:]) else text
 
     def _parse_regular(self, text: str) -> tuple[pl.DataFrame, int] | None:
         """Parse with polars, which is fast but takes only well-formed CSV. Count the lines."""

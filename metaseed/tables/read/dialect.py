@@ -73,7 +73,7 @@ def find_dialect(lines: list[str], separator: str | None) -> Dialect:
     text = "".join(lines)
     candidates = [Dialect(each) for each in separator or _single_column(lines) or SEPARATORS]
     candidates = [each for each in candidates if each.separator in text + (separator or ",;")]
-    best = max((_with_escapes(each, lines) for each in candidates), key=lambda d: _merit(d, lines))
+    best = max((_with_escapes(each, lines) for each in candidates), key=lambda d: _score(d, lines))
     sign = best.separator
     return replace(best, padded=sign == " " or text.count(f"{sign} ") > 0.8 * text.count(sign))
 
@@ -113,8 +113,8 @@ def _with_escapes(dialect: Dialect, lines: list[str]) -> Dialect:
     return escaped if has_escapes and n_regular(escaped) > n_regular(dialect) else dialect
 
 
-def _merit(dialect: Dialect, lines: list[str]) -> tuple[bool, float]:
-    """Whether the header, or the first row, has the rows' width; then how table-like they are."""
+def _score(dialect: Dialect, lines: list[str]) -> tuple[bool, float]:
+    """Rank a dialect: by whether the header has the rows' width, then by how regular they are."""
     rows = aligned_rows([row for row in dialect.reader(lines, False) if any(row)], dialect)
     width = usual_width(rows[len(rows) // 2 :])
     regular = [row[:_CELLS_JUDGED] for row in rows if len(row) == width]
@@ -123,14 +123,14 @@ def _merit(dialect: Dialect, lines: list[str]) -> tuple[bool, float]:
     judged = regular[-_ROWS_JUDGED:]
     # A separator that cuts through brackets stands inside a cell.
     whole = sum(all(map(_is_balanced, row)) for row in judged) / len(judged)
-    soundness = whole * len(regular) / len(rows)
+    regularity = whole * len(regular) / len(rows)
     n_numbers = sum(map(_count_numbers, judged)) / len(judged)
     names = [cell for cell in regular[0] if not _is_year(cell)]
-    has_header = soundness > 0.5 and (
+    has_header = regularity > 0.5 and (
         len(rows[0]) == width or 2 * _count_numbers(names) < n_numbers
     )
     # Spaces also stand inside cells, as in "12 kg", so they must do clearly better.
-    return has_header, soundness * (1 + n_numbers) * (0.8 if dialect.separator == " " else 1)
+    return has_header, regularity * (1 + n_numbers) * (0.8 if dialect.separator == " " else 1)
 
 
 def _count_numbers(row: list[str]) -> int:

@@ -14,7 +14,7 @@ ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 # Below this confidence of chardet's, the user is shown a word to check.
 _SURE = 0.05
 _CHUNK_BYTES, _MAX_CHUNKS = 1 << 20, 4  # of text that is not all ASCII
-_MAX_ASCII_WORDS = 100  # enough to show the language, and too few to drown the other words
+_MAX_ASCII_WORDS = 10  # enough to show the language, and too few to drown the other words
 # Bytes from 0x40 on may be the second of a character; GB18030's longest ones hold digits too.
 _WORD = re.compile(rb"(?:(?:[\x81-\xfe][0-9]){2}|[\x40-\xff]){2,}")
 # A byte, and the word around it, on which the Windows code pages disagree.

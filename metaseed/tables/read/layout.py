@@ -13,7 +13,7 @@ from metaseed.tables.read.numbers import cell_kind, cell_shape
 from metaseed.tables.read.table import LINE, Origin
 
 HEAD_ROWS = 200  # the rows in which the header is sought
-_MOST_HEADER_ROWS, _COLUMNS_JUDGED = 3, 500
+_MAX_HEADER_ROWS, _COLUMNS_JUDGED = 3, 500
 _is_unit = re.compile(rf"\s*(?:[(\[].*[)\]]|{UNIT}|-?|n|count|units?)\s*").fullmatch
 _is_remark = re.compile(r"\s*(?:#\s*\S.*:|.*:\s*$)").match
 _is_json = re.compile(r'\{".*\}').fullmatch  # a survey tool's notes to itself, under the names
@@ -33,7 +33,7 @@ def find_layout(
             f"--header-row {header_row} is too far down: the header must be among this file's "
             f"first {len(head)} rows."
         )
-    grid = _Grid(head)
+    grid = _HeadRows(head)
     given = header_row - 1 if header_row else None
     at = grid.find_header() if header_row is None else given
     if at is None:
@@ -42,9 +42,9 @@ def find_layout(
         origin.notes.append("There is no header, so the columns are called x1, x2 and so on.")
     else:
         top, start = at, at + 1
-        while not origin.keep_rows and start - top < _MOST_HEADER_ROWS and grid.continues(start):
+        while not origin.keep_rows and start - top < _MAX_HEADER_ROWS and grid.continues(start):
             start += 1
-        while not given and start - top < _MOST_HEADER_ROWS and grid.completes(top - 1, start):
+        while not given and start - top < _MAX_HEADER_ROWS and grid.completes(top - 1, start):
             top -= 1
         header = _joined(head[top:start])
         if start - top > 1:
@@ -74,7 +74,7 @@ def _n_names(header: Row) -> int:
     return len({name.strip() for name in header} - {""})
 
 
-class _Grid:
+class _HeadRows:
     """The first rows, and which columns hold numbers further down."""
 
     def __init__(self, rows: Sequence[Row]) -> None:

@@ -56,7 +56,7 @@ _TO_ASCII_DIGITS = str.maketrans(_OTHER_DIGITS)
 class Notation:
     """How the numbers of one column of text are written, as far as its sampled cells show."""
 
-    mark: str = "."  # settles only the cells that could be read both ways, such as 1,234
+    mark: str = "."  # decides only the cells that could be read both ways, such as 1,234
     affixes: Affixes = field(default_factory=Affixes)
     proven_mark: str | None = None
     either_way: str = ""  # such a cell
@@ -111,12 +111,12 @@ def parse_numbers(columns: Sequence[pl.Series], notations: Mapping[str, Notation
 
 def _parse_stack(cells: pl.Series, mark: str, affixes: Sequence[Affixes]) -> np.ndarray:
     typed = cells
-    if mark == ",":  # a point is made unreadable here, and is settled with the dressed cells
+    if mark == ",":  # a point is made unreadable here, and is read with the cells that have affixes
         cells = cells.str.replace_many([",", "."], [".", "_"])
     plain = cells.cast(pl.Float64, strict=False)
     if plain.null_count() == typed.null_count():
         return plain.to_numpy()
-    parts = _take_apart(typed, plain, len(affixes))
+    parts = _split_affixes(typed, plain, len(affixes))
     shapes = parts.select("column", "shape").unique()
     factors = [affixes[column].factor(shape) for column, shape in shapes.iter_rows()]
     parts = parts.join(
@@ -124,12 +124,12 @@ def _parse_stack(cells: pl.Series, mark: str, affixes: Sequence[Affixes]) -> np.
     )
     divisor = pl.when(pl.col("shape").str.contains("%", literal=True)).then(100.0).otherwise(1.0)
     values = plain.to_numpy(writable=True)
-    dressed = parts.select(_size(mark) * pl.col("factor") / divisor).to_series()
-    values[parts["at"].to_numpy()] = dressed.to_numpy()
+    affixed = parts.select(_magnitude(mark) * pl.col("factor") / divisor).to_series()
+    values[parts["at"].to_numpy()] = affixed.to_numpy()
     return values
 
 
-def _take_apart(cells: pl.Series, plain: pl.Series, n_columns: int) -> pl.DataFrame:
+def _split_affixes(cells: pl.Series, plain: pl.Series, n_columns: int) -> pl.DataFrame:
     """For the stacked cells that hold one number but not a `plain` one: its digits and shape."""
     at = (plain.is_null() & cells.is_not_null()).arg_true()
     at = at.filter(cells.gather(at).str.contains(r"\d|-\W*$|^\s*-"))  # or an accountant's zero
@@ -155,7 +155,7 @@ def _take_apart(cells: pl.Series, plain: pl.Series, n_columns: int) -> pl.DataFr
     )
 
 
-def _size(mark: str) -> pl.Expr:
+def _magnitude(mark: str) -> pl.Expr:
     body = pl.col("body")
     comma_is_decimal = (
         pl.when(body.str.contains(_EITHER_MARK))
@@ -177,7 +177,7 @@ def learn_notations(columns: Sequence[pl.Series]) -> dict[str, Notation]:
         return {}
     cells = stacked(columns)
     plain = cells.cast(pl.Float64, strict=False)
-    parts = _take_apart(cells, plain, len(columns)).with_columns(size=_size("."))
+    parts = _split_affixes(cells, plain, len(columns)).with_columns(size=_magnitude("."))
     is_read = _learn_affixes(parts, unstacked(plain, len(columns)), notations)
     read = parts.filter(is_read)
     bodies = cells.clone().scatter(plain.is_null().arg_true(), None)
@@ -187,15 +187,15 @@ def learn_notations(columns: Sequence[pl.Series]) -> dict[str, Notation]:
         return unstacked(bodies.str.contains(pattern).fill_null(False), len(columns))
 
     either = having(_EITHER_MARK)
-    n_telling = (having("[.,]") & ~either).sum(axis=0)
+    n_decisive = (having("[.,]") & ~either).sum(axis=0)
     n_commas = (having(_DECIMAL_COMMA) & ~either).sum(axis=0)
     n_others = (having("") & ~either).sum(axis=0)
     n_padded = having("^0[0-9]{2,}$").sum(axis=0)
     n_either, first_either = either.sum(axis=0), either.argmax(axis=0).tolist()
     for j, notation in enumerate(notations):
         notation.is_zero_padded = bool(n_padded[j])
-        if n_telling[j]:
-            notation.proven_mark = "," if 2 * n_commas[j] > n_telling[j] else "."
+        if n_decisive[j]:
+            notation.proven_mark = "," if 2 * n_commas[j] > n_decisive[j] else "."
         elif n_either[j]:
             # Among whole numbers the mark more likely groups thousands; in every cell, decimals.
             notation.either_way = columns[j][first_either[j]].strip()

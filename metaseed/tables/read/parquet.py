@@ -20,7 +20,7 @@ from metaseed.tables.read.typed import flat
 
 _BUFFER_BYTES = 1 << 18  # for each column; without one, pyarrow holds a whole row group
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_MOST_DIGITS = 38  # of a decimal in polars
+_MAX_DIGITS = 38  # of a decimal in polars
 
 
 def read_parquet(parts: list[Path], origin: Origin) -> Table:
@@ -163,7 +163,7 @@ def _series(cells: pa.Array) -> pl.Series:
     if pa.types.is_timestamp(kind) and kind.tz and not _is_known_zone(kind.tz):
         cells = cells.view(pa.timestamp(kind.unit, "UTC"))
     elif pa.types.is_decimal(kind):
-        if kind.precision > _MOST_DIGITS:
+        if kind.precision > _MAX_DIGITS:
             return pl.Series(cells.cast(pa.string()))
         cells = cells.cast(pa.decimal128(kind.precision, kind.scale))
     elif pa.types.is_nested(kind) and not _is_vector(kind):

@@ -255,7 +255,7 @@ class Table:
     def _scan(self) -> None:
         """Count the rows; keep both ends, and a reservoir sample: the rows of lowest random key."""
         rng = np.random.default_rng(0)
-        draws, rows, bar = np.empty(0), np.empty(0, np.int64), 1.0
+        keys, rows, threshold = np.empty(0), np.empty(0, np.int64), 1.0
         kept: list[pl.DataFrame] | None = []
         self._line_offsets = [np.array([[0], [1]])]  # from which row on, line less row
         self.n_rows = 0
@@ -270,15 +270,15 @@ class Table:
                 # A vector or a long text counts as several cells.
                 width = max(1, block.width, block.estimated_size() // (16 * block.height))
                 size = int(min(SAMPLE_ROWS, max(500, _SAMPLE_CELLS // width)))
-            new_draws = rng.random(block.height)
-            chosen = np.flatnonzero(new_draws <= bar)
-            draws = np.concatenate([draws, new_draws[chosen]])
+            new_keys = rng.random(block.height)
+            chosen = np.flatnonzero(new_keys <= threshold)
+            keys = np.concatenate([keys, new_keys[chosen]])
             rows = np.concatenate([rows, self.n_rows + chosen])
             self.sample = self.sample.vstack(block[chosen])
-            if len(draws) > size:
-                bar = np.partition(draws, size - 1)[size - 1]
-                stay = np.flatnonzero(draws <= bar)
-                draws, rows, self.sample = draws[stay], rows[stay], self.sample[stay]
+            if len(keys) > size:
+                threshold = np.partition(keys, size - 1)[size - 1]
+                stay = np.flatnonzero(keys <= threshold)
+                keys, rows, self.sample = keys[stay], rows[stay], self.sample[stay]
             if self.n_rows < END_ROWS:
                 self.first_rows = self.first_rows.vstack(block).head(END_ROWS)
             self.last_rows = self.last_rows.vstack(block).tail(END_ROWS)

@@ -27,9 +27,9 @@ _STATISTIC = (
 _SUMMARY = rf"(?i)\b(?:{_TOTAL}|{_STATISTIC})\b|[合总總小総][计計]"
 names_summary = re.compile(_SUMMARY).search
 _is_only_total = re.compile(rf"(?i)\W*(grand )?(?:{_TOTAL})\W*").fullmatch
-_MOST_COLUMNS = 12  # of numbers, and of labels, that are checked
-_LEAST_ROWS = 3  # that a total can be told from
-_LEAST_DIGITS = 3  # of a sum that a row without a label matches
+_MAX_COLUMNS = 12  # of numbers, and of labels, that are checked
+_MIN_ROWS = 3  # that a total can be told from
+_MIN_DIGITS = 3  # of a sum that a row without a label matches
 
 
 def drop_totals(table: Table) -> None:
@@ -38,16 +38,16 @@ def drop_totals(table: Table) -> None:
         return
     n_numbers = np.isfinite(table.sample_numbers).sum(axis=0)
     is_numeric = 2 * n_numbers > table.sample.height
-    columns = _Columns(
+    columns = _CheckedColumns(
         table,
-        [table.columns[j] for j in np.flatnonzero(is_numeric)[:_MOST_COLUMNS]],
-        [table.columns[j] for j in np.flatnonzero(n_numbers < table.sample.height)[:_MOST_COLUMNS]],
+        [table.columns[j] for j in np.flatnonzero(is_numeric)[:_MAX_COLUMNS]],
+        [table.columns[j] for j in np.flatnonzero(n_numbers < table.sample.height)[:_MAX_COLUMNS]],
     )
     if table.sample.height == table.n_rows:
         rows = columns.read(table.sample)
     elif _may_have_totals(table, columns):
         parts = list(table.map_blocks(lambda block, _: columns.read(block)))
-        rows = _Rows.joined(parts)
+        rows = _RowFeatures.joined(parts)
     else:
         return
     found = {"repeating the header": np.flatnonzero(rows.repeats_header)}
@@ -63,7 +63,7 @@ def drop_totals(table: Table) -> None:
 
 
 @dataclass
-class _Rows:
+class _RowFeatures:
     """What is checked of each row. `labels` holds its first cell with a word such as "total"."""
 
     values: np.ndarray
@@ -72,7 +72,7 @@ class _Rows:
     repeats_header: np.ndarray
 
     @classmethod
-    def joined(cls, parts: list["_Rows"]) -> "_Rows":
+    def joined(cls, parts: list["_RowFeatures"]) -> "_RowFeatures":
         return cls(
             np.concatenate([part.values for part in parts]),
             pl.concat([part.labels for part in parts]),
@@ -82,19 +82,19 @@ class _Rows:
 
 
 @dataclass
-class _Columns:
+class _CheckedColumns:
     """The columns that hold mostly numbers, and those that hold anything else."""
 
     table: Table
     numeric: list[str]
-    worded: list[str]
+    textual: list[str]
 
-    def read(self, block: pl.DataFrame) -> _Rows:
+    def read(self, block: pl.DataFrame) -> _RowFeatures:
         table, n = self.table, block.height
         values = table.numbers(block[self.numeric]) if self.numeric else np.empty((n, 0))
         values[np.isinf(values)] = np.nan
         # The first column too, where a total may have the place of an id that no sampled row lacks.
-        names = list(dict.fromkeys([table.columns[0], *self.worded]))
+        names = list(dict.fromkeys([table.columns[0], *self.textual]))
         cells = stacked(block[names].get_columns())
         has_word = unstacked(cells.str.contains(_SUMMARY).fill_null(False), len(names))
         labels = cells.gather(has_word.argmax(axis=1) * n + np.arange(n))
@@ -105,10 +105,10 @@ class _Columns:
         if repeats.any():
             same = [[c or "" for c in row] == table.header for row in block.filter(repeats).rows()]
             repeats[repeats] = same
-        return _Rows(values, labels, is_text.sum(axis=1, dtype=np.int8), repeats)
+        return _RowFeatures(values, labels, is_text.sum(axis=1, dtype=np.int8), repeats)
 
 
-def _may_have_totals(table: Table, columns: _Columns) -> bool:
+def _may_have_totals(table: Table, columns: _CheckedColumns) -> bool:
     """Whether the rows at hand give a reason to go through a large table."""
     head, sample = columns.read(next(table.blocks())), columns.read(table.sample)
     tail = columns.read(table.last_rows)
@@ -120,7 +120,7 @@ def _may_have_totals(table: Table, columns: _Columns) -> bool:
     return bool(is_huge.any()) or sums.starts_with_subtotals(head.values)
 
 
-def _totals(table: Table, rows: _Rows) -> np.ndarray:
+def _totals(table: Table, rows: _RowFeatures) -> np.ndarray:
     is_data = ~rows.repeats_header
     labelled = rows.labels.is_not_null().to_numpy()
     at = np.flatnonzero(is_data)
@@ -140,7 +140,7 @@ def _unless_category(found: np.ndarray, labels: pl.Series) -> np.ndarray:
     return found[stays.to_series().to_numpy()[found]]
 
 
-def _grand_totals(table: Table, rows: _Rows, is_data: np.ndarray) -> list[int]:
+def _grand_totals(table: Table, rows: _RowFeatures, is_data: np.ndarray) -> list[int]:
     """Return the rows at either end whose numbers describe all the other rows."""
     at = np.flatnonzero(is_data & np.isfinite(rows.values).any(axis=1))
     counts = dict(rows.labels.gather(at).drop_nulls().value_counts().iter_rows())
@@ -157,7 +157,7 @@ def _grand_totals(table: Table, rows: _Rows, is_data: np.ndarray) -> list[int]:
         others = np.setdiff1d(at, [i, *labels], assume_unique=True)
         # Labelled rows may be customers after all, and then count toward the total.
         choices = [others, np.setdiff1d(at, [i, *found]), np.setdiff1d(others, _hidden(table, at))]
-        bodies = [rows.values[each] for each in choices if len(each) >= _LEAST_ROWS]
+        bodies = [rows.values[each] for each in choices if len(each) >= _MIN_ROWS]
         is_marked = i in labels or (rows.n_texts[i] < np.median(rows.n_texts[at]))
         neighbour = 0 if 2 * i < len(is_data) else -1
         if any(_is_sum(rows.values[i], body, is_marked) for body in bodies) or (
@@ -193,7 +193,7 @@ def _is_sum(row: np.ndarray, body: np.ndarray, is_marked: bool) -> bool:
     digits = sums.significant_digits(row, body)
     is_close = agreeing.sum() > 1 and sums.are_mostly(agreeing, row)
     counts = agreeing if is_close else agreeing & np.isclose(row, totals, rtol=1e-9, atol=0)
-    return bool(digits[counts].max(initial=0) >= _LEAST_DIGITS - is_close)
+    return bool(digits[counts].max(initial=0) >= _MIN_DIGITS - is_close)
 
 
 def _is_statistic(row: np.ndarray, body: np.ndarray, neighbour: np.ndarray, label: str) -> bool:

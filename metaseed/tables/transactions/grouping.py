@@ -53,7 +53,11 @@ def aggregated(step: Aggregation, table: Table) -> Table:
     columns, outputs = [step.columns[j] for j in read], step.outputs()
     warn_of_notations(table, [column.name for column in columns])
     unreadable = Unreadable(table, columns)
-    by_key, by_order, by_level = _Groups(KEY), _Groups(KEY, ORDER), _Groups(KEY, SPREAD)
+    by_key, by_order, by_level = (
+        _PartialAggregates(KEY),
+        _PartialAggregates(KEY, ORDER),
+        _PartialAggregates(KEY, SPREAD),
+    )
     currencies: dict[str, set[str]] = {step.columns[j].name: set() for j in step.having(CURRENCY)}
 
     def with_values(block: pl.DataFrame, start: int) -> tuple[pl.DataFrame, int, np.ndarray]:
@@ -63,7 +67,7 @@ def aggregated(step: Aggregation, table: Table) -> Table:
     for block, start, values in table.map_blocks(with_values):
         if (absent := np.isnan(values)).any():
             unreadable.count(block, absent, start)
-        rows = _Rows(step, block, dict(zip(read, values.T, strict=True)))
+        rows = _TransactionBlock(step, block, dict(zip(read, values.T, strict=True)))
         by_key.add(rows.by_key(outputs))
         if ORDER in step.roles:
             by_order.add(rows.by_order(start))
@@ -98,7 +102,7 @@ def currency_names(cells: pl.Series) -> set[str]:
     return set(keys_of(cells.unique()).drop_nulls().str.to_uppercase())
 
 
-class _Groups:
+class _PartialAggregates:
     """Partial aggregates by some keys, merged now and then so that they stay small."""
 
     def __init__(self, *keys: str) -> None:
@@ -126,7 +130,7 @@ def _merging(name: str) -> pl.Expr:
     return getattr(pl.col(name), {COUNT: SUM, "when": MAX}.get(statistic, statistic))()
 
 
-class _Rows:
+class _TransactionBlock:
     """A block of transactions, each as a partial aggregate of its own."""
 
     def __init__(self, step: Aggregation, block: pl.DataFrame, values: dict[int, np.ndarray]):

@@ -75,6 +75,7 @@ FORMS = {
     "padded": as_text([HEADER, *ROWS], delimiter="|", quoting=csv.QUOTE_ALL).replace("|", ", "),
     "title": f"Customers, 2026\nRows:,60\n\n{CLEAN}",
     "comments": f"# Exported: today\n# Source: shop\n{CLEAN}",
+    "markdown fence": f"```csv\n{CLEAN}```\n",
     "sep line": f"sep=,\n{CLEAN}",
     "group names": f"Who,,,,,What,,\n{CLEAN}",
     "units": as_text([HEADER, [""] * 5 + ["EUR", "-", "(share)"], *ROWS]),
