@@ -16,6 +16,7 @@ KINDS = ["Food", "Tools", "Toys"]
 def blocks(request, monkeypatch):
     if request.param == "many blocks":
         monkeypatch.setattr("metaseed.tables.read.typed.block_rows", lambda _: 37)
+        monkeypatch.setattr("metaseed.tables.transactions.grouping._ROWS_BEFORE_MERGING", 50)
 
 
 def order_lines(seed=0, n_orders=300):

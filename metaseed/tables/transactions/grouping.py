@@ -14,7 +14,7 @@ from metaseed.tables.describe.naming import id_keys
 from metaseed.tables.prepare.columns import BLANK, level_keys, read_values
 from metaseed.tables.prepare.kinds import warn_of_notations
 from metaseed.tables.prepare.preparation import Unreadable
-from metaseed.tables.read.cells import is_missing
+from metaseed.tables.read.cells import MISSING
 from metaseed.tables.read.table import Table
 from metaseed.tables.read.typed import from_frame
 from metaseed.tables.transactions.aggregation import (
@@ -41,7 +41,7 @@ from metaseed.tables.transactions.aggregation import (
     Spread,
 )
 
-_PARTS_AT_ONCE = 16
+_ROWS_BEFORE_MERGING = 100_000
 _PERIOD_RATIO = 1.25  # of five weeks to four, either of which may be a month
 # Past these digits, a result shows only the order in which its rows were added.
 _DECIMALS, _SUM_DIGITS, _MEAN_DIGITS = 9, 12, 7
@@ -94,7 +94,8 @@ def aggregated(step: Aggregation, table: Table) -> Table:
 
 def keys_of(cells: pl.Series) -> pl.Series:
     """Return customers' or orders' ids as they are compared, and null where there is none."""
-    return id_keys(cells).set(is_missing(cells), None)
+    keys = id_keys(cells)
+    return keys.set(keys.str.to_lowercase().is_in(list(MISSING)).fill_null(False), None)
 
 
 def currency_names(cells: pl.Series) -> set[str]:
@@ -111,7 +112,8 @@ class _PartialAggregates:
 
     def add(self, rows: pl.DataFrame) -> None:
         self._parts.append(self._merge(rows))
-        if len(self._parts) > _PARTS_AT_ONCE:
+        # Waiting until the new parts outweigh the merged one keeps the work linear.
+        if sum(map(len, self._parts[1:])) > max(len(self._parts[0]), _ROWS_BEFORE_MERGING):
             self._parts = [self.merged()]
 
     def merged(self) -> pl.DataFrame:
@@ -171,9 +173,10 @@ class _TransactionBlock:
         for j in step.having(*MEASURES):
             if PER_ORDER in step.aggregates_of(j):
                 rows[f"max {j}"] = self._numbers[j]
-        # A line without an order's number is an order of its own. No id starts with a space.
-        lines = " " + pl.int_range(first_row, first_row + len(numbers), eager=True).cast(pl.String)
-        return pl.DataFrame(rows | {ORDER: numbers.fill_null(lines)})
+        if numbers.has_nulls():  # such a line is an order of its own; no id starts with a space
+            lines = pl.int_range(first_row, first_row + len(numbers), eager=True)
+            numbers = numbers.fill_null(" " + lines.cast(pl.String))
+        return pl.DataFrame(rows | {ORDER: numbers})
 
     def by_level(self, spread: Spread, outputs: list[Output]) -> pl.DataFrame:
         rows = {KEY: self._keys, SPREAD: level_keys(self._block[spread.column]).fill_null(BLANK)}
