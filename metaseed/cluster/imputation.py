@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from scipy.cluster.hierarchy import fcluster, ward
+from scipy.spatial.distance import pdist
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.refit import refit
-from metaseed.engine.assign.conditional import Scratch, draw_missing
+from metaseed.engine.assign.conditional import ConditionalWorkspace, draw_missing, padded
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.geometry.observed import Observed
 from metaseed.engine.reduce.sample import Sample
-from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
 _TIME_SHARE = 0.4  # of what the caller has left
@@ -27,8 +28,8 @@ _SPARE_COMPONENTS = 16  # in the largest mixture, so that outliers can have thei
 _ROWS_PER_COMPONENT = 4, 20  # in the largest mixture: at least, and as many as are worth fitting
 _MIN_FITTED_ROWS = 1000
 _PRIOR_ROWS = 6.0  # the weight with which a component's variances shrink to the pooled ones
-_TRIAL_ITERATIONS, _FINAL_ITERATIONS = 4, 16  # of EM: for each candidate mixture, and for the best
-_EM_TOL = 1e-3  # the least gain in a row's mean log-likelihood
+_TRIAL_ITERATIONS, _FINAL_ITERATIONS = 2, 16  # of EM: for each candidate mixture, and for the best
+_EM_TOL = 0.004  # EM ends when a row's responsibilities change by less, on average
 _ASINH_COFACTOR = 100  # typical distances, beyond which values go on a log scale
 _MIN_VARIANCE = 1e-12  # of a column's mean square: the likelihoods cannot resolve less
 _MAX_RESIDUAL = 3.0  # standard deviations, at which residuals are winsorised for the correlations
@@ -43,7 +44,8 @@ def imputed_sample(rows: Rows, size: int, max_groups: int, budget: Budget) -> Sa
     repeats = sample.weights / np.median(sample.weights) * ~sample.observed.all(axis=1)
     sample = sample.repeated(size, repeats)
     observed = ~np.isnan(sample.points)
-    points, used = np.where(observed, sample.points, 0), observed.any(axis=0)
+    points = np.where(observed, sample.points, 0)
+    used = slice(None) if (is_used := observed.any(axis=0)).all() else is_used
     if not observed[:, used].all():
         given = points[:, used], observed[:, used], sample.weights
         points[:, used] = _imputed(*given, max_groups, budget.share(_TIME_SHARE))
@@ -53,13 +55,15 @@ def imputed_sample(rows: Rows, size: int, max_groups: int, budget: Budget) -> Sa
 def _imputed(
     points: ndarray, observed: ndarray, weights: ndarray, max_groups: int, budget: Budget
 ) -> ndarray:
-    columns = [np.sort(column[has]) for column, has in zip(points.T, observed.T, strict=True)]
+    ordered = np.sort(np.where(observed, points, np.inf).T.copy(), axis=1)
+    columns = [column[:count] for column, count in zip(ordered, observed.sum(axis=0), strict=True)]
     medians = np.array([column[len(column) // 2] for column in columns])
     offsets = (points - medians) * observed
     radii = np.abs(offsets).max(axis=1)
     cofactor = _ASINH_COFACTOR * float(np.median(radii[radii > 0])) if radii.any() else 1.0
     # A discrete column can be constant in a component by chance, and takes only its own values.
-    levels = {j: level for j, c in enumerate(columns) if len(level := np.unique(c)) <= len(c) / 2}
+    distinct = (np.append(c[:-1][c[:-1] < c[1:]], c[-1]) for c in columns)
+    levels = {j: level for j, level in enumerate(distinct) if len(level) <= len(columns[j]) / 2}
     steps = np.zeros(len(medians))
     for j, level in levels.items():
         steps[j] = np.quantile(np.diff(level), 0.25) / cofactor if len(level) > 1 else 0
@@ -104,6 +108,7 @@ class _DiagonalMixture(NamedTuple):
     proportions: ndarray  # (k,)
     means: ndarray  # (k, d)
     variances: ndarray
+    kept: ndarray  # which of the components before the M step still have weight
     penalty: float  # as in BIC, but each parameter counts only the values observed for it
 
     @classmethod
@@ -121,7 +126,8 @@ class _DiagonalMixture(NamedTuple):
         variances = (scatter + _PRIOR_ROWS * pooled) / (freedom + _PRIOR_ROWS)
         factors = np.minimum(counts, 1) + np.log((1 + counts) * (1 + counts / _PRIOR_ROWS))
         penalty = (factors.sum() + len(means) * math.log(sizes.sum())) / 2
-        return cls(sizes[kept] / sizes.sum(), means, np.maximum(variances, data.floors), penalty)
+        variances = np.maximum(variances, data.floors)
+        return cls(sizes[kept] / sizes.sum(), means, variances, kept, penalty)
 
     def responsibilities(self, data: _Observations) -> tuple[ndarray, float]:
         """The E step: (k, n), and the rows' mean log-likelihood."""
@@ -142,13 +148,14 @@ class _DiagonalMixture(NamedTuple):
         (n, d), observed = data.values.shape, data.observed
         drawn = (self.responsibilities(data)[0].cumsum(axis=0)[:-1] < rng.random(n)).sum(axis=0)
         means, deviations = self.means[drawn], np.sqrt(self.variances)[drawn]
-        noise = rng.standard_normal((n, d))
+        noise = np.zeros((n, d))
+        noise[~observed] = rng.standard_normal(observed.size - np.count_nonzero(observed))
         if d > WIDEST_FULL:
             return np.asarray(means + deviations * noise)
         residuals = ((data.values - means) / deviations).clip(-_MAX_RESIDUAL, _MAX_RESIDUAL)
         precision = np.linalg.inv(_correlations(residuals * observed, observed))
         rows = np.where(observed, residuals, np.nan).copy("C")
-        draw_missing(rows, np.zeros(d), frozen(precision), noise, Scratch.of(d))
+        draw_missing(rows, np.zeros(d), padded(precision), noise, ConditionalWorkspace.of(d))
         return np.asarray(means + deviations * rows)
 
 
@@ -174,13 +181,12 @@ class _FittedMixture(NamedTuple):
 def _em(
     data: _Observations, responsibilities: ndarray, budget: Budget, most: int = _TRIAL_ITERATIONS
 ) -> _FittedMixture:
-    before = -np.inf
     for _ in range(most):
-        mixture = _DiagonalMixture.of(data, responsibilities)
+        mixture, before = _DiagonalMixture.of(data, responsibilities), responsibilities
         responsibilities, likelihood = mixture.responsibilities(data)
-        if likelihood - before < _EM_TOL or not budget.left:
+        moved = np.abs(responsibilities - before[mixture.kept]).sum() / len(data.weights)
+        if moved < _EM_TOL or not budget.left:
             break
-        before = likelihood
     evidence = len(data.weights) * likelihood - mixture.penalty
     return _FittedMixture(mixture, responsibilities, evidence)
 
@@ -194,19 +200,18 @@ def _best_mixture(
     chosen[data.observed.argmax(axis=0)] = True  # a value of every column
     n, weights = int(chosen.sum()), data.weights[chosen]
     data = data._replace(powers=data.powers[chosen], weights=weights / weights.mean())
-    largest = max(min(largest, n / least), min(n, 2))
+    largest = max(min(largest, n / least), 2)
     counts = np.geomspace(1, largest, 2 + int(math.log(largest, _GROWTH))).round().astype(int)
 
-    geometry, values = Observed(), np.where(data.observed, data.values, np.nan).copy("C")
-    rows, best = geometry.view(Rows(values, data.weights, 1)), _em(data, np.ones((1, n)), budget)
-    # The rows are clustered once. Each smaller mixture starts from a clustering of those centres.
-    centers = refit(rows, int(counts[-1]), geometry, budget, rng).centers
-    labels = rows.nearest(centers)
-    finest = Rows(centers, np.bincount(labels, data.weights, len(centers)), 1)
+    # The rows are clustered once. The smaller mixtures start from Ward's merges of those clusters.
+    best, values = _em(data, np.ones((1, n)), budget), np.where(data.observed, data.values, np.nan)
+    rows = Observed().view(Rows(values.copy("C"), data.weights, 1))
+    centers = refit(rows, int(counts[-1]), Observed(), budget, rng).centers
+    labels, tree = rows.nearest(centers), ward(pdist(centers))
     for k in np.unique(counts)[1:].tolist():
         if budget.left:
-            coarser = centers if k == len(centers) else refit(finest, k, geometry, budget, rng)[0]
-            found = _em(data, rows.nearest(coarser) == np.arange(k)[:, None], budget)
+            coarser = fcluster(tree, k, "maxclust")[labels] - 1
+            found = _em(data, coarser == np.arange(k)[:, None], budget)
             best = found if found.evidence > best.evidence else best
     best = _em(data, best.responsibilities, budget, _FINAL_ITERATIONS)
     # A spare component may hold just the rows of a group that lack some columns, and know nothing

@@ -1,8 +1,8 @@
-"""Gaussians seen through a row's observed cells: marginal distances, and conditional draws.
+"""Gaussians and rows with missing values: marginal Mahalanobis distances, and conditional draws.
 
-With precision P and offsets r that are 0 in the missing cells M, let L L' = P[M, M] and
-y = inverse(L) (P r)[M]. The marginal squared distance is r' P r - y' y, and the missing cells have
-the mean -inverse(L') y and the precision P[M, M].
+Both follow from the Schur complement. With precision P and offsets r that are 0 in the missing
+features M, factor P[M, M] = L D L' and let y = inverse(L) (P r)[M]. The marginal squared distance
+is r' P r - y' inverse(D) y. The missing values have mean -inverse(D L') y and precision P[M, M].
 """
 
 import math
@@ -12,124 +12,187 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd.intrinsics import (
+    aligned_zeros,
+    bits,
+    fma,
+    full,
+    lane_count,
+    lanes,
+    largest,
+    load,
+    lowest_bit,
+    minimum,
+    store,
+)
 
 _ROUNDING = 1e-3  # more than float32 loses in a product with 100 columns
+_LEAST_PIVOT = 1e-14  # of the diagonal entry: a smaller pivot is rounding error
 
 
-class Scratch(NamedTuple):
-    gaps: ndarray  # M
-    offsets: ndarray  # r
-    factor: ndarray  # L
+def padded(array: ndarray, dtype: type = np.float64) -> ndarray:
+    """A copy whose last axis is filled up with zeros to whole vectors."""
+    *leading, width = array.shape
+    out = aligned_zeros((*leading, width + -width % lane_count(dtype)), dtype)
+    out[..., :width] = array
+    return out
+
+
+class ConditionalWorkspace(NamedTuple):
+    observed: ndarray  # the row's observed features
+    missing: ndarray  # M
+    offsets: ndarray  # r, for the observed features only
+    product: ndarray  # P r
+    factor: ndarray  # D L', but with a column for every feature
+    inverse_pivots: ndarray  # the diagonal of inverse(D)
+    multipliers: ndarray  # one row of L
     solved: ndarray  # y
-    standard: ndarray  # r in deviations, float32
+    rough_product: ndarray  # float32: R z, in `_lower_bound`
 
     @classmethod
-    def of(cls, d: int) -> "Scratch":
-        return cls(
-            np.empty(d, np.int64),
-            np.empty(d),
-            np.empty((d, d)),
-            np.empty(d),
-            np.empty(d, np.float32),
-        )
+    def of(cls, d: int, is_diagonal: bool = False) -> "ConditionalWorkspace":
+        """Diagonal covariances need no factor."""
+        offsets, product, *others = padded(np.zeros((5, d)))
+        factor, rough = padded(np.zeros((0 if is_diagonal else d, d))), padded(offsets, np.float32)
+        return cls._make([*np.empty((2, d), np.int64), offsets, product, factor, *others, rough])
+
+
+@inline
+def _split_features(row: ndarray, w: ConditionalWorkspace) -> int:
+    """List the row's observed and missing features; return how many are observed."""
+    count = 0
+    for j in range(row.shape[0]):
+        w.observed[count] = w.missing[j - count] = j
+        count += row[j] == row[j]
+    return count
 
 
 @part
-def _condition(row: ndarray, mean: ndarray, precision: ndarray, s: Scratch) -> tuple[int, float]:
-    """Fill the scratch; return the number of missing cells, and the marginal squared distance."""
-    d, m, square = row.shape[0], 0, 0.0
-    for j in range(d):
-        s.offsets[j] = row[j] - mean[j] if row[j] == row[j] else 0.0
-    for j in range(d):
-        pull = 0.0
-        for other in range(d):
-            pull += precision[j, other] * s.offsets[other]
-        square += pull * s.offsets[j]
-        s.gaps[m], s.solved[m] = j, pull
-        m += row[j] != row[j]
-    for a in range(m):
-        for b in range(a + 1):
-            value = precision[s.gaps[a], s.gaps[b]]
-            for earlier in range(b):
-                value -= s.factor[a, earlier] * s.factor[b, earlier]
-            least = 1e-14 * precision[s.gaps[a], s.gaps[a]]  # below, it is rounding
-            s.factor[a, b] = value / s.factor[b, b] if b < a else math.sqrt(max(value, least))
+def _marginal_distance(
+    row: ndarray, count: int, mean: ndarray, precision: ndarray, w: ConditionalWorkspace
+) -> float:
+    """The squared distance over the `count` observed features. Leaves y and the factor in `w`."""
+    width, square = lanes(precision), 0.0
+    for t in range(count):
+        w.offsets[t] = row[w.observed[t]] - mean[w.observed[t]]
+    for start in range(0, row.shape[0], width):
+        sums = full(precision, 0)
+        for t in range(count):
+            sums = fma(load(precision, (w.observed[t], start)), w.offsets[t], sums)
+        store(w.product, start, sums)
+    for t in range(count):
+        square += w.offsets[t] * w.product[w.observed[t]]
+    for a in range(row.shape[0] - count):
+        j = w.missing[a]
+        y = w.product[j]
         for b in range(a):
-            s.solved[a] -= s.factor[a, b] * s.solved[b]
-        s.solved[a] /= s.factor[a, a]
-        square -= s.solved[a] * s.solved[a]
-    return m, square
+            w.multipliers[b] = w.factor[b, j] * w.inverse_pivots[b]
+            y -= w.multipliers[b] * w.solved[b]
+        for start in range(j - j % width, row.shape[0], width):  # earlier columns are eliminated
+            sums = load(precision, (j, start))
+            for b in range(a):
+                sums = fma(load(w.factor, (b, start)), -w.multipliers[b], sums)
+            store(w.factor, (a, start), sums)
+        w.inverse_pivots[a] = 1 / max(w.factor[a, j], _LEAST_PIVOT * precision[j, j])
+        w.solved[a] = y
+        square -= y * y * w.inverse_pivots[a]
+    return square
 
 
 @kernel
 def draw_missing(
-    rows: ndarray, mean: ndarray, precision: ndarray, noise: ndarray, s: Scratch
+    rows: ndarray, mean: ndarray, precision: ndarray, noise: ndarray, w: ConditionalWorkspace
 ) -> None:
-    """Draw the rows' missing cells given their others, from standard normal `noise`, in place."""
+    """Draw the rows' missing values given their others, from standard normal `noise`, in place.
+
+    `precision` is `padded`.
+    """
     for i in range(rows.shape[0]):
-        m = _condition(rows[i], mean, precision, s)[0]
+        count = _split_features(rows[i], w)
+        _marginal_distance(rows[i], count, mean, precision, w)
+        m = rows.shape[1] - count
         for a in range(m - 1, -1, -1):
-            value = noise[i, s.gaps[a]] - s.solved[a]
+            j, value = w.missing[a], -w.solved[a]
             for b in range(a + 1, m):
-                value -= s.factor[b, a] * s.solved[b]
-            s.solved[a] = value / s.factor[a, a]
-            rows[i, s.gaps[a]] = mean[s.gaps[a]] + s.solved[a]
+                value -= w.factor[a, w.missing[b]] * w.solved[b]
+            w.solved[a] = value * w.inverse_pivots[a] + noise[i, j] * math.sqrt(w.inverse_pivots[a])
+            rows[i, j] = mean[j] + w.solved[a]
+
+
+class Gaussians(NamedTuple):
+    """k Gaussians. The matrices are `padded`: one for each, one for all, or none if diagonal."""
+
+    means: ndarray  # (k, d)
+    scales: ndarray  # (k, d): 1 over the standard deviations
+    precisions: ndarray
+    correlations: ndarray  # float32
+    mean_panels: ndarray  # see `as_panels`
+    scale_panels: ndarray  # divided by the root of the correlations' largest eigenvalue
 
 
 @inline
-def _bound(row: ndarray, mean: ndarray, scale: ndarray, correlation: ndarray, s: Scratch) -> float:
-    """By Cauchy and Schwarz, the marginal squared distance is at least (z' z)² / z' R z."""
-    z, square, spread = s.standard, 0.0, 0.0
-    for j in range(z.shape[0]):
-        z[j] = (row[j] - mean[j]) * scale[j] if row[j] == row[j] else 0.0
-    for j in range(z.shape[0]):
-        pull = np.float32(0)
-        for other in range(z.shape[0]):
-            pull += correlation[j, other] * z[other]
-        square, spread = square + np.float64(z[j]) ** 2, spread + np.float64(pull) * z[j]
-    return square * square / (spread * (1 + _ROUNDING) + _ROUNDING * square)
+def _lower_bound(row: ndarray, count: int, g: Gaussians, c: int, w: ConditionalWorkspace) -> float:
+    """By Cauchy-Schwarz, the marginal squared distance is at least (z' z)² / z' R z."""
+    correlation, product = g.correlations[c % g.correlations.shape[0]], w.rough_product
+    square = form = 0.0
+    for t in range(count):
+        j = w.observed[t]
+        w.offsets[t] = (row[j] - g.means[c, j]) * g.scales[c, j]
+    for start in range(0, row.shape[0], lanes(correlation)):
+        sums = full(correlation, 0)
+        for t in range(count):
+            sums = fma(load(correlation, (w.observed[t], start)), w.offsets[t], sums)
+        store(product, start, sums)
+    for t in range(count):
+        square += w.offsets[t] ** 2
+        form += w.offsets[t] * product[w.observed[t]]
+    return square * square / (form * (1 + _ROUNDING) + _ROUNDING * square)
 
 
 @kernel
 def nearest_marginals(
     rows: ndarray,
-    means: ndarray,
-    scales: ndarray,
-    precisions: ndarray,
-    correlations: ndarray,
-    shrinks: ndarray,
+    g: Gaussians,
     bounds: ndarray,
     labels: ndarray,
     costs: ndarray,
-    s: Scratch,
+    w: ConditionalWorkspace,
 ) -> None:
-    """Each row's nearest Gaussian over its observed cells, and the squared distance.
+    """Each row's nearest Gaussian over its observed features, and the squared distance.
 
-    `scales` are 1 over each one's deviations. `precisions` and `correlations` have one for each,
-    one for all, or none if the columns are independent. `shrinks` are 1 over the correlations'
-    largest eigenvalues, by which most Gaussians are ruled out. `bounds` is scratch.
+    The standardised distance over the largest eigenvalue is a lower bound that rules out most
+    Gaussians, and is exact for diagonal ones. `bounds`, (panels, lanes), is overwritten with it.
     """
-    k, d = means.shape
+    width = lanes(bounds)
     for i in range(rows.shape[0]):
-        first = 0
-        for c in range(k):
-            square = 0.0
-            for j in range(d):
-                z = (rows[i, j] - means[c, j]) * scales[c, j]
-                square += z * z if rows[i, j] == rows[i, j] else 0.0
-            bounds[c] = square * shrinks[c]
-            first = c if bounds[c] < bounds[first] else first
-        labels[i], costs[i] = first, bounds[first]
-        if not precisions.shape[0] or not costs[i] < np.inf:
+        row = rows[i]
+        count, lowest = _split_features(row, w), full(bounds, np.inf)
+        for panel in range(bounds.shape[0]):
+            sums = full(bounds, 0)
+            for t in range(count):
+                at = panel, w.observed[t], 0
+                z = (load(g.mean_panels, at) - row[w.observed[t]]) * load(g.scale_panels, at)
+                sums = fma(z, z, sums)
+            store(bounds, (panel, 0), sums)
+            lowest = minimum(sums, lowest)
+        least, first = -largest(0.0 - lowest), 0
+        for panel in range(bounds.shape[0] - 1, -1, -1):
+            found = bits(load(bounds, (panel, 0)) == least)
+            first = panel * width + lowest_bit(found) if found else first
+        labels[i], costs[i] = first, least
+        if not g.precisions.shape[0] or not least < np.inf:
             continue
-        costs[i] = np.inf
-        for turn in range(k):
-            c = first if turn == 0 else 0 if turn == first else turn
-            if bounds[c] >= costs[i]:
-                continue
-            shape = c % precisions.shape[0]
-            if turn and _bound(rows[i], means[c], scales[c], correlations[shape], s) > costs[i]:
-                continue
-            square = _condition(rows[i], means[c], precisions[shape], s)[1]
-            if square < costs[i]:
-                labels[i], costs[i] = c, max(square, bounds[c])
+        precision = g.precisions[first % g.precisions.shape[0]]
+        cost = max(_marginal_distance(row, count, g.means[first], precision, w), least)
+        for panel in range(bounds.shape[0]):
+            candidates = bits(load(bounds, (panel, 0)) < cost)
+            while candidates:
+                lane = lowest_bit(candidates)
+                c, candidates = panel * width + lane, candidates & (candidates - 1)
+                if c == first or c >= g.means.shape[0] or _lower_bound(row, count, g, c, w) > cost:
+                    continue
+                precision = g.precisions[c % g.precisions.shape[0]]
+                square = _marginal_distance(row, count, g.means[c], precision, w)
+                if square < cost:
+                    labels[i], cost = c, max(square, bounds[panel, lane])
+        costs[i] = cost

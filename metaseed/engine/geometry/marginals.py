@@ -1,34 +1,44 @@
-"""Mahalanobis distances of rows with missing cells: to each ellipsoid's shadow on their others."""
+"""Mahalanobis distances of rows with missing values: to each Gaussian's marginal on the others."""
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.assign.conditional import Scratch, nearest_marginals
+from metaseed.engine.assign.conditional import (
+    ConditionalWorkspace,
+    Gaussians,
+    nearest_marginals,
+    padded,
+)
+from metaseed.engine.assign.distances import as_panels
 from metaseed.engine.geometry.ellipsoids import Ellipsoids, NotFinite
+from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import frozen
 
 
 class Marginals:
     def __init__(self, ellipsoids: Ellipsoids) -> None:
-        (k, d), whiteners = ellipsoids.means.shape, ellipsoids.whiteners
-        scales, precisions, shrinks = whiteners, np.empty((0, 0, 0)), np.ones(1)
-        correlations = precisions
+        means, whiteners = np.array(ellipsoids.means, float, order="C"), ellipsoids.whiteners
+        scales, eigenvalues = whiteners, np.ones((1, 1))
+        correlations = precisions = np.empty((0, 0, 0))
         if not ellipsoids.diagonal:
             covariances = ellipsoids.covariances()
             scales = np.einsum("cjj->cj", covariances) ** -0.5
             correlations = covariances * scales[:, :, None] * scales[:, None, :]
             precisions = whiteners.transpose(0, 2, 1) @ whiteners
-            shrinks = 1 / np.linalg.eigvalsh(correlations)[:, -1]
-        parts = ellipsoids.means, np.broadcast_to(scales, (k, d)), precisions
-        self._parts = [np.array(part, float, order="C") for part in parts]
-        self._parts += [np.array(correlations, np.float32, order="C"), np.resize(shrinks, k)]
+            eigenvalues = np.linalg.eigvalsh(correlations)[:, -1:]
+        scales = np.array(np.broadcast_to(scales, means.shape), float, order="C")
+        matrices = padded(precisions), padded(correlations, np.float32)
+        panels = as_panels(means), as_panels(scales / np.sqrt(eigenvalues))
+        self._gaussians = Gaussians(means, scales, *matrices, *panels)
 
     def nearest(self, block: ndarray) -> tuple[ndarray, ndarray]:
-        """Each row's nearest ellipsoid and its squared distance, which is 0 if it has no cell."""
-        means, _, precisions = self._parts[:3]
+        """Each row's nearest ellipsoid and its squared distance, which is 0 if all is missing."""
+        gaussians, rows = self._gaussians, frozen(np.ascontiguousarray(block, float))
         labels, costs = np.empty(len(block), np.int32), np.empty(len(block))
-        rows, scratch = frozen(np.ascontiguousarray(block, float)), Scratch.of(precisions.shape[1])
-        nearest_marginals(rows, *self._parts, np.empty(len(means)), labels, costs, scratch)
+        panels, d, width = gaussians.mean_panels.shape
+        workspace = ConditionalWorkspace.of(d, is_diagonal=not len(gaussians.precisions))
+        bounds = aligned_zeros((panels, width), float)
+        nearest_marginals(rows, gaussians, bounds, labels, costs, workspace)
         if not costs.max(initial=0) < np.inf:
             raise NotFinite("Input X contains infinity.")
         return labels, costs

@@ -23,6 +23,7 @@ _COLUMN_BLOCK_VALUES = 1 << 21  # that are copied at a time
 _MOST_SORTED = 1 << 18  # rows; sorting more would outlast the fit
 _FARTHEST_PER_BLOCK = 8  # rows that each block may add to a uniform sample
 _FAR = 4  # rows beyond this many mean squared distances are drawn more often, and weigh less
+_MEAN_ROUNDING = 2.0**-36  # the share by which the mean of a constant column may miss its value
 _WORKING_COPIES = 4  # of a sample, that the steps which use it may hold at once
 
 
@@ -57,8 +58,9 @@ class Sample(NamedTuple):
         """
         if not masked.has_missing(rows):
             return _distinct(rows, size)
-        # Sorting needs numbers. One step from the mean is central, and hardly ever a real value.
-        sentinels = np.nextafter(masked.column_means(rows).astype(rows.dtype), np.inf)
+        # Sorting needs numbers. One just above the mean is central, and hardly ever a real value.
+        means = masked.column_means(rows)
+        sentinels = np.nextafter((means + _MEAN_ROUNDING * abs(means)).astype(rows.dtype), np.inf)
         sample = _distinct(masked.filled(rows, sentinels), size)
         observed = sample.points != sentinels
         return sample._replace(points=np.where(observed, sample.points, np.nan), observed=observed)
