@@ -1,4 +1,4 @@
-"""Generated families of groups that K-means can solve given k, and of clouds that hold none."""
+"""Generated families of groups that K-means can solve given k, and of unimodal data."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -20,7 +20,7 @@ def placed(rng, radii, d):
     return centers
 
 
-def turned(rng, X):
+def rotated(rng, X):
     return X @ ortho_group.rvs(X.shape[1], random_state=rng)
 
 
@@ -34,17 +34,17 @@ def _gaussian(rng, n, d):
 
 
 def _stretched(rng, n, d):
-    return turned(rng, rng.normal(size=(n, d)) * np.geomspace(rng.uniform(1, 2), 0.3, d))
+    return rotated(rng, rng.normal(size=(n, d)) * np.geomspace(rng.uniform(1, 2), 0.3, d))
 
 
 def _flat(rng, n, d):
     return (
-        turned(rng, rng.uniform(-1.6, 1.6, (n, d))) if rng.random() < 0.5 else 2 * ball(rng, n, d)
+        rotated(rng, rng.uniform(-1.6, 1.6, (n, d))) if rng.random() < 0.5 else 2 * ball(rng, n, d)
     )
 
 
 def _skewed(rng, n, d):
-    return turned(rng, rng.gamma(2, 0.5**0.5, (n, d)) - 2**0.5)
+    return rotated(rng, rng.gamma(2, 0.5**0.5, (n, d)) - 2**0.5)
 
 
 def _heavy(rng, n, d):
@@ -54,7 +54,7 @@ def _heavy(rng, n, d):
 def _curved(rng, n, d):
     angles, X = rng.uniform(-1, 1, n) * rng.uniform(0.7, 1.5), rng.normal(0, 0.25, (n, d))
     X[:, :2] += 2 * np.c_[np.sin(angles), np.cos(angles) - 0.7]
-    return turned(rng, X)
+    return rotated(rng, X)
 
 
 def _lumpy(rng, n, d):
@@ -83,7 +83,7 @@ GROUPS = {
     "Few rows": (_gaussian, (5, 9), (10, 30), 1.5, 1.3, _FEW[:5], _NARROW),
     "Wide": (_gaussian, (6, 20), (40, 150), 2, 2, _FEW, (30, 64, 200)),
 }
-CLOUDS = {
+UNIMODAL = {
     "Gaussian": _gaussian,
     "Stretched Gaussian": lambda rng, n, d: _gaussian(rng, n, d) @ _gaussian(rng, d, d),
     "Box": lambda rng, n, d: rng.random((n, d)),
@@ -93,7 +93,7 @@ CLOUDS = {
     "Log-normal, correlated": lambda rng, n, d: np.exp(
         0.35 * (rng.normal(size=(n, 1)) + _gaussian(rng, n, d))
     ),
-    "Turned box": lambda rng, n, d: rng.random((n, d)) @ _gaussian(rng, d, d),
+    "Rotated box": lambda rng, n, d: rng.random((n, d)) @ _gaussian(rng, d, d),
     "Student": _heavy,
     "Ratings": lambda rng, n, d: np.clip(
         (rng.normal(3, 0.7, (n, 1)) + _gaussian(rng, n, d)).round(), 1, 5
@@ -143,6 +143,6 @@ def groups(rng, family):
             return X, labels
 
 
-def cloud(rng, family):
+def unimodal(rng, family):
     n, d = rng.choice([30, 100, 300, 1000, 5000]), rng.choice([1, 2, 2, 3, 5, 10, 30])
-    return CLOUDS[family](rng, n, d), np.zeros(n, int)
+    return UNIMODAL[family](rng, n, d), np.zeros(n, int)

@@ -1,15 +1,19 @@
 """The choice of k: beside the usual indices, without each of its parts, and under shuffling.
 
 python benchmarks/choose_k.py generated [--sets N] [--seed N]
-python benchmarks/choose_k.py parts [--sets N] [--seed N]
-python benchmarks/choose_k.py labelled FOLDER    (CSV files with a column `label`)
+python benchmarks/choose_k.py parts [PATH ...] [--sets N] [--seed N]
+python benchmarks/choose_k.py labelled PATH ...
 python benchmarks/choose_k.py shuffled FOLDER    (any tables that the command reads)
+
+A PATH is a folder of CSV files with a column `label`, or an .npz file with NAME.X and NAME.k.
 """
 
 import argparse
 import warnings
 from collections import Counter
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import _groups
@@ -22,6 +26,7 @@ from sklearn.preprocessing import scale
 
 from metaseed import KMeans
 from metaseed.cluster.choose_k import criterion, selection
+from metaseed.cluster.choose_k.dips import DensityDips
 from metaseed.cluster.choose_k.path import SolutionPath
 from metaseed.cluster.fit.budget import Budget
 from metaseed.engine.reduce.sample import Sample
@@ -30,20 +35,19 @@ from metaseed.tables import cluster_table, read_table
 RIVAL_ROWS, REFERENCES = 1000, 5
 WITHOUT = {
     "Nothing": {},
-    "The least elbow": {"ELBOW": 1},
-    "The elbow's sharpness": {"SHARPEST": 1},
-    "The allowance for luck": {"NOISE": 1e-9},
-    "Empty valleys in place of an elbow": {"EMPTY": 0},
-    "The test of the valleys": {"SIGNIFICANT": -np.inf},
-    "The preference for deep valleys": {"DEEPER": 0},
-    "The preference for more groups": {"FINER": 0},
-    "The later of two elbows": {"ALIKE": 0},
-    "The plateau": {"PLATEAU": np.inf},
+    "The least elbow": {"MIN_ELBOW": 1},
+    "The elbow's sharpness": {"MAX_ELBOW": 1},
+    "The allowance for noise in the gains": {"GAIN_NOISE": 1e-9},
+    "Empty dips in place of an elbow": {"EMPTY_DIP": 0},
+    "The significance of the dips": {"MIN_EVIDENCE": -np.inf},
+    "The preference for deep dips": {"DENSITY_PENALTY": 0},
+    "The preference for more groups": {"GROUPS_POWER": 0},
+    "The stable count at larger k": {"PLATEAU": np.inf},
 }
 
 
 def chosen(X):
-    """The k of `KMeans("auto")`, and the path behind it."""
+    """The k of `KMeans("auto")`, and the solution path behind it."""
     with mock.patch.object(selection, "supports", wraps=criterion.supports) as spy:
         k = KMeans("auto", effort="fast", random_state=0).fit(X).n_clusters_
     return k, spy.call_args.args[0]
@@ -127,7 +131,7 @@ def families(rng, count):
     for name in _groups.GROUPS:
         yield name, [_groups.groups(rng, name) for _ in range(count)]
     yield "Large beside small", [_groups.large_and_small(rng) for _ in range(count)]
-    yield "One cloud", [_groups.cloud(rng, name) for name in _groups.CLOUDS for _ in range(count)]
+    yield "Unimodal", [_groups.unimodal(rng, name) for name in [*_groups.UNIMODAL] * count]
     yield "One wide group", [_groups.one_wide(rng) for _ in range(count)]
     yield "Many, of very unequal size", [_groups.many_unequal(rng) for _ in range(count)]
 
@@ -141,27 +145,49 @@ def generated(rng, count):
     print_table(["Family", "Sets", "metaseed", *RIVALS], rows())
 
 
-def parts(rng, count):
-    sets = [each for _, some in families(rng, count) for each in some]
-    true, paths = np.array([len(set(y)) for _, y in sets]), [chosen(X)[1] for X, _ in sets]
+def labelled_sets(places):
+    """Each set's name, rows and true k."""
+    for place in map(Path, places):
+        if place.is_dir():
+            for file in sorted(place.glob("[!_]*.csv")):
+                X, labels = load_table(place, file.stem)
+                yield file.stem, X, len(set(labels) - {-1})
+        else:
+            with np.load(place) as arrays:
+                for name in (key[:-2] for key in arrays if key.endswith(".X")):
+                    yield name, arrays[f"{name}.X"], int(arrays[f"{name}.k"])
 
-    def right(name):
-        with mock.patch.dict(vars(criterion), WITHOUT[name]):
-            found = [max(criterion.supports(each, Budget.of()).argmax(), 1) for each in paths]
-        return name, (true == found)[true > 1].sum(), (true == found)[true == 1].sum()
 
-    header = ["Left out", f"Of {(true > 1).sum()} with groups", f"Of {(true == 1).sum()} clouds"]
-    print_table(header, map(right, WITHOUT))
+def ablated(X):
+    """The answer without each part. All share one solution path, and its tests for dips."""
+    path, answers = chosen(X)[1], []
+    dips = cache(lambda k: DensityDips.between(path.sample, path.centers[k]))
+    cached = SimpleNamespace(between=lambda _, centers: dips(len(centers)))
+    most = selection.allowed_counts("auto", len(X))[-1]
+    for constants in WITHOUT.values():
+        with mock.patch.dict(vars(criterion), constants, DensityDips=cached):
+            answers.append(np.clip(criterion.supports(path, Budget.of()).argmax(), 1, most))
+    return np.array(answers)
 
 
-def labelled(folder):
+def parts(places, rng, count):
+    drawn = [(X, len(set(y))) for _, sets in families(rng, count) for X, y in sets]
+    columns = {
+        "with groups": [(X, k) for X, k in drawn if k > 1],
+        "unimodal": [(X, k) for X, k in drawn if k == 1],
+        "labelled": [(X, k) for _, X, k in labelled_sets(places)],
+    }
+    columns = {f"Of {len(sets)} {name}": sets for name, sets in columns.items() if sets}
+    right = (sum(ablated(X) == k for X, k in sets) for sets in columns.values())
+    print_table(["Left out", *columns], zip(WITHOUT, *right, strict=True))
+
+
+def labelled(places):
     def rows():
         hits = []
-        for path in sorted(Path(folder).glob("[!_]*.csv")):
-            X, labels = load_table(folder, path.stem)
-            true, found = len(set(labels) - {-1}), answers(X)
-            hits.append(np.equal(found, true))
-            yield path.stem, true, *found
+        for name, X, true in labelled_sets(places):
+            hits.append(np.equal(found := answers(X), true))
+            yield name, true, *found
         yield "Right", len(hits), *np.sum(hits, axis=0)
 
     print_table(["Data", "True k", "metaseed", *RIVALS], rows())
@@ -182,9 +208,9 @@ def shuffled(folder, rng, count):
             "wine",
             lambda s: model.set_params(random_state=s).fit(rng.permutation(wine)).n_clusters_,
         )
-        for path in sorted(Path(folder).glob("[a-z]*")):
-            fit = of_table(pl.concat(read_table(path).blocks()))
-            yield tally(path.name, lambda seed, fit=fit: fit(seed).n_clusters)
+        for file in sorted(Path(folder).glob("[a-z]*")):
+            fit = of_table(pl.concat(read_table(file).blocks()))
+            yield tally(file.name, lambda seed, fit=fit: fit(seed).n_clusters)
 
     print_table(["Table", "k: times"], rows())
 
@@ -192,17 +218,19 @@ def shuffled(folder, rng, count):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["generated", "parts", "labelled", "shuffled"])
-    parser.add_argument("folder", nargs="?")
+    parser.add_argument("places", nargs="*", metavar="PATH")
     parser.add_argument("--sets", type=int, default=10, help="of each family")
     parser.add_argument("--seed", type=int, default=2028)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     generator = np.random.default_rng(arguments.seed)
-    if arguments.part in ("generated", "parts"):
-        {"generated": generated, "parts": parts}[arguments.part](generator, arguments.sets)
-    elif not arguments.folder:
-        parser.error(f"the part {arguments.part!r} needs a folder")
+    if arguments.part == "generated":
+        generated(generator, arguments.sets)
+    elif arguments.part == "parts":
+        parts(arguments.places, generator, arguments.sets)
+    elif not arguments.places:
+        parser.error(f"the part {arguments.part!r} needs a path")
     elif arguments.part == "labelled":
-        labelled(arguments.folder)
+        labelled(arguments.places)
     else:
-        shuffled(arguments.folder, generator, 20)
+        shuffled(arguments.places[0], generator, 20)

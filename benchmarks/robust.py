@@ -32,7 +32,7 @@ NOISES = {
     "Gaussian": lambda rng, X, shape: rng.normal(X.mean(axis=0), 2 * X.std() + 5, shape),
     "Cauchy": lambda rng, X, shape: X.mean(axis=0) + 10 * rng.standard_cauchy(shape),
     "A halo around each blob": lambda rng, X, shape: rng.normal(X[: shape[0]], 7),
-    "One wrong cell": lambda rng, X, shape: (
+    "One wrong value": lambda rng, X, shape: (
         X[: shape[0]]
         + np.eye(shape[1])[rng.integers(shape[1], size=shape[0])] * rng.uniform(-60, 60, shape)
     ),
@@ -95,24 +95,26 @@ def speed(rng):
         ),
     )
 
-    def sweep(X):
+    def choose(X):
         return KMeans(range(2, 31), random_state=0).fit(X)
 
-    def sweeps():
+    def choices():
         for name, gap in ("separated", 10), ("touching", 3):
             X = blobs(rng, 100_000, 12, 10, gap)[0]
-            ours, model = timed(lambda X=X: sweep(X), 3)
+            ours, model = timed(lambda X=X: choose(X), 3)
             starts = (sklearn.cluster.KMeans(k, n_init=1, random_state=0) for k in range(2, 31))
             theirs, _ = timed(lambda X=X, starts=starts: [start.fit(X) for start in starts])
             yield name, model.n_clusters_, f"{ours:.3f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"
 
-    print_table(["12 blobs, k = 2…30", "k", "Seconds", "One start per k", "Times faster"], sweeps())
+    print_table(
+        ["12 blobs, k = 2…30", "k", "Seconds", "One start per k", "Times faster"], choices()
+    )
 
     def growth():
         for n in 100_000, 1_000_000:
             dirty, clean = with_outliers(rng, n, 10, 10, 0.05)[0], blobs(rng, n, 12, 10)[0]
             row = [f"{n:,}"]
-            for run in (lambda X=dirty: robust(X, 10)), (lambda X=clean: sweep(X)):
+            for run in (lambda X=dirty: robust(X, 10)), (lambda X=clean: choose(X)):
                 row.append(f"{timed(run, 3)[0]:.3f}")
                 tracemalloc.start()
                 run()
@@ -120,11 +122,11 @@ def speed(rng):
                 tracemalloc.stop()
             yield row
 
-    print_table(["Rows", "RobustKMeans, s", "Peak MB", "Sweep, s", "Peak MB"], growth())
+    print_table(["Rows", "RobustKMeans, s", "Peak MB", "Choosing k, s", "Peak MB"], growth())
 
 
 def cost(rng):
-    """Beside `KMeans`, on 20,000 rows of which 1% are outliers, and on one cloud."""
+    """Beside `KMeans`, on 20,000 rows of which 1% are outliers, and on one Gaussian."""
 
     def row(d, k, apart):
         X = rng.normal(size=(20_000, d))
@@ -133,7 +135,7 @@ def cost(rng):
             X[:200] = rng.uniform(-40, 40, (200, d))
         kinds = (kind(k, random_state=0) for kind in (KMeans, RobustKMeans))
         plain, ours = (timed(lambda m=m: m.fit(X), 1 if k > 200 else 3)[0] for m in kinds)
-        name = f"{d} columns, k={k:,}" + ("" if apart else ", one cloud")
+        name = f"{d} columns, k={k:,}" + ("" if apart else ", one Gaussian")
         return name, f"{plain:.3f}", f"{ours:.3f}", f"{ours / plain:.1f}"
 
     row(64, 200, True)  # loads the kernels
@@ -244,7 +246,7 @@ def generated(rng):
         ),
     }
     rows = [
-        ("A far clump of 12 takes no cluster", small_group(lambda n: 12, 0.3, 300, False)),
+        ("A far group of 12 takes no cluster", small_group(lambda n: 12, 0.3, 300, False)),
         ("A sparse cluster of 3% is kept", small_group(lambda n: n // 32, 3, 25, True)),
         ("Log-normal columns, flagged", most_flagged(lambda shape: rng.lognormal(size=shape))),
         ("Ratings from 1 to 5, flagged", most_flagged(lambda shape: rng.integers(1, 6, shape))),

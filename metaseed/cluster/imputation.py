@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 from scipy.cluster.hierarchy import fcluster, ward
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import squareform
+from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.refit import refit
@@ -28,7 +29,7 @@ _SPARE_COMPONENTS = 16  # in the largest mixture, so that outliers can have thei
 _ROWS_PER_COMPONENT = 4, 20  # in the largest mixture: at least, and as many as are worth fitting
 _MIN_FITTED_ROWS = 1000
 _PRIOR_ROWS = 6.0  # the weight with which a component's variances shrink to the pooled ones
-_TRIAL_ITERATIONS, _FINAL_ITERATIONS = 2, 16  # of EM: for each candidate mixture, and for the best
+_TRIAL_ITERATIONS, _FINAL_ITERATIONS = 3, 16  # of EM: for each candidate mixture, and for the best
 _EM_TOL = 0.004  # EM ends when a row's responsibilities change by less, on average
 _ASINH_COFACTOR = 100  # typical distances, beyond which values go on a log scale
 _MIN_VARIANCE = 1e-12  # of a column's mean square: the likelihoods cannot resolve less
@@ -206,8 +207,12 @@ def _best_mixture(
     # The rows are clustered once. The smaller mixtures start from Ward's merges of those clusters.
     best, values = _em(data, np.ones((1, n)), budget), np.where(data.observed, data.values, np.nan)
     rows = Observed().view(Rows(values.copy("C"), data.weights, 1))
-    centers = refit(rows, int(counts[-1]), Observed(), budget, rng).centers
-    labels, tree = rows.nearest(centers), ward(pdist(centers))
+    labels = rows.nearest(refit(rows, int(counts[-1]), Observed(), budget, rng).centers)
+    finest = labels == np.unique(labels)[:, None]
+    if len(finest) == 1:
+        return best.mixture
+    tree = ward(squareform(_distances(data, finest), checks=False))
+    labels = finest.argmax(axis=0)
     for k in np.unique(counts)[1:].tolist():
         if budget.left:
             coarser = fcluster(tree, k, "maxclust")[labels] - 1
@@ -218,7 +223,7 @@ def _best_mixture(
     # of those. Merge such components, twice as many each time until that fails, then fewer.
     merges, growing = 1, True
     while (merges := min(merges, len(best.responsibilities) // 2)) and budget.left:
-        found = _em(data, _merged(best.responsibilities, merges), budget)
+        found = _em(data, _merged(data, best.responsibilities, merges), budget)
         if found.evidence < best.evidence:
             merges, growing = merges // 2, False
         else:
@@ -226,15 +231,23 @@ def _best_mixture(
     return best.mixture
 
 
-def _merged(responsibilities: ndarray, count: int) -> ndarray:
-    """After merging the `count` disjoint pairs that share most rows (Ueda et al. 2000)."""
-    merged = responsibilities.astype(float)
-    overlaps, removed = merged @ merged.T, []
-    cosines = overlaps / np.sqrt(np.outer(overlaps.diagonal(), overlaps.diagonal()))
-    np.fill_diagonal(cosines, -1)
+def _distances(data: _Observations, responsibilities: ndarray) -> ndarray:
+    """Between the components' means, over the features that both have observed."""
+    counts, sums = np.hsplit(responsibilities @ data.powers[:, : 2 * len(data.floors)], 2)
+    means = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0.5)
+    distances = nan_euclidean_distances(means)
+    return np.nan_to_num(distances, nan=np.nanmax(distances, initial=0))
+
+
+def _merged(data: _Observations, responsibilities: ndarray, count: int) -> ndarray:
+    """After merging the `count` disjoint pairs of least Ward cost."""
+    merged, removed = responsibilities.astype(float), []
+    inverse_sizes = 1 / merged.sum(axis=1)
+    costs = _distances(data, merged) ** 2 / np.add.outer(inverse_sizes, inverse_sizes)
+    np.fill_diagonal(costs, np.inf)
     for _ in range(count):
-        a, b = np.unravel_index(cosines.argmax(), cosines.shape)
+        a, b = np.unravel_index(costs.argmin(), costs.shape)
         merged[a] += merged[b]
-        cosines[[a, b]] = cosines[:, [a, b]] = -1
+        costs[[a, b]] = costs[:, [a, b]] = np.inf
         removed.append(b)
     return np.delete(merged, removed, axis=0)

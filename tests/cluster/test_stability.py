@@ -9,23 +9,31 @@ from metaseed import KMeans, RobustKMeans
 from metaseed.cluster.metrics import stability
 
 
-def test_a_group_comes_back_and_the_slices_of_a_round_cloud_do_not(make):
+def test_a_group_is_stable_and_the_parts_of_a_round_gaussian_are_not(make):
     X = np.vstack([make.rng.normal(50, 0.1, (200, 6)), make.rng.normal(size=(600, 6))])
-    group, *slices = stability(KMeans(4, random_state=0).fit(X), X, 0)
+    group, *parts = stability(KMeans(4, random_state=0).fit(X), X, 0)
     assert group == 1
-    assert max(slices) < 0.7
+    assert max(parts) < 0.7
 
 
 @threadpool_limits.wrap(1)
 def test_it_agrees_with_a_plain_bootstrap(make):
-    X = make.rng.normal(size=(300, 3)) * [1.6, 1.2, 1]
-    model, overlaps = KMeans(3, random_state=0).fit(X), []
-    for seed in range(30):
+    """Both are means of a few noisy resamples, so they are compared over several sets."""
+
+    def overlaps(model, X, seed):
         other = sklearn.cluster.KMeans(3, n_init=3, random_state=seed).fit(make.rng.choice(X, 300))
         ours, theirs = np.eye(3)[model.labels_], np.eye(3)[other.predict(X)]
         shared = ours.T @ theirs
-        overlaps.append((shared / (ours.sum(0)[:, None] + theirs.sum(0) - shared)).max(axis=1))
-    np.testing.assert_allclose(stability(model, X, 0), np.mean(overlaps, axis=0), atol=0.12)
+        return (shared / (ours.sum(0)[:, None] + theirs.sum(0) - shared)).max(axis=1)
+
+    differences = []
+    for stretch in 1, 1.3, 1.6, 2, 4:
+        X = make.rng.normal(size=(300, 3)) * [stretch, 1.2, 1]
+        model = KMeans(3, random_state=0).fit(X)
+        expected = np.mean([overlaps(model, X, seed) for seed in range(20)], axis=0)
+        differences.append(stability(model, X, 0) - expected)
+    assert np.abs(differences).mean() < 0.1
+    assert abs(np.mean(differences)) < 0.08
 
 
 @pytest.mark.parametrize("n", [400, 20_000])

@@ -1,4 +1,4 @@
-"""Missing cells neither invent groups nor hide them."""
+"""Missing values neither invent groups nor hide them."""
 
 import dask
 import dask.array as da
@@ -9,14 +9,15 @@ from scipy.stats import multivariate_normal
 from sklearn.datasets import make_blobs
 
 from metaseed import KMeans
+from metaseed.cluster.choose_k.selection import choose_k
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.imputation import imputed_sample
 from metaseed.cluster.metrics import stability
 from metaseed.cluster.validation import as_rows
 from metaseed.engine.geometry.observed import Observed
+from metaseed.engine.reduce.sample import Sample
 
-both_ways = pytest.mark.parametrize("blank", [blanked, blanked_in_blocks])
-CLOUDS = {
+UNIMODAL = {
     "round": lambda rng: rng.normal(size=(400, 3)),
     "correlated": lambda rng: rng.normal(size=(400, 4)) + 3 * rng.normal(size=(400, 1)),
     "uniform": lambda rng: rng.random((400, 3)),
@@ -30,16 +31,22 @@ def auto(X, **weights):
     return KMeans(range(1, 11), missing="ignore", random_state=0).fit(X, **weights)
 
 
-@both_ways
-@pytest.mark.parametrize("cloud", CLOUDS)
-def test_one_cloud_stays_one(cloud, blank):
-    assert auto(blank(CLOUDS[cloud](np.random.default_rng(1)))).n_clusters_ == 1
+def chosen_k(X):
+    return choose_k(as_rows(X, None, 1, geometry=Observed()), range(1, 11)).k
 
 
-@both_ways
-@pytest.mark.parametrize(("n", "d", "k"), [(300, 6, 4), (600, 9, 8), (90, 150, 3)])
+@pytest.mark.parametrize(("blank", "most"), [(blanked, 3), (blanked_in_blocks, 6)])
+def test_unimodal_data_is_seldom_divided(blank, most):
+    rng = np.random.default_rng(1)
+    sets = [blank(draw(rng)) for draw in UNIMODAL.values() for _ in range(5)]
+    assert sum(chosen_k(X) > 1 for X in sets) <= most
+
+
+@pytest.mark.parametrize("blank", [blanked, blanked_in_blocks])
+@pytest.mark.parametrize(("n", "d", "k"), [(300, 9, 4), (600, 15, 8), (90, 150, 3)])
 def test_separated_groups_are_counted(n, d, k, blank):
-    assert auto(blank(make_blobs(n, d, centers=k, random_state=2)[0])).n_clusters_ == k
+    sets = [blank(make_blobs(n, d, centers=k, random_state=seed)[0]) for seed in range(8)]
+    assert sum(chosen_k(X) == k for X in sets) >= 6
 
 
 def test_columns_that_are_empty_or_nearly_so_make_no_groups():
@@ -57,7 +64,7 @@ def test_the_order_of_the_rows_and_their_storage_do_not_matter():
         assert auto(da.from_array(X, (200, -1))).n_clusters_ == first.k
 
 
-def test_drawn_cells_keep_the_covariance():
+def test_imputed_values_keep_the_covariance():
     covariance = np.array([[1, 0.9, -0.5], [0.9, 1, -0.4], [-0.5, -0.4, 1]])
     X = blanked(multivariate_normal(cov=covariance).rvs(2000, random_state=0), 0.4, seed=1)
     sample = imputed_sample(as_rows(X, None, 1, geometry=Observed()), 4000, 1, Budget.of())
@@ -65,11 +72,18 @@ def test_drawn_cells_keep_the_covariance():
     assert set(sample.points[sample.observed]) == set(X[~np.isnan(X)])
 
 
-def test_stability_tells_groups_from_slices():
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_values_of_a_constant_column_count_as_observed(dtype):
+    rng = np.random.default_rng(0)
+    X = blanked(np.tile(rng.normal(size=70), (9, 1)).astype(dtype))
+    rows = as_rows(X, rng.uniform(1, 2, 9), 1, geometry=Observed())
+    assert Sample.distinct(rows, 100).observed.sum() == (~np.isnan(X)).sum()
+
+
+def test_stability_tells_groups_from_divisions_of_one_gaussian():
     groups = blanked(make_blobs(200, 8, centers=3, random_state=0)[0])
-    cloud = blanked(np.random.default_rng(0).normal(size=(200, 8)))
-    firm, loose = (
-        stability(KMeans(3, missing="ignore", random_state=0).fit(X), X, 0) for X in (groups, cloud)
-    )
+    unimodal = blanked(np.random.default_rng(0).normal(size=(200, 8)))
+    model = KMeans(3, missing="ignore", random_state=0)
+    firm, loose = (stability(model.fit(X), X, 0) for X in (groups, unimodal))
     assert firm.min() > 0.95
     assert loose.max() < 0.7

@@ -1,4 +1,4 @@
-"""RobustKMeans(missing="ignore"), and tables with blank cells."""
+"""RobustKMeans(missing="ignore"), and tables with missing values."""
 
 import json
 import pickle
@@ -22,28 +22,28 @@ def robust(k=3, **options):
     return RobustKMeans(k, missing="ignore", random_state=0, **options)
 
 
-def spoilt(blank=blanked, d=9):
-    """Groups, in which every 50th row has a mistyped cell, and row 1 has no cell."""
+def with_typos(blank=blanked, d=9):
+    """Groups, in which every 50th row has a mistyped value, and row 1 has no value."""
     X, groups = make_blobs(600, d, centers=3, random_state=0)
-    X, wild = blank(X), np.arange(600) % 50 == 0
-    X[wild, d // 2], X[1] = np.geomspace(50, 1e9, wild.sum()), np.nan
-    return X, groups, wild
+    X, mistyped = blank(X), np.arange(600) % 50 == 0
+    X[mistyped, d // 2], X[1] = np.geomspace(50, 1e9, mistyped.sum()), np.nan
+    return X, groups, mistyped
 
 
 @pytest.mark.parametrize("blank", [blanked, blanked_in_blocks])
 @pytest.mark.parametrize("k", [3, "auto"])
 def test_mistyped_values_are_flagged_and_go_to_the_nearest_centre(k, blank):
-    X, _, wild = spoilt(blank)
+    X, _, mistyped = with_typos(blank)
     model = robust(k).fit(X)
-    np.testing.assert_array_equal(model.outliers_, wild)
+    np.testing.assert_array_equal(model.outliers_, mistyped)
     assert (model.labels_[1], model.outlier_scores_[1]) == (-1, 0)
     np.testing.assert_array_equal(model.labels_, nearest(X, model.cluster_centers_))
-    means = [np.nanmean(X[~wild & (model.labels_ == c)], axis=0) for c in range(3)]
+    means = [np.nanmean(X[~mistyped & (model.labels_ == c)], axis=0) for c in range(3)]
     np.testing.assert_allclose(model.cluster_centers_, means)
 
 
 @pytest.mark.parametrize("d", [5, 110])
-def test_a_score_is_the_least_mahalanobis_distance_over_the_observed_cells(d):
+def test_a_score_is_the_least_mahalanobis_distance_over_the_observed_values(d):
     rng = np.random.default_rng(0)
     X = make_blobs(500, d, centers=3, cluster_std=[1, 2, 4], random_state=0)[0]
     X = X @ (np.eye(d) + rng.normal(size=(d, d)) / d**0.5)
@@ -52,9 +52,9 @@ def test_a_score_is_the_least_mahalanobis_distance_over_the_observed_cells(d):
     covariances = [np.diag(c) if c.ndim == 1 else c for c in ellipsoids.covariances()]
 
     def score(row, mean, covariance):
-        seen = ~np.isnan(row)
-        offset = (row - mean)[seen]
-        return np.sqrt(offset @ np.linalg.solve(covariance[np.ix_(seen, seen)], offset))
+        observed = ~np.isnan(row)
+        offset = (row - mean)[observed]
+        return np.sqrt(offset @ np.linalg.solve(covariance[np.ix_(observed, observed)], offset))
 
     pairs = list(zip(ellipsoids.means, covariances, strict=True))
     expected = [min(score(row, *pair) for pair in pairs) for row in new]
@@ -69,7 +69,7 @@ def test_a_row_that_breaks_a_correlation_is_found():
 
 
 def test_stored_models_and_dask_answer_alike():
-    X = spoilt()[0]
+    X = with_typos()[0]
     model = robust(contamination=0.05).fit(X)
     assert model.outliers_.sum() == 30
     restored = restore_state(json.loads(json.dumps(export_state(model))))
@@ -84,9 +84,9 @@ def table(X):
     return pd.DataFrame(X.round(3), columns=["length", "width", "height", "mass", "price"])
 
 
-def test_a_table_of_one_cloud_with_blanks_has_no_groups():
-    cloud = table(blanked(np.random.default_rng(0).normal(size=(400, 5)), 0.3))
-    assert not cluster_table(cloud.dropna(how="all")).estimator.k_selection_.separated
+def test_a_unimodal_table_with_missing_values_has_no_groups():
+    unimodal = table(blanked(np.random.default_rng(0).normal(size=(400, 5)), 0.3))
+    assert not cluster_table(unimodal.dropna(how="all")).estimator.k_selection_.separated
 
 
 @pytest.mark.parametrize(
