@@ -13,7 +13,6 @@ import numpy as np
 from numpy import ndarray
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.spatial.distance import squareform
-from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.refit import refit
@@ -29,7 +28,7 @@ _SPARE_COMPONENTS = 16  # in the largest mixture, so that outliers can have thei
 _ROWS_PER_COMPONENT = 4, 20  # in the largest mixture: at least, and as many as are worth fitting
 _MIN_FITTED_ROWS = 1000
 _PRIOR_ROWS = 6.0  # the weight with which a component's variances shrink to the pooled ones
-_TRIAL_ITERATIONS, _FINAL_ITERATIONS = 3, 16  # of EM: for each candidate mixture, and for the best
+_TRIAL_ITERATIONS, _FINAL_ITERATIONS = 2, 16  # of EM: for each candidate mixture, and for the best
 _EM_TOL = 0.004  # EM ends when a row's responsibilities change by less, on average
 _ASINH_COFACTOR = 100  # typical distances, beyond which values go on a log scale
 _MIN_VARIANCE = 1e-12  # of a column's mean square: the likelihoods cannot resolve less
@@ -122,8 +121,10 @@ class _DiagonalMixture(NamedTuple):
         means = sums / (counts + 1e-6)  # where nothing is observed, the column's median
         scatter, freedom = np.maximum(squares - sums * means, 0), np.maximum(counts - 1, 0)
         # A geometric mean, so that a wide component of outliers does not set the pooled variance.
+        # The log of a variance is biased low by about 1 over its degrees of freedom.
         logs, total = np.log(scatter / np.maximum(freedom, 1) + data.floors), freedom.sum(axis=0)
-        pooled = np.exp((freedom * logs).sum(axis=0) / np.maximum(total, 1e-9)) * (total >= 1)
+        unbiased = (freedom * logs + np.minimum(freedom, 1)).sum(axis=0)
+        pooled = np.exp(unbiased / np.maximum(total, 1e-9)) * (total >= 1)
         variances = (scatter + _PRIOR_ROWS * pooled) / (freedom + _PRIOR_ROWS)
         factors = np.minimum(counts, 1) + np.log((1 + counts) * (1 + counts / _PRIOR_ROWS))
         penalty = (factors.sum() + len(means) * math.log(sizes.sum())) / 2
@@ -195,59 +196,41 @@ def _em(
 def _best_mixture(
     data: _Observations, max_groups: int, rng: np.random.Generator, budget: Budget
 ) -> _DiagonalMixture:
-    """The best of mixtures of geometrically growing size, fitted to a subset of the rows."""
+    """On a subset of the rows: the best of ever smaller mixtures, each merged from the last."""
     largest, (least, enough) = _GROWTH * max_groups + _SPARE_COMPONENTS, _ROWS_PER_COMPONENT
     chosen = rng.permutation(len(data.weights)) < max(enough * largest, _MIN_FITTED_ROWS)
     chosen[data.observed.argmax(axis=0)] = True  # a value of every column
     n, weights = int(chosen.sum()), data.weights[chosen]
     data = data._replace(powers=data.powers[chosen], weights=weights / weights.mean())
     largest = max(min(largest, n / least), 2)
-    counts = np.geomspace(1, largest, 2 + int(math.log(largest, _GROWTH))).round().astype(int)
+    counts = np.geomspace(largest, 1, 2 + int(math.log(largest, _GROWTH))).round().astype(int)
 
-    # The rows are clustered once. The smaller mixtures start from Ward's merges of those clusters.
-    best, values = _em(data, np.ones((1, n)), budget), np.where(data.observed, data.values, np.nan)
-    rows = Observed().view(Rows(values.copy("C"), data.weights, 1))
-    labels = rows.nearest(refit(rows, int(counts[-1]), Observed(), budget, rng).centers)
-    finest = labels == np.unique(labels)[:, None]
-    if len(finest) == 1:
-        return best.mixture
-    tree = ward(squareform(_distances(data, finest), checks=False))
-    labels = finest.argmax(axis=0)
-    for k in np.unique(counts)[1:].tolist():
-        if budget.left:
-            coarser = fcluster(tree, k, "maxclust")[labels] - 1
-            found = _em(data, coarser == np.arange(k)[:, None], budget)
+    rows = Observed().view(Rows(np.where(data.observed, data.values, np.nan), data.weights, 1))
+    labels = rows.nearest(refit(rows, int(counts[0]), Observed(), budget, rng).centers)
+    best = found = _em(data, labels == np.unique(labels)[:, None], budget)
+    for k in counts[1:].tolist():
+        if k < len(found.responsibilities) and (budget.left or k == 1):
+            found = _em(data, _merged(data, found.responsibilities, k), budget)
             best = found if found.evidence > best.evidence else best
     best = _em(data, best.responsibilities, budget, _FINAL_ITERATIONS)
     # A spare component may hold just the rows of a group that lack some columns, and know nothing
     # of those. Merge such components, twice as many each time until that fails, then fewer.
     merges, growing = 1, True
-    while (merges := min(merges, len(best.responsibilities) // 2)) and budget.left:
-        found = _em(data, _merged(data, best.responsibilities, merges), budget)
+    while 0 < merges < (k := len(best.responsibilities)) and budget.left:
+        found = _em(data, _merged(data, best.responsibilities, k - merges), budget)
         if found.evidence < best.evidence:
             merges, growing = merges // 2, False
         else:
-            best, merges = found, merges * (1 + growing)
+            best, merges = found, min(merges * (1 + growing), k // 2)
     return best.mixture
 
 
-def _distances(data: _Observations, responsibilities: ndarray) -> ndarray:
-    """Between the components' means, over the features that both have observed."""
+def _merged(data: _Observations, responsibilities: ndarray, k: int) -> ndarray:
+    """For k components: Ward's linkage of the means, on the features that both have observed."""
     counts, sums = np.hsplit(responsibilities @ data.powers[:, : 2 * len(data.floors)], 2)
-    means = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0.5)
-    distances = nan_euclidean_distances(means)
-    return np.nan_to_num(distances, nan=np.nanmax(distances, initial=0))
-
-
-def _merged(data: _Observations, responsibilities: ndarray, count: int) -> ndarray:
-    """After merging the `count` disjoint pairs of least Ward cost."""
-    merged, removed = responsibilities.astype(float), []
-    inverse_sizes = 1 / merged.sum(axis=1)
-    costs = _distances(data, merged) ** 2 / np.add.outer(inverse_sizes, inverse_sizes)
-    np.fill_diagonal(costs, np.inf)
-    for _ in range(count):
-        a, b = np.unravel_index(costs.argmin(), costs.shape)
-        merged[a] += merged[b]
-        costs[[a, b]] = costs[:, [a, b]] = np.inf
-        removed.append(b)
-    return np.delete(merged, removed, axis=0)
+    known = (counts > 0.5) * 1.0
+    means = known * sums / np.maximum(counts, 0.5)
+    cross = means**2 @ known.T - means @ means.T
+    squares = np.maximum(cross + cross.T, 0) / np.maximum(known @ known.T, 1)
+    labels = fcluster(ward(squareform(np.sqrt(squares), checks=False)), k, "maxclust")
+    return np.asarray((labels == np.unique(labels)[:, None]) @ responsibilities)

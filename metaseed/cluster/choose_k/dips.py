@@ -83,19 +83,18 @@ def _window_counts(
     row = np.concatenate([order[:0], *(members[c] for c in pairs.ravel())])
     end = np.arange(pairs.size).repeat(sizes[pairs.ravel()])
     pair, own, other = end // 2, pairs.ravel()[end], pairs.ravel()[end ^ 1]
-    ends = zip(pairs.ravel(), pairs[:, ::-1].ravel(), strict=True)
-    clusters = [sample.points[each] for each in members]
-    tables = [cdist(clusters[a], centers[[a, b]], "sqeuclidean") for a, b in ends]
-    near, far = np.vstack([np.empty((0, 2)), *tables]).T
-
     leave_one_out = (sizes / np.maximum(sizes - 1, 1))[own]
-    along, across = _coordinates(near, far, distances[pair], leave_one_out)
+    sides = np.empty((3, len(row)))
+
+    def coordinates(features: ndarray) -> tuple[ndarray, ndarray]:
+        given = map(np.ascontiguousarray, (sample.points, features, centers))
+        fill_triangles(*given, row, own, other, sides)
+        return _coordinates(sides, leave_one_out)
+
+    along, across = coordinates(np.ones(sample.points.shape, bool))
     if sample.observed is not None:  # an imputed value is no evidence of a dip
-        near, far, between = sides = np.empty((3, len(row)))
-        given = sample.points, sample.observed, centers
-        fill_triangles(*map(np.ascontiguousarray, given), row, own, other, sides)
-        along = _coordinates(near, far, between, leave_one_out)[0]
-        along[between < _LEAST_OBSERVED * distances[pair]] = -1
+        along = coordinates(sample.observed)[0]
+        along[sides[2] < _LEAST_OBSERVED * distances[pair]] = -1
 
     entries = np.maximum(sizes[pairs].sum(axis=1), 1)
     mean = np.bincount(pair, across, len(pairs)) / entries
@@ -111,14 +110,13 @@ def _window_counts(
     )
 
 
-def _coordinates(
-    near: ndarray, far: ndarray, between: ndarray, leave_one_out: ndarray
-) -> tuple[ndarray, ndarray]:
+def _coordinates(sides: ndarray, leave_one_out: ndarray) -> tuple[ndarray, ndarray]:
     """From a triangle's squared sides: a row's position along the line, and squared distance to it.
 
     The row is left out of its own centre, which moves that away by the factor n / (n - 1). In many
     dimensions, each row's pull on its centre would otherwise be enough to show a dip.
     """
+    near, far, between = sides
     between = near * leave_one_out**2 + far - leave_one_out * (near + far - between)
     near, between = near * leave_one_out**2, np.maximum(between, 1e-300)
     along = np.clip(near - far + between, -4 * between, 4 * between) / (2 * between)

@@ -111,9 +111,10 @@ class OutlierModel(_Parameters):
             return self._shortlist.nearest(values)[1]
         incomplete = np.isnan(values).any(axis=1)
         squares = np.empty(len(incomplete))
-        for chosen, measure in (incomplete, self._marginals), (~incomplete, self._shortlist):
-            if chosen.any():
-                squares[chosen] = measure.nearest(values[chosen])[1]
+        if incomplete.any():
+            squares[incomplete] = self._marginals.squared_distances(values[incomplete])
+        if not incomplete.all():
+            squares[~incomplete] = self._shortlist.nearest(values[~incomplete])[1]
         return squares
 
     @cached_property

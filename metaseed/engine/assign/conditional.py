@@ -67,21 +67,30 @@ def _split_features(row: ndarray, w: ConditionalWorkspace) -> int:
     return count
 
 
+@inline
+def _quadratic_form(
+    matrix: ndarray, count: int, product: ndarray, w: ConditionalWorkspace
+) -> float:
+    """r' A r, for the offsets in `w`. `product` receives A r."""
+    for start in range(0, matrix.shape[0], lanes(matrix)):
+        sums = full(matrix, 0)
+        for t in range(count):
+            sums = fma(load(matrix, (w.observed[t], start)), w.offsets[t], sums)
+        store(product, start, sums)
+    form = 0.0
+    for t in range(count):
+        form += w.offsets[t] * product[w.observed[t]]
+    return form
+
+
 @part
 def _marginal_distance(
     row: ndarray, count: int, mean: ndarray, precision: ndarray, w: ConditionalWorkspace
 ) -> float:
     """The squared distance over the `count` observed features. Leaves y and the factor in `w`."""
-    width, square = lanes(precision), 0.0
     for t in range(count):
         w.offsets[t] = row[w.observed[t]] - mean[w.observed[t]]
-    for start in range(0, row.shape[0], width):
-        sums = full(precision, 0)
-        for t in range(count):
-            sums = fma(load(precision, (w.observed[t], start)), w.offsets[t], sums)
-        store(w.product, start, sums)
-    for t in range(count):
-        square += w.offsets[t] * w.product[w.observed[t]]
+    width, square = lanes(precision), _quadratic_form(precision, count, w.product, w)
     for a in range(row.shape[0] - count):
         j = w.missing[a]
         y = w.product[j]
@@ -133,32 +142,20 @@ class Gaussians(NamedTuple):
 @inline
 def _lower_bound(row: ndarray, count: int, g: Gaussians, c: int, w: ConditionalWorkspace) -> float:
     """By Cauchy-Schwarz, the marginal squared distance is at least (z' z)² / z' R z."""
-    correlation, product = g.correlations[c % g.correlations.shape[0]], w.rough_product
-    square = form = 0.0
+    square = 0.0
     for t in range(count):
         j = w.observed[t]
         w.offsets[t] = (row[j] - g.means[c, j]) * g.scales[c, j]
-    for start in range(0, row.shape[0], lanes(correlation)):
-        sums = full(correlation, 0)
-        for t in range(count):
-            sums = fma(load(correlation, (w.observed[t], start)), w.offsets[t], sums)
-        store(product, start, sums)
-    for t in range(count):
         square += w.offsets[t] ** 2
-        form += w.offsets[t] * product[w.observed[t]]
+    form = _quadratic_form(g.correlations[c % g.correlations.shape[0]], count, w.rough_product, w)
     return square * square / (form * (1 + _ROUNDING) + _ROUNDING * square)
 
 
 @kernel
 def nearest_marginals(
-    rows: ndarray,
-    g: Gaussians,
-    bounds: ndarray,
-    labels: ndarray,
-    costs: ndarray,
-    w: ConditionalWorkspace,
+    rows: ndarray, g: Gaussians, bounds: ndarray, costs: ndarray, w: ConditionalWorkspace
 ) -> None:
-    """Each row's nearest Gaussian over its observed features, and the squared distance.
+    """Each row's least squared distance to a Gaussian, over its observed features.
 
     The standardised distance over the largest eigenvalue is a lower bound that rules out most
     Gaussians, and is exact for diagonal ones. `bounds`, (panels, lanes), is overwritten with it.
@@ -179,7 +176,7 @@ def nearest_marginals(
         for panel in range(bounds.shape[0] - 1, -1, -1):
             found = bits(load(bounds, (panel, 0)) == least)
             first = panel * width + lowest_bit(found) if found else first
-        labels[i], costs[i] = first, least
+        costs[i] = least
         if not g.precisions.shape[0] or not least < np.inf:
             continue
         precision = g.precisions[first % g.precisions.shape[0]]
@@ -193,6 +190,5 @@ def nearest_marginals(
                     continue
                 precision = g.precisions[c % g.precisions.shape[0]]
                 square = _marginal_distance(row, count, g.means[c], precision, w)
-                if square < cost:
-                    labels[i], cost = c, max(square, bounds[panel, lane])
+                cost = min(cost, max(square, bounds[panel, lane]))
         costs[i] = cost

@@ -31,14 +31,14 @@ class Marginals:
         panels = as_panels(means), as_panels(scales / np.sqrt(eigenvalues))
         self._gaussians = Gaussians(means, scales, *matrices, *panels)
 
-    def nearest(self, block: ndarray) -> tuple[ndarray, ndarray]:
-        """Each row's nearest ellipsoid and its squared distance, which is 0 if all is missing."""
+    def squared_distances(self, block: ndarray) -> ndarray:
+        """From each row to its nearest ellipsoid; 0 if all its values are missing."""
         gaussians, rows = self._gaussians, frozen(np.ascontiguousarray(block, float))
-        labels, costs = np.empty(len(block), np.int32), np.empty(len(block))
+        costs = np.empty(len(block))
         panels, d, width = gaussians.mean_panels.shape
         workspace = ConditionalWorkspace.of(d, is_diagonal=not len(gaussians.precisions))
         bounds = aligned_zeros((panels, width), float)
-        nearest_marginals(rows, gaussians, bounds, labels, costs, workspace)
+        nearest_marginals(rows, gaussians, bounds, costs, workspace)
         if not costs.max(initial=0) < np.inf:
             raise NotFinite("Input X contains infinity.")
-        return labels, costs
+        return costs

@@ -98,7 +98,7 @@ def test_clean_data_is_left_alone(make, d):
 @pytest.mark.parametrize("k", [2, "auto"])
 @pytest.mark.parametrize("draw", ["normal", "lognormal"])
 def test_small_clean_tables_are_left_alone(make, draw, k):
-    shapes = [(n, d) for n in (4, 6, 8, 10, 15, 25) for d in (1, 2, 5)]
+    shapes = [(n, d) for n in (4, 6, 8, 10, 15, 25) for d in (1, 2, 5)] * 3
     shares = [fit(getattr(make.rng, draw)(size=shape), k).outliers_.mean() for shape in shapes]
     assert np.mean(shares) <= 0.02
 
