@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from metaseed._files import whole_files
+from metaseed.cli.folder_dictionary import FolderDictionary
 from metaseed.cli.process import load_scikit_learn
 from metaseed.cli.table_options import (
     add_table_options,
@@ -25,9 +26,9 @@ from metaseed.cli.terminal import tell
 if TYPE_CHECKING:
     from metaseed.tables import TableModel
 
-OUTPUTS = ("clusters.csv", "model.json", "report.html")
+OUTPUTS = ("clusters.csv", "model.json", "report.html", "columns.csv")
 _PREPARING = (
-    *("columns", "add", "ignore", "per", "scale"),
+    *("columns", "add", "ignore", "per", "spread", "scale", "row_scale"),
     *("keep_outliers", "keep_placeholders", "date_format"),
 )
 _SIZING = ("size_min", "size_max", "equal_sizes", "weight")
@@ -42,10 +43,13 @@ def add_options(parser: ArgumentParser) -> None:
     add("--columns", metavar="A,B", action="append", help="Use exactly these, of any kind.")
     add("--add", metavar="A,B", action="append", default=[], help="Use these as well.")
     add("--ignore", metavar="A,B", action="append", default=[], help="Leave these columns out.")
+    add("--dictionary", metavar="FILE", type=Path, help="Roles, types and codes, as columns.csv.")
     add("--per", metavar="COLUMN", help="Make one row for each customer from transactions.")
+    add("--spread", metavar="COLUMN", help="With --per: a column for each of its values.")
     add("--name", metavar="N=TEXT", action="append", default=[], help="Name a cluster.")
     add("--from", dest="model", type=Path, help="Keep the clusters of this model, or its folder.")
     add("--scale", metavar="HOW", default="standard", help="standard, minmax or none. [standard]")
+    add("--row-scale", metavar="HOW", help="center, share or standard: compare shapes, not levels.")
     add("--keep-outliers", action="store_true", help="Let every row pull on the centres.")
     add("--keep-placeholders", action="store_true", help="Take -999 and the like as real values.")
     add("--size-min", metavar="N", help="The fewest rows in a cluster, or the least weight.")
@@ -60,11 +64,12 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def command(given: Namespace) -> None:
-    """Find the groups in a table; write clusters.csv, model.json and report.html."""
+    """Find the groups in a table; write clusters.csv, columns.csv, model.json and report.html."""
     from metaseed._progress import ProgressBar
     from metaseed.report.segments import write_report
     from metaseed.tables import cluster_table, read_table
     from metaseed.tables.model import model_path
+    from metaseed.tables.prepare.row_scale import check_row_scale
     from metaseed.tables.prepare.scaling import check_scale
 
     search = {"optimizer": given.optimizer, "effort": given.effort}
@@ -74,12 +79,16 @@ def command(given: Namespace) -> None:
         if not 0 <= given.seed < 2**32:
             raise ValueError(f"--seed takes a number from 0 to {2**32 - 1}, not {given.seed}.")
         check_scale(given.scale)
+        check_row_scale(given.row_scale)
+        if given.spread and not (given.per or given.model):
+            raise ValueError("--spread needs --per, which says whose rows are joined.")
         settings = _settings(given.method, n_clusters, search, given.keep_outliers)
         sizing = _sizing(given)
     reading = reading_options(given)
     preparing = {name: getattr(given, name) for name in _PREPARING}
     out = given.out or Path(f"{stem(given.file)}-clusters")
-    options = {"method": given.method, **search, **preparing, **reading}
+    folder = FolderDictionary(out, given.dictionary)
+    options = {"method": given.method, **search, "dictionary": folder.other, **preparing, **reading}
     options |= {name: getattr(given, name) for name in sizing}
     shaping = [value for name, value in options.items() if name not in reading]
     is_bare = n_clusters == "auto" and not given.seed and all(x in _UNSET for x in shaping)
@@ -88,16 +97,19 @@ def command(given: Namespace) -> None:
     outputs = [*OUTPUTS, *["clusters.xlsx"] * _is_workbook(given.file), "moves.csv"]
     targets = [out / name for name in outputs]
     inputs = [given.file, *([model_path(given.model)] if given.model else [])]
+    inputs += [folder.other] if folder.other else []
     if not (names or given.model):
         _spare_names(out)
     # These are refused only after work that may warn, and a refusal is one sentence.
-    may_be_refused = bool(names or given.per or given.model or sizing)
+    may_be_refused = bool(names or given.per or given.model or sizing or folder.is_read)
     with whole_files(targets, inputs) as drafts, told_warnings(may_be_refused) as told:
-        rows, model, report, *workbooks, moves = drafts
+        rows, model, report, columns, *workbooks, moves = drafts
+        declared = folder.read()
         table = read_table(given.file, **reading)
         load_scikit_learn()
         # A large table's matrix goes beside the results, since /tmp is often memory.
         lasting = {"names": names, "from_model": given.model, "scratch": rows.parent}
+        preparing["dictionary"] = declared
         result = cluster_table(
             table, n_clusters, random_state=given.seed, **lasting, **preparing, **sizing, **settings
         )
@@ -109,6 +121,7 @@ def command(given: Namespace) -> None:
         repeat = _repeat_command(given.file, given.clusters, options)
         with ProgressBar(enabled=True) as progress:
             result.write_csv(rows, progress=lambda share: progress("Writing", share))
+        folder.write(result, columns)
         if result.model is not None:
             result.model.save(model)
         if result.moves is not None and len(result.moves):
@@ -116,10 +129,13 @@ def command(given: Namespace) -> None:
         for workbook in workbooks:
             result.write_xlsx(workbook)
         summary = write_report(result, report, repeat, told)
+        if result.model is None:
+            folder.note_in_report(report)
 
     if result.model is None:
         tell(f"The method {given.method} cannot assign new rows, so no model.json was written.")
-    summary |= {"warnings": told, "outputs": [str(path) for path in targets if path.exists()]}
+    written = [str(path) for path in targets if path.exists()]
+    summary |= {"warnings": told, "outputs": written, "dictionary": folder.summary()}
     (show_json if given.json else show_clusters)(summary)
 
 

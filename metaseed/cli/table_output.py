@@ -38,7 +38,11 @@ def show_clusters(summary: dict[str, Any]) -> None:
     """Print what `cluster` found."""
     from metaseed.report import loads, wording
 
+    for check in summary["checks"]:
+        show(f"Check ({check['kind']}): {check['text']}")
+        show()
     _show_reading(summary)
+    _show_dictionary(summary["dictionary"])
     show(f"Used: {_listing([column['name'] for column in summary['columns_used']])}.")
     if skewed := [column["name"] for column in summary["columns_used"] if column["log_scale"]]:
         show(f"On a log scale, being skewed: {_listing(skewed)}.")
@@ -52,9 +56,16 @@ def show_clusters(summary: dict[str, Any]) -> None:
             column["name"] for column in summary["columns_used"] if column["kind"] in kinds
         ]:
             show(f"{how}: {_listing(names)}.")
+    if boxes := [column["name"] for column in summary["columns_used"] if column["kind"] == "boxes"]:
+        show(f"As a yes or no for each answer: {_listing(boxes)}.")
+    if scaled := [column for column in summary["columns_used"] if column["row_scale"]]:
+        names = [column["name"] for column in scaled]
+        show(f"Scaled within each row ({scaled[0]['row_scale']}): {_listing(names)}.")
     scales: dict[str, list[str]] = {}
     for column in (column for column in summary["columns_used"] if column["grades"]):
-        scales.setdefault(wording.grades(column), []).append(wording.shorten(column["name"], 24))
+        scales.setdefault(wording.grades(column), []).append(
+            wording.shorten(column["label"] or column["name"], 24)
+        )
     for grades, names in scales.items():
         show(f"As ratings ({grades}): {_listing(names)}.")
     if copies := wording.copies(summary):
@@ -91,6 +102,9 @@ def show_clusters(summary: dict[str, Any]) -> None:
         f"SSE {summary['sse']:.6g} ({summary['scale']} scale); outliers: {summary['n_outliers']:,}."
     )
     show(f"Wrote {', '.join(summary['outputs'])}.")
+    show(
+        f"To change how a column is used, edit {summary['dictionary']['path']} and run this again."
+    )
 
 
 def show_assigned(summary: dict[str, Any]) -> None:
@@ -141,6 +155,14 @@ def _show_reading(summary: dict[str, Any]) -> None:
     show(f"Read {source['name']}: {', '.join(facts)}.")
     for note in source["notes"]:
         show(note)
+
+
+def _show_dictionary(dictionary: dict[str, Any]) -> None:
+    """Say which edits were used."""
+    if edits := [f"{e['column']} ({', '.join(e['fields'])})" for e in dictionary["edits"]]:
+        show(f"Using your edits in {dictionary['path']}: {_listing(edits)}.")
+    if dictionary["given"]:
+        show(f"Using the dictionary {dictionary['given']}.")
 
 
 def _show_missing(summary: dict[str, Any]) -> None:

@@ -31,6 +31,7 @@ def write_report(
     """Write one HTML file that works offline, and return the summary that it shows."""
     summary = result.summary()
     clusters = summary["clusters"][:MOST_CLUSTERS]
+    checks = [check["text"] for check in summary["checks"]]
     page = render_page(
         "segments.html",
         title=f"Clusters in {wording.shorten(summary['input']['name'])}",
@@ -44,7 +45,7 @@ def write_report(
         decision=_decision(summary),
         splits=charts.splits_chart(summary["levels"]) if len(summary["levels"]) > 1 else None,
         command=command,
-        warnings=[wording.shorten(warning, 400) for warning in warnings[:MOST_WARNINGS]],
+        warnings=[wording.shorten(x, 400) for x in warnings[:MOST_WARNINGS] if x not in checks],
         charts=charts,
         loads=loads,
         words=wording,

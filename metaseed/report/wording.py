@@ -115,12 +115,13 @@ def member(row: dict[str, Any]) -> str:
 
 def used_as(column: dict[str, Any]) -> str:
     """Say what a column was clustered as."""
+    in_row = f", scaled within the row ({column['row_scale']})" * bool(column["row_scale"])
     if column["grades"]:
-        return f"rating, {grades(column)}"
-    kinds = {"age": "age, from the year of birth"}
+        return f"rating, {grades(column)}{in_row}"
+    kinds = {"age": "age, from the year of birth", "boxes": "a yes or no for each answer"}
     kinds |= {kind: f"{kind} of a place on the globe" for kind in ("latitude", "longitude")}
     how = ", on a log scale" * column["log_scale"] + ", by cosine" * column["by_cosine"]
-    return kinds.get(column["kind"], column["kind"]) + how
+    return kinds.get(column["kind"], column["kind"]) + how + in_row
 
 
 def grades(column: dict[str, Any]) -> str:

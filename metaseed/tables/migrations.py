@@ -25,5 +25,20 @@ def _from_version_1(document: Document) -> Document:
     }
 
 
+def _from_version_2(document: Document) -> Document:
+    """Version 2 had the role of each column of transactions in its entry, and no dictionary."""
+    migrated = {"scale": "standard"} | document | {"version": 3}
+    n_days, entries = migrated.pop("per_days", 0), document.get("per")
+    if "per" in document:
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            raise ValueError("Its 'per' is missing or damaged.")
+        migrated["per"] = {
+            "columns": [{k: x for k, x in entry.items() if k != "role"} for entry in entries],
+            "roles": [entry.get("role") for entry in entries],
+            "n_days": n_days,
+        }
+    return migrated
+
+
 # Each takes a document of its version to the next.
-MIGRATIONS: dict[int, Callable[[Document], Document]] = {1: _from_version_1}
+MIGRATIONS: dict[int, Callable[[Document], Document]] = {1: _from_version_1, 2: _from_version_2}

@@ -2,22 +2,26 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from metaseed._files import whole_files
 from metaseed.tables.describe.description import Description
 from metaseed.tables.describe.lone_columns import groups_by_column
 from metaseed.tables.describe.splits import describe_levels
+from metaseed.tables.dictionary import sheet
+from metaseed.tables.dictionary.entry import Entry
+from metaseed.tables.dictionary.plan import ColumnPlan
 from metaseed.tables.fitting import GIVEN, Segments
 from metaseed.tables.history import ClusterSizes, members_of
 from metaseed.tables.labelled import LabelledRows, without_outliers
 from metaseed.tables.model import TableModel
-from metaseed.tables.prepare.choice import Choice
 from metaseed.tables.prepare.preparation import Prepared
 from metaseed.tables.solutions import COUNTS, LOOSE, STABLE
 from metaseed.tables.xlsx import write_workbook
@@ -28,7 +32,7 @@ class Segmentation(LabelledRows):
 
     def __init__(
         self,
-        choice: Choice,
+        plan: ColumnPlan,
         prepared: Prepared,
         segments: Segments,
         model: TableModel,
@@ -41,17 +45,17 @@ class Segmentation(LabelledRows):
         else:
             assignment = without_outliers(estimator, prepared, estimator.labels_)
         k, cluster_sizes = int(estimator.n_clusters_), earlier.cluster_sizes if earlier else None
-        super().__init__(choice.table, prepared, assignment, k, model.names, cluster_sizes)
+        super().__init__(plan.table, prepared, assignment, k, model.names, cluster_sizes)
         self.preparation, self.left_out, self.scale = (
             model.preparation,
-            choice.left_out,
+            plan.left_out,
             model.scale,
         )
-        self._choice, self._segments = choice, segments
+        self._plan, self._segments = plan, segments
         own = ClusterSizes(self.sizes.tolist(), self.n_outliers.tolist(), id_column)
         if id_column:
             own.members = partial(members_of, self.table, id_column, self.labels)
-        self._model = replace(model, cluster_sizes=own)
+        self._model = replace(model, cluster_sizes=own, written=sheet.checksums(self._lines({})))
         if segments.retention is not None:
             self._warn_of_lost_clusters(segments.retention)
 
@@ -69,6 +73,40 @@ class Segmentation(LabelledRows):
     def stability(self) -> np.ndarray:
         """For each cluster, how well it comes back under resampling, from 0 to 1."""
         return self._segments.stability
+
+    @property
+    def dictionary(self) -> pl.DataFrame:
+        """The data dictionary that was used, with the fields of columns.csv, as text."""
+        return sheet.as_frame(self._lines({}))
+
+    @cached_property
+    def checks(self) -> list[dict[str, Any]]:
+        """The checks of the result that fail, each with its `kind`, `columns` and `text`."""
+        return self._description.checks()
+
+    def write_dictionary(
+        self,
+        path: str | os.PathLike[str],
+        edits: Mapping[str, Entry] = {},
+        earlier: Mapping[str, dict[str, str]] = {},
+    ) -> sheet.Checksums:
+        """Write the data dictionary as CSV, to edit in a spreadsheet; return its cells' checksums.
+
+        `edits` to a file that this one replaces, whose checksums were the `earlier` ones, are kept.
+        """
+        lines = self._lines(edits)
+        with whole_files([Path(path)], self._inputs) as (draft,):
+            sheet.write_dictionary(draft, lines, self.table.origin.separator)
+        self._model.written = sheet.checksums(lines, self._matched(edits), earlier)
+        return self._model.written
+
+    def _lines(self, edits: Mapping[str, Entry]) -> list[Entry]:
+        return sheet.with_edits(self._plan.sources | self._plan.entries, self._matched(edits))
+
+    def _matched(self, edits: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Under this table's spelling of the names."""
+        names = {x: x if x in self._plan.sources else self.table.find(x) or x for x in edits}
+        return {names[x]: replace(edit, column=names[x]) for x, edit in edits.items()}
 
     def summary(self) -> dict[str, Any]:
         """Return all that the report says, as plain JSON values."""
@@ -94,14 +132,20 @@ class Segmentation(LabelledRows):
             super().summary()
             | described
             | {
+                "checks": self.checks,
                 "method": type(self.estimator).__name__,
                 "sse": float(self.estimator.inertia_),
                 "scale": self.scale,
                 "columns_used": [
-                    {"name": column.input_name, "kind": column.kind, "unit": column.unit}
+                    {
+                        "name": column.input_name,
+                        "kind": "boxes" if column.option else column.kind,
+                        "unit": column.unit,
+                    }
                     | {"log_scale": bool(column.knee), "by_cosine": column.by_cosine}
                     | {"weight": round(column.weight, 3), "copy_of": column.copy_of or None}
-                    | {"grades": column.grades or None}
+                    | {"grades": column.grades or None, "row_scale": column.row_scale or None}
+                    | {"label": self._plan.entries[column.input_name].label or None}
                     for column in self.preparation.columns
                     if column.position == 0
                 ],
@@ -126,7 +170,7 @@ class Segmentation(LabelledRows):
 
     @cached_property
     def _description(self) -> Description:
-        return Description(self, self._choice, self.estimator.cluster_centers_)
+        return Description(self, self._plan, self.estimator.cluster_centers_)
 
     def _groups_by_column(self) -> dict[str, int]:
         if self.k_selection is None or len({c.input_name for c in self.preparation.columns}) == 1:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from metaseed.tables.dictionary.plan import one_column
 from metaseed.tables.fitting import GIVEN, Fitter, Segments
-from metaseed.tables.prepare.placeholders import are_among, find_placeholders
+from metaseed.tables.infer.placeholders import are_among, find_placeholders
 from metaseed.tables.prepare.preparation import Prepared
-from metaseed.tables.read.table import Table, suggestion
+from metaseed.tables.read.table import Table
 
 SUGGESTED = "suggested"  # the basis of a k that was sought without the limits
 
@@ -43,16 +44,7 @@ class Sizing:
         """With the table's own spelling of the column."""
         if self.weight is None:
             return self
-        if len(columns := table.matching(self.weight)) != 1:
-            hint = suggestion(self.weight, table.columns)
-            raise ValueError(
-                f"{table.origin.name} has no column {self.weight!r} for --weight{hint}"
-            )
-        return replace(self, weight=columns[0])
-
-    @property
-    def describing(self) -> dict[str, str]:
-        return {} if self.weight is None else {self.weight: "the rows' weight"}
+        return replace(self, weight=one_column(table, self.weight, "--weight"))
 
     def weights(
         self, table: Table, prepared: Prepared, seek_placeholders: bool
@@ -84,19 +76,6 @@ class Sizing:
     def plain(self) -> dict[str, Any]:
         """As JSON values, in which no limit is null."""
         return {name: _plain(value) for name, value in asdict(self).items()}
-
-    @classmethod
-    def from_plain(cls, entry: Any) -> "Sizing | None":
-        """None if it is not what `plain` writes."""
-        if not isinstance(entry, dict) or entry.keys() - asdict(cls()).keys():
-            return None
-        found = cls(**entry)
-        limits = [x if isinstance(x, list) else [x] for x in (found.size_min, found.size_max)]
-        is_sound = all(
-            x is None or (type(x) in (int, float) and 0 <= x < 1e300) for x in limits[0] + limits[1]
-        )
-        is_sound &= isinstance(found.equal_sizes, bool) and isinstance(found.weight, str | None)
-        return found if is_sound else None
 
 
 def _plain(value: Any) -> Any:

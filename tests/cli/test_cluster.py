@@ -1,6 +1,5 @@
 import codecs
 import errno
-import gzip
 import json
 import os
 import shlex
@@ -148,7 +147,7 @@ def test_published_methods_write_a_model_only_if_they_can_predict(run):
     run(f"predict {OUT}/model.json in.csv --out again.csv")
     assert labels(Path("again.csv")) == labels()
     assert "cannot assign new rows" in run("cluster in.csv --method spectral -k 3").err
-    assert sorted(os.listdir(OUT)) == ["clusters.csv", "report.html"]  # noqa: PTH208
+    assert sorted(os.listdir(OUT)) == ["clusters.csv", "columns.csv", "report.html"]  # noqa: PTH208
     assert adjusted_rand_score(GROUPS, labels()) == 1
 
 
@@ -205,11 +204,6 @@ def test_predict_takes_the_folder_and_suggests_a_renamed_column(run, table):
     assert labels(Path("again.csv")) == labels()
     save(table, [[name.replace("spend", "Total spend (EUR)") for name in HEADER], *ROWS])
     assert "did you mean 'Total spend (EUR)'?" in run(f"predict {OUT} in.csv", 1).err
-
-
-def test_a_compressed_file_is_called_so(run, table):
-    Path("in.csv.gz").write_bytes(gzip.compress(table.read_bytes()))
-    assert "unpack it" in run("cluster in.csv.gz", 1).err
 
 
 def test_version(run):

@@ -43,10 +43,10 @@ def test_a_version_1_file_still_predicts():
     assert new.outliers[1] and new.outliers.sum() < 4
 
 
-def test_a_version_1_file_keeps_its_results_when_saved_as_version_2(tmp_path):
+def test_a_version_1_file_keeps_its_results_when_saved_again(tmp_path):
     first = TableModel.load(VERSION_1)
     first.save(tmp_path / "model.json")
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == 3
     second, rows = TableModel.load(tmp_path / "model.json"), frame(customers(seed=1))
     assert second.predict(rows).to_frame().equals(first.predict(rows).to_frame())
     stored = json.loads(VERSION_1.read_text())
@@ -121,7 +121,7 @@ def test_any_damaged_part_is_refused_on_loading(tmp_path):
         holder[key] = kept
     for damaged, message in [
         (text[:500], "cut off"),
-        (text.replace('"version": 1', '"version": 3'), "version 3 model, newer"),
+        (text.replace('"version": 1', '"version": 4'), "version 4 model, newer"),
     ]:
         path.write_text(damaged)
         with pytest.raises(ValueError, match=message):

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from metaseed.tables.describe.checks import Check, run_checks
 from metaseed.tables.describe.naming import RowNames, name_column
 from metaseed.tables.describe.outlier_causes import describe_outliers, leading_causes
 from metaseed.tables.describe.profiles import Profiles, ProfileSums
 from metaseed.tables.describe.row_map import map_rows
 from metaseed.tables.describe.rules import RuleFinder
+from metaseed.tables.dictionary.plan import ColumnPlan
 from metaseed.tables.labelled import LabelledRows
-from metaseed.tables.prepare.choice import Choice
 from metaseed.tables.prepare.columns import decode, read_values
 
 _TYPICAL = 5
@@ -24,14 +25,13 @@ _MANY_OUTLIERS = 10  # from which they may have something in common
 class Description:
     """Profiles cover all rows. Rules, typical members and the map come from the table's sample."""
 
-    def __init__(self, rows: LabelledRows, choice: Choice, centers: np.ndarray) -> None:
-        self._rows, self._choice, self._centers = rows, choice, np.asarray(centers, float)
+    def __init__(self, rows: LabelledRows, plan: ColumnPlan, centers: np.ndarray) -> None:
+        self._rows, self._plan, self._centers = rows, plan, np.asarray(centers, float)
         table, blank = rows.table, rows.prepared.blank_rows
         self._has_cluster = rows.labels[table.sample_rows] >= 0
         self._table_rows = table.sample_rows[self._has_cluster]
         self._sampled = self._table_rows - np.searchsorted(blank, self._table_rows)
-        unused = [finding for finding in choice.findings if finding.name in choice.left_out]
-        self.names = RowNames(table, name_column(unused))
+        self.names = RowNames(table, name_column(plan))
 
     @cached_property
     def used(self) -> Profiles:
@@ -46,7 +46,7 @@ class Description:
     @cached_property
     def unused(self) -> Profiles | None:
         """The profiles in the other columns."""
-        rows, columns, table = self._rows, self._choice.describing, self._rows.table
+        rows, columns, table = self._rows, self._plan.describing, self._rows.table
         if not columns:
             return None
 
@@ -58,6 +58,11 @@ class Description:
         for values, block in table.map_blocks(read):
             sums.add(values, rows.labels[block], rows.outliers[block])
         return Profiles(sums)
+
+    def checks(self) -> list[Check]:
+        """Return the checks of the result that fail."""
+        labels = self._rows.labels[self._rows.table.sample_rows]
+        return run_checks(self._plan, labels, self.used, self.unused)
 
     def summary(self) -> dict[str, Any]:
         """Return the description as plain JSON values."""

@@ -3,9 +3,9 @@
 import numpy as np
 
 from metaseed.tables.describe.profiles import Profiles
+from metaseed.tables.infer.evidence import is_evenly_spread
 from metaseed.tables.labelled import LabelledRows
 from metaseed.tables.prepare.columns import feature_owners
-from metaseed.tables.prepare.evidence import is_evenly_spread
 
 _ROWS, _COLUMNS, _MOST_GROUPS = 2_000, 20, 12
 _PLAIN = ("number", "date", "age")

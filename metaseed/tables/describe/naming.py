@@ -1,68 +1,51 @@
 """The columns by which a reader knows a row, and by which it is found again next month."""
 
 import re
-from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
-from metaseed.tables.prepare import roles
-from metaseed.tables.prepare.survey import TEXT, Finding
+from metaseed.tables.dictionary.entry import ID, TEXT
+from metaseed.tables.dictionary.plan import ColumnPlan
+from metaseed.tables.infer import names
+from metaseed.tables.infer.profile import ColumnProfile
+from metaseed.tables.infer.rules import ROW_NUMBER
 from metaseed.tables.read.cells import tidy
 from metaseed.tables.read.table import Table
 from metaseed.tables.read.vectors import as_text
 
 _NAME = re.compile(r"name|\bnom\b|nombre|title|имя|名", re.I)
-_ROW = re.compile(r"#|unnamed.*|index|idx|(row|line).*")
-_LONGEST_NAME = 60  # on average; longer cells are remarks
 _DISTINCT_IDS, _DISTINCT_NAMES = 0.9, 0.5  # as shares of the rows
 
 
-def id_column(findings: Sequence[Finding]) -> str | None:
+def id_column(plan: ColumnPlan) -> str | None:
     """Return the column that tells rows apart: a key if there is one, or else their names."""
-    keys = [
-        f
-        for f in _candidates(findings, _DISTINCT_IDS)
-        if f.holds != roles.ROW_NUMBER or not _ROW.fullmatch(roles.subject(f.name))
-    ]
-    keyed = (f for f in keys if roles.names_a_key(f.name))
-    # Mere row numbers would pair strangers.
-    return next(
-        (
-            f.name
-            for f in (*keyed, *(f for f in keys if f.holds != roles.ROW_NUMBER and not f.doubt))
-        ),
-        None,
-    )
+    candidates = _candidates(plan, _DISTINCT_IDS)
+    return max(candidates, key=lambda p: names.names_a_key(p.name)).name if candidates else None
 
 
-def name_column(findings: Sequence[Finding]) -> str | None:
+def name_column(plan: ColumnPlan) -> str | None:
     """Return the column that reads best as a row's name: words before codes."""
 
-    def rank(finding: Finding) -> tuple[bool, ...]:
-        has_words = finding.words.head(200).str.contains(r"\p{Ll}\p{Ll}|\p{Lo}").sum() * 2
-        is_text = finding.holds == TEXT
-        is_wordy = is_text and has_words > min(200, len(finding.words))
-        is_key = roles.names_a_key(finding.name)
-        is_named = is_text and bool(_NAME.search(finding.name))
-        return is_named, not finding.doubt, is_wordy, is_text, is_key
+    def rank(p: ColumnProfile) -> tuple[bool, ...]:
+        is_text = plan.entries[p.name].reason == TEXT
+        is_named, is_wordy = bool(_NAME.search(p.name)), p.words_match(r"\p{Ll}\p{Ll}|\p{Lo}")
+        return is_text & is_named, is_text & is_wordy, is_text, names.names_a_key(p.name)
 
-    candidates = [
-        f
-        for f in _candidates(findings, _DISTINCT_NAMES)
-        if f.holds != roles.ROW_NUMBER or roles.names_a_key(f.name)
-    ]
+    candidates = _candidates(plan, _DISTINCT_NAMES)
     return max(candidates, key=rank).name if candidates else None
 
 
-def _candidates(findings: Sequence[Finding], least_distinct: float) -> Iterable[Finding]:
-    for f in findings:
-        is_naming = f.holds in (TEXT, roles.IDENTIFIER, roles.CODE, roles.ROW_NUMBER)
-        if is_naming and not f.is_set_aside:
-            cells = as_text(f.cells).cast(pl.String).drop_nulls()
-            is_short = cells.str.len_chars().sum() <= _LONGEST_NAME * len(cells)
-            if is_short and cells.n_unique() >= least_distinct * len(f.cells):
-                yield f
+def _candidates(plan: ColumnPlan, least_distinct: float) -> list[ColumnProfile]:
+    """The ids that the user chose, or else the proposed ones. Row numbers would pair strangers."""
+    proposed = plan.proposal.entries
+    ids = [plan.proposal.profiles[name] for name, e in plan.entries.items() if e.role == ID]
+    return [p for p in ids if proposed[p.name].role != ID] or [
+        p
+        for p in ids
+        if p.cells.n_unique() >= least_distinct * len(p.cells)
+        and (proposed[p.name].reason != ROW_NUMBER or names.names_an_owner(p.name))
+    ]
 
 
 def id_keys(cells: pl.Series) -> pl.Series:

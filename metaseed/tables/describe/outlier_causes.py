@@ -56,7 +56,7 @@ def leading_causes(rows: LabelledRows, profiles: Profiles) -> list[dict[str, Any
     flagged = flagged[:: 1 + len(flagged) // _MOST_EXAMINED]
     owners = profiles.owners[_distances(rows, profiles, flagged)[1].argmax(axis=1)]
     return [
-        {"name": profiles.columns[j].label, "share": count / len(flagged)}
+        {"name": profiles.columns[j].title, "share": count / len(flagged)}
         for j, count in Counter(sorted(owners.tolist())).most_common(3)
     ]
 

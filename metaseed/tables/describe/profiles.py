@@ -131,7 +131,7 @@ class Profiles:
         column = self.columns[self.owners[j]]
         level = column.levels[j - self.starts[self.owners[j]]] if column.levels else None
         return {
-            "name": column.label if level is None else f"{column.name} = {level}",
+            "name": column.title if level is None else f"{column.title} = {level}",
             "kind": column.kind,
             "unit": "%" if column.levels else column.unit,
             "mean": plain_value(column, self.means[-1, j]),
@@ -179,7 +179,7 @@ class Profiles:
         spreads = [[x if x < np.inf else None for x in own] for own in self.spreads.T.tolist()]
         shades = (self.shades() * np.sign(self.contrasts)).astype(int).T.tolist()
         return [
-            {"name": column.name, "label": column.label, "kind": column.kind, "used": is_used}
+            {"name": column.name, "label": column.title, "kind": column.kind, "used": is_used}
             | {"unit": "%" if column.levels else column.unit, "strength": round(strength, 4)}
             | {
                 "lines": [

@@ -52,7 +52,7 @@ def _axis(name: str, kind: str = "component", unit: str = "", knee: float = 0) -
 def _on_own_axes(
     values: np.ndarray, columns: list[Column], rng: np.random.Generator
 ) -> tuple[np.ndarray, list[dict[str, Any]]]:
-    axes = [_axis(column.label, column.kind, column.unit, column.knee) for column in columns]
+    axes = [_axis(column.title, column.kind, column.unit, column.knee) for column in columns]
     if len(columns) == 1:
         jittered = np.column_stack([values, rng.random(len(values))])
         return jittered, [*axes, _axis("(spread out at random)", "none")]
@@ -84,7 +84,7 @@ def _meaning(direction: np.ndarray, columns: list[Column]) -> str:
     for j in leading_features(pulls, pulls.max() / 2)[:2]:
         column, own = columns[j], direction[owners == j]
         if column.levels:
-            phrases.append(f"{column.name} = {column.levels[own.argmax()]}")
+            phrases.append(f"{column.title} = {column.levels[own.argmax()]}")
         else:
-            phrases.append(f"{'more' if own[0] > 0 else 'less'} {column.label}")
+            phrases.append(f"{'more' if own[0] > 0 else 'less'} {column.title}")
     return ", ".join(phrases)

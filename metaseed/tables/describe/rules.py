@@ -118,7 +118,7 @@ class RuleFinder:
         entries: dict[int, dict[str, Any]] = {}
         for j in sorted({condition.column for condition in conditions}):
             column = self._columns[j]
-            entries[j] = {"name": column.label, "kind": column.kind, "unit": column.unit}
+            entries[j] = {"name": column.title, "kind": column.kind, "unit": column.unit}
             for side, tightest in (("above", max), ("at_most", min), ("among", None)):
                 limits = [c.limit for c in conditions if (c.column, c.side) == (j, side)]
                 if limits and tightest:

@@ -1,10 +1,13 @@
 """One line of a data dictionary, and the text of its cells."""
 
+import datetime
 import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 INPUT, DESCRIBE, ID, WEIGHT, VALUE, SKIP = ROLES = (
     *("input", "describe", "id", "weight", "value", "skip"),
@@ -21,11 +24,11 @@ NO_CODES = "(none)"
 
 @dataclass(frozen=True)
 class Entry:
-    """What is known of one column. A field that is empty or None is not declared.
+    """What is known of one column. A field that is empty is not declared.
 
     `values` maps each value, in order, to its label, which may be the value itself. `missing` holds
-    codes as text. `min` and `max` bound the valid range; for dates, in days since 1970. `line` says
-    where the entry was declared, for error messages.
+    codes as text. `min` and `max` bound the valid range, as numbers or ISO dates. `line` says where
+    the entry was declared, for error messages.
     """
 
     column: str
@@ -34,8 +37,8 @@ class Entry:
     label: str = ""
     values: dict[str, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
-    min: float | None = None
-    max: float | None = None
+    min: str = ""
+    max: str = ""
     aggregate: tuple[str, ...] = ()
     reason: str = ""
     line: str = field(default="", compare=False)
@@ -43,7 +46,7 @@ class Entry:
     def declared(self) -> dict[str, Any]:
         """Return the editable fields that are not blank."""
         fields = {name: getattr(self, name) for name in EDITABLE}
-        return {name: value for name, value in fields.items() if value or value == 0}
+        return {name: value for name, value in fields.items() if value}
 
     def over(self, other: "Entry") -> "Entry":
         """Return `other` with the declared fields of this entry. A reason goes with its role."""
@@ -53,12 +56,22 @@ class Entry:
     def error(self, problem: str) -> ValueError:
         """Return an error that names the column, and the line that declared it."""
         where = f"{self.line}: column" if self.line else "Column"
-        return ValueError(f"{where} {self.column!r} {problem}.")
+        return ValueError(f"{where} {self.column!r} {problem}{'.' * (problem[-1] != '?')}")
 
     @property
     def missing_numbers(self) -> list[float]:
         """The missing codes that are numbers."""
         return [number for number in map(as_number, self.missing) if number is not None]
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None]:
+        """`min` and `max` as numbers; a date is its days since 1970."""
+        return as_bound(self.min), as_bound(self.max)
+
+    def excludes(self, numbers: np.ndarray) -> np.ndarray:
+        """Mark the numbers that are missing codes, or out of range."""
+        low, high = np.array(self.bounds, float)
+        return np.isin(numbers, self.missing_numbers) | (numbers < low) | (numbers > high)
 
 
 def overlay(*layers: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -71,12 +84,24 @@ def overlay(*layers: Mapping[str, Entry]) -> dict[str, Entry]:
 
 
 def as_number(text: str) -> float | None:
-    """Read a finite number with either decimal mark, or return None."""
+    """Read a finite number with either decimal mark, or return None. 1,000 could be two numbers."""
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        return None
     try:
-        number = float(text.replace(",", ".").replace("−", "-"))
+        number = float(text.removesuffix("%").replace(",", ".").replace("−", "-"))
     except ValueError:
         return None
-    return number if math.isfinite(number) else None
+    return number / 100 ** text.endswith("%") if math.isfinite(number) else None
+
+
+def as_bound(text: str) -> float | None:
+    """Read a number, or an ISO date as days since 1970, or return None."""
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        return as_number(text)
+    try:
+        return (datetime.date.fromisoformat(text) - datetime.date(1970, 1, 1)).days
+    except ValueError:
+        return None
 
 
 def number_text(number: float) -> str:

@@ -1,15 +1,18 @@
 """A column that the clustering uses, and how its cells become numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import numpy as np
 import polars as pl
+from msgspec import Meta
 
+from metaseed.tables.infer.placeholders import are_among
 from metaseed.tables.prepare import places
-from metaseed.tables.prepare.placeholders import are_among
 from metaseed.tables.prepare.places import LATITUDE, LONGITUDE
-from metaseed.tables.read.cells import tidy
+from metaseed.tables.prepare.row_scale import scale_rows
+from metaseed.tables.read.cells import is_missing, tidy
 from metaseed.tables.read.dates import parse_dates
 from metaseed.tables.read.numbers import parse_numbers
 from metaseed.tables.read.table import Table
@@ -18,8 +21,15 @@ from metaseed.tables.read.vectors import as_text, parse_vectors
 _NUMERIC = ("number", "age", "year", LATITUDE, LONGITUDE)
 KINDS = (*_NUMERIC, "date", "category", "rating", "vector")
 BLANK = "(blank)"  # the other value of a column that holds either one word or nothing
+BOX_SEPARATORS = ",;|\n"  # between several answers in one cell
 # An embedding has many numbers of both signs; coordinates have few, and monthly sales one sign.
 LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
+_ROW_SCALED = {"center": "less row mean", "share": "share of row", "standard": "z-score in row"}
+
+# The ranges that a model file is held to.
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_Positive = Annotated[float, Meta(gt=0)]
+_Number = float | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 @dataclass
@@ -39,7 +49,12 @@ class Column:
     cells had, which a few new rows could not show.
 
     A table's column of vectors becomes one of these for each `position` up to its `length`, all
-    with that column as their `source`. With `by_cosine`, each vector is first given length 1.
+    with that column as their `source`. With `by_cosine`, each vector is first given length 1. A
+    column of several answers likewise becomes a category, No or Yes, for each `option`.
+
+    From the data dictionary come the `label`, the `missing` codes as text, the range from `min` to
+    `max`, and `codes`: other spellings of levels or grades, as in {"1": "Never"}. Columns of one
+    `row_group` are first scaled within each row, as `row_scale` says.
     """
 
     name: str
@@ -48,22 +63,30 @@ class Column:
     date_format: str = ""
     levels: list[str] = field(default_factory=list)
     placeholders: list[float] = field(default_factory=list)
-    knee: float = 0.0
-    center: float = 0.0
-    scale: float = 1.0
+    knee: Annotated[float, Meta(ge=0)] = 0.0
+    center: _Number = 0.0
+    scale: _Positive = 1.0
     quantiles: list[float] = field(default_factory=list)
     shares: list[float] = field(default_factory=list)
     missing_share: float = 0.0
     affixes: dict[str, float] = field(default_factory=dict)
     source: str = ""
-    position: int = 0
-    length: int = 0
+    position: Count = 0
+    length: Count = 0
     by_cosine: bool = False
-    weight: float = 1.0
+    weight: _Positive = 1.0
     copy_of: str = ""
-    as_of: int = 0
+    as_of: Count = 0
     on_globe: bool = False
-    grades: dict[str, int] = field(default_factory=dict)
+    grades: dict[str, _Number] = field(default_factory=dict)
+    label: str = ""
+    codes: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    min: float | None = None
+    max: float | None = None
+    option: str = ""
+    row_scale: str = ""
+    row_group: int = 0
 
     @property
     def input_name(self) -> str:
@@ -76,9 +99,12 @@ class Column:
         return len(self.levels) if self.kind == "category" else 1 + self.on_globe
 
     @property
-    def label(self) -> str:
+    def title(self) -> str:
         """What a reader is told that the values are."""
-        return f"age in {self.as_of} (from {self.name})" if self.kind == "age" else self.name
+        name = self.label or self.name
+        if self.kind == "age":
+            return f"age in {self.as_of} (from {name})"
+        return f"{name} ({_ROW_SCALED[self.row_scale]})" if self.row_scale else name
 
     @property
     def divisor(self) -> float:
@@ -90,6 +116,18 @@ def level_keys(cells: pl.Series) -> pl.Series:
     """Return categories in the form in which they are compared; only an empty cell is missing."""
     keys = tidy(as_text(cells)).str.to_lowercase().str.replace_all(r"\s+", " ")
     return keys.str.replace(r"^(\d+)\.0$", "$1").replace("", None)
+
+
+def are_listed(cells: pl.Series, values: Sequence[str]) -> np.ndarray:
+    """Mark the cells that are one of these values, however they are spelled."""
+    keys = level_keys(pl.Series(values, dtype=pl.String))
+    return level_keys(cells).fill_null(BLANK).is_in(keys.implode()).to_numpy()
+
+
+def without_brackets(cells: pl.Series) -> pl.Series:
+    """Return lists of words, such as ["a", "b"], as they would be typed: a, b."""
+    inner = cells.str.extract(r"""^\[["'](.*)["']\]$""").str.replace_all("""["'], ?["']""", ", ")
+    return inner.fill_null(cells)
 
 
 def vector_columns(cells: pl.Series, length: int) -> list[Column]:
@@ -113,6 +151,15 @@ def read_numbers(table: Table, cells: Sequence[pl.Series], columns: Sequence[Col
 
 def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     """Return one float a cell: its number, its day, or its level's index; NaN where it has none."""
+    values = read_unscaled(table, block, columns)
+    for group, how in {(c.row_group, c.row_scale) for c in columns if c.row_scale}:
+        at = [j for j, c in enumerate(columns) if (c.row_group, c.row_scale) == (group, how)]
+        values[:, at] = scale_rows(values[:, at], how)
+    return values
+
+
+def read_unscaled(table: Table, block: pl.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+    """Return the values as `read_values` does, but without scaling any row."""
     cells = dict(zip(block.columns, block.get_columns(), strict=True))
     at = [j for j, column in enumerate(columns) if column.kind in _NUMERIC]
     numeric = [columns[j] for j in at]
@@ -125,10 +172,15 @@ def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) ->
         own = cells[column.input_name]
         if column.kind == "date":
             values[:, j] = parse_dates(own, column.date_format).to_numpy()
+            if column.missing:
+                values[are_listed(own, column.missing), j] = np.nan
+        elif column.option:
+            values[:, j] = _read_option(own, column)
         elif column.kind == "category":
-            values[:, j] = _read_levels(own, column.levels)
+            values[:, j] = _read_levels(own, column.levels, column.codes)
         elif column.kind == "rating":
-            at_level = np.nan_to_num(_read_levels(own, [*column.grades]), nan=-1).astype(int)
+            at_level = _read_levels(own, [*column.grades], column.codes)
+            at_level = np.nan_to_num(at_level, nan=-1).astype(int)
             values[:, j] = np.array([*column.grades.values(), np.nan])[at_level]
         elif column.kind == "vector":
             if column.source not in vectors:
@@ -136,6 +188,10 @@ def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) ->
             values[:, j] = vectors[column.source][:, column.position]
         if column.placeholders:
             values[are_among(values[:, j], column.placeholders), j] = np.nan
+        if column.min is not None:
+            values[values[:, j] < column.min, j] = np.nan
+        if column.max is not None:
+            values[values[:, j] > column.max, j] = np.nan
         if column.kind == "age":
             values[:, j] = column.as_of - values[:, j]
         elif limits := places.LIMITS.get(column.kind):
@@ -144,13 +200,35 @@ def read_values(table: Table, block: pl.DataFrame, columns: Sequence[Column]) ->
     return values
 
 
-def _read_levels(cells: pl.Series, names: list[str]) -> np.ndarray:
-    """Each spelling is looked up once."""
+def _by_spelling(cells: pl.Series, read: Callable[[pl.Series], pl.Series]) -> np.ndarray:
+    """Read each different spelling once."""
     cells = as_text(cells).cast(pl.String).fill_null("")
     spellings = cells.unique()
-    levels = pl.Enum(level_keys(pl.Series(names, dtype=pl.String)))
-    codes = level_keys(spellings).fill_null(BLANK).cast(levels, strict=False).to_physical()
-    return codes.cast(pl.Float64).to_numpy()[cells.cast(pl.Enum(spellings)).to_physical()]
+    return read(spellings).cast(pl.Float64).to_numpy()[cells.cast(pl.Enum(spellings)).to_physical()]
+
+
+def _read_levels(cells: pl.Series, levels: list[str], codes: Mapping[str, str]) -> np.ndarray:
+    places = {level: i for i, level in enumerate(levels)}
+    keys = level_keys(pl.Series([*levels, *codes], dtype=pl.String))
+    index = dict(zip(keys, [*places.values(), *map(places.get, codes.values())], strict=True))
+    return _by_spelling(
+        cells,
+        lambda x: level_keys(x).fill_null(BLANK).replace_strict(index, default=None),
+    )
+
+
+def _read_option(cells: pl.Series, column: Column) -> np.ndarray:
+    """1 where the option is among a cell's answers. In a blank cell none is ticked."""
+    option = level_keys(pl.Series([column.option]))[0]
+    edge = f"[{BOX_SEPARATORS}]"
+
+    def read(spellings: pl.Series) -> pl.Series:
+        keys = level_keys(without_brackets(spellings).str.replace_all("\n", ",")).fill_null("")
+        is_ticked = keys.str.contains(rf"(?:^|{edge}) ?{pl.escape_regex(option)} ?(?:$|{edge})")
+        is_refused = is_missing(spellings) & ~keys.is_in(["", "none", "[]", "-", option])
+        return is_ticked.set(is_refused | pl.Series(are_listed(spellings, column.missing)), None)
+
+    return _by_spelling(cells, read)
 
 
 def _read_vectors(cells: pl.Series, column: Column) -> np.ndarray:

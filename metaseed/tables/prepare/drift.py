@@ -1,6 +1,6 @@
 """Noticing that a column no longer looks as it did when the model was fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from metaseed.tables.prepare.scaling import column_quantiles
 _PROBABILITIES = np.array([0.01, *np.linspace(0.05, 0.95, 19), 0.99])
 _LEAST_CHANGE = 0.2  # in any share of the rows; less is rarely worth a new model
 _OTHER_UNIT = 5  # times; no growth between two exports, but less than months to years
+_CONVERT = "convert the column to its earlier unit"
 _KOLMOGOROV = 1.95  # two samples of one distribution exceed it once in a thousand times
 
 
@@ -64,11 +65,12 @@ def change(column: Column, values: np.ndarray, unit: str, n_fitted: int) -> str 
     return f"has drifted or changed its unit: its median is {now:.6g}, and was {before:.6g}"
 
 
-def check_units(fitted: Sequence[Column], later: Sequence[Column]) -> None:
+def check_units(fitted: Sequence[Column], later: Sequence[Column], sums: Collection[str]) -> None:
     """Refuse to refit on a column that is in another unit: the kept scales would not suit it.
 
     It would decide the clusters alone, or not at all, under their earlier names. Every quantile
     must bear out the factor, which another mix of the same segments does not bring about.
+    `sums` are the columns that grow with a period, where this one has another length.
     """
     for before, now in zip(fitted, later, strict=True):
         old, new = np.array(before.quantiles), np.array(now.quantiles)
@@ -79,10 +81,11 @@ def check_units(fitted: Sequence[Column], later: Sequence[Column]) -> None:
         if 2 * len(factors) > np.count_nonzero(old) and (
             factors.min() > _OTHER_UNIT or factors.max() < 1 / _OTHER_UNIT
         ):
+            is_sum = now.name in sums
+            remedy = "export a period of the same length" if is_sum else _CONVERT
             raise ValueError(
                 f"The values of column {now.name!r} are {np.median(factors):.3g} times those in "
-                "the model, so its clusters cannot be kept; convert the column to its earlier "
-                "unit, or cluster without --from."
+                f"the model, so its clusters cannot be kept; {remedy}, or cluster without --from."
             )
 
 

@@ -36,6 +36,12 @@ def find_pairs(names: Iterable[str]) -> list[tuple[str, str]]:
     ]
 
 
+def are_degrees(values: np.ndarray, kind: str) -> bool:
+    """Whether nearly all values lie in the range of a latitude, or of a longitude."""
+    low, high = LIMITS[kind]
+    return bool(((values >= low) & (values <= high)).mean() > 0.95)
+
+
 def middle_of(degrees: np.ndarray) -> tuple[float, float]:
     """Return the latitude and longitude of the mean direction of some places."""
     latitude, longitude = _degrees(np.nanmean(_directions(degrees), axis=0, keepdims=True))[0]

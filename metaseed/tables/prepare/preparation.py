@@ -10,18 +10,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from metaseed.tables.dictionary.entry import Entry
+from metaseed.tables.infer.placeholders import are_among, are_codes, find_placeholders
+from metaseed.tables.infer.ratings import are_ordered, is_no_answer
 from metaseed.tables.prepare import drift
 from metaseed.tables.prepare.columns import (
     Column,
+    are_listed,
     encode,
     feature_owners,
     read_numbers,
+    read_unscaled,
     read_values,
 )
 from metaseed.tables.prepare.filling import fill, fit_profiles
-from metaseed.tables.prepare.kinds import single_unit, warn_of_notations
-from metaseed.tables.prepare.placeholders import are_among, are_codes, find_placeholders
-from metaseed.tables.prepare.ratings import find_ratings, is_no_answer
+from metaseed.tables.prepare.inputs import single_unit, warn_of_notations
 from metaseed.tables.prepare.scaling import fit_scales
 from metaseed.tables.read.cells import is_missing, stacked
 from metaseed.tables.read.dates import check_format, choose_format
@@ -141,17 +144,21 @@ class Preparation:
         """Give the columns the table's new placeholders, and warn of those that have drifted."""
         units = {c.name: single_unit(table, c.name) for c in columns if c.kind == "number"}
         warn_of_notations(table, list(units))
-        sample = read_values(table, table.sample, columns)
+        sample = read_unscaled(table, table.sample, columns)
         _check_answers(table, columns, sample)
-        n_codes, told = are_codes(sample).sum(axis=0), set()
-        for column, values, has_code in zip(columns, sample.T, n_codes, strict=True):
-            if has_code and self.seeks_placeholders and column.kind == "number":
+        n_codes = are_codes(sample).sum(axis=0) * self.seeks_placeholders
+        for column, values in compress(zip(columns, sample.T, strict=True), n_codes):
+            if column.kind == "number" and not column.missing:
                 low, high = column.quantiles[0], column.quantiles[-1]
                 found = find_placeholders(column.name, values, table.notations.get(column.name))
                 new = [code for code in found if not low <= code <= high]
                 column.placeholders = column.placeholders + new
-                values[are_among(values, new)] = np.nan
-            change = drift.change(column, values, units.get(column.name, ""), self.n_sampled)
+        told = set(table.origin.period_dependent)
+        for column, values in zip(
+            columns, read_values(table, table.sample, columns).T, strict=True
+        ):
+            unit = "" if column.row_scale else units.get(column.name, "")
+            change = drift.change(column, values, unit, self.n_sampled)
             if change and column.input_name not in told:  # one position speaks for its vector
                 told.add(column.input_name)
                 warnings.warn(f"Column {column.name!r} {change}.", stacklevel=4)
@@ -221,8 +228,8 @@ def _check_answers(table: Table, columns: Sequence[Column], sample: np.ndarray) 
         cells = table.sample[column.name]
         if column.kind == "rating" and np.isfinite(table.numbers(cells.to_frame())).any():
             now, before = "numbers", "words"
-        elif column.kind == "number" and find_ratings(
-            {column.name: as_text(cells).cast(pl.String)}
+        elif column.kind == "number" and are_ordered(
+            as_text(cells).cast(pl.String).filter(~is_no_answer(cells)).unique().sort().to_list()
         ):
             now, before = "words", "numbers"
         else:
@@ -301,11 +308,17 @@ class Unreadable:
 
     def _count_column(self, j: int, cells: pl.Series, rows: np.ndarray) -> None:
         column, is_code = self._columns[j], np.zeros(len(rows), bool)
-        if column.placeholders:
+        is_news = ~are_listed(cells, column.missing) if column.missing else ~is_code
+        has_range = (column.min, column.max) != (None, None)
+        if column.placeholders or has_range:
             numbers = read_numbers(self._table, [cells], [column])[:, 0]
             is_code = are_among(numbers, column.placeholders)
-        for are_placeholders in np.unique(is_code).tolist():
-            own = np.flatnonzero(is_code == are_placeholders)
+            declared = Entry("", missing=tuple(column.missing)).missing_numbers
+            is_news &= ~are_among(numbers, declared)
+            if has_range:  # what the dictionary rules out is only counted
+                is_news &= is_code | (np.isnan(numbers) & (column.kind in ("number", "age")))
+        for are_placeholders in np.unique(is_code[is_news]).tolist():
+            own = np.flatnonzero(is_news & (is_code == are_placeholders))
             first = (0, int(rows[own[0]]), str(as_text(cells[own[:1]]).item()))
             count, row, cell = self._found.get((j, are_placeholders), first)
             self._found[j, are_placeholders] = (count + len(own), row, cell)

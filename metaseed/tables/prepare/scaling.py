@@ -36,7 +36,7 @@ def fit_scales(
     if scale == "none":
         return
     for column, values in zip(columns, sample.T, strict=True):
-        if robust and scale == "standard" and column.kind == "number":
+        if robust and scale == "standard" and column.kind == "number" and not column.row_scale:
             column.knee = find_cofactor(values[~np.isnan(values)])
     for j in (j for j, column in enumerate(columns) if column.kind == places.LATITUDE):
         _scale_place(columns[j], columns[j + 1], sample[:, j : j + 2], scale)
@@ -70,6 +70,12 @@ def fit_scales(
             column.center, column.scale = float(center), float(spread or 1)
         elif column.kind == "category":
             column.scale = _CATEGORY_SCALES[scale]
+    for group in {column.row_group for column in columns if column.row_scale}:
+        # One scale for all keeps the rows' shapes, and a quiet column's noise small.
+        own = [column for column in columns if column.row_scale and column.row_group == group]
+        shared = float(np.sqrt(np.mean([column.scale**2 for column in own])))
+        for column in own:
+            column.scale = shared
     _weigh_vectors(columns, spreads, sample)
 
 

@@ -4,6 +4,7 @@ The measure is Pearson's φ²: the sum of the squared correlations between two c
 with numbers as ranks and categories as standardised indicators (Saporta 1990).
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,25 +12,48 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import chdtrc
 
 from metaseed.tables.prepare.columns import Column
+from metaseed.tables.prepare.places import LATITUDE, LONGITUDE
 
-MOST_FEATURES = 1_000  # the work grows with their square, and among so many none has much say
+_MOST_FEATURES = 1_000  # the work grows with their square, and among so many none has much say
 # Of ranks, since a few far groups make any two columns correlate, but not their ranks so well.
 _NEAR_COPY = 0.98**2
 _FULL_WEIGHT_FROM = 0.3  # Cramér's V; Cohen calls it a medium effect
-_CHANCE = 0.002  # that an idle category is taken for a telling one
+_LEAST_WEIGHT = 0.1  # of a category that is an input, however unrelated
+_CHANCE = 0.002  # that an unrelated category is taken for a related one
 _LEAST_ROWS = 20  # on fewer, columns agree by chance
 _BLOCK_CELLS = 1_000_000
+
+
+def fit_weights(columns: Sequence[Column], values: np.ndarray) -> None:
+    """Weigh categories by their association with other columns; near-copies share one weight.
+
+    `values` are those of `read_values`. The weights depend on the columns alone, not on who chose
+    them.
+    """
+    at = [j for j, column in enumerate(columns) if column.kind != "vector"]
+    single = [columns[j] for j in at]
+    firsts, association = relate(single, values[:, at], np.ones(len(at), bool))
+    if association.any() or not all(column.levels for column in columns):
+        for column, own in zip(single, association.tolist(), strict=True):
+            if column.levels:
+                column.weight = min(max(own / _FULL_WEIGHT_FROM, _LEAST_WEIGHT), 1.0)
+    plain = [j for j, column in enumerate(single) if column.kind not in (LATITUDE, LONGITUDE)]
+    copies = Counter(firsts[plain].tolist())
+    for j in (j for j in plain if copies[firsts[j]] > 1):
+        single[j].weight /= copies[firsts[j]]
+        single[j].copy_of = single[firsts[j]].name
 
 
 def relate(
     columns: Sequence[Column], values: np.ndarray, judges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's first near-copy (or itself), and how telling it is, from 0 to 1.
+    """Return each column's first near-copy (or itself), and its association, from 0 to 1.
 
-    A column is telling as far as it goes with one of the `judges` that is not its copy, and not
-    at all if chance explains that. `values` are those of `read_values`.
+    That is its largest Cramér's V with one of the `judges` that is not its copy, or 0 if chance
+    explains it. `values` are those of `read_values`.
     """
-    if len(values) < _LEAST_ROWS:
+    n_features = sum(column.width for column in columns)
+    if len(values) < _LEAST_ROWS or len(columns) < 2 or n_features > _MOST_FEATURES:
         return np.arange(len(columns)), np.ones(len(columns))
     shared, counts = _mean_square_contingency(columns, values)
     freedom = np.array([max(column.width - 1, 1) if column.levels else 1 for column in columns])
@@ -42,11 +66,11 @@ def relate(
     excess = np.maximum(shared - cells / counts, 0) * are_others
     cramers_v = np.sqrt(excess / np.minimum.outer(freedom, freedom)).max(axis=1)
     # It may go closely with one column, or a little with many.
-    statistics, are_rivals = shared * counts, are_others & (firsts == np.arange(len(columns)))
-    with_one = np.where(are_rivals, chdtrc(cells, statistics), 1).min(axis=1) * are_rivals.sum(1)
-    with_all = chdtrc((cells * are_rivals).sum(axis=1), (statistics * are_rivals).sum(axis=1))
-    is_telling = np.fmin(with_one, with_all) < _CHANCE / 2
-    return firsts, np.minimum(cramers_v / _FULL_WEIGHT_FROM, 1) * is_telling
+    statistics, are_tested = shared * counts, are_others & (firsts == np.arange(len(columns)))
+    with_one = np.where(are_tested, chdtrc(cells, statistics), 1).min(axis=1) * are_tested.sum(1)
+    with_all = chdtrc((cells * are_tested).sum(axis=1), (statistics * are_tested).sum(axis=1))
+    is_significant = np.fmin(with_one, with_all) < _CHANCE / 2
+    return firsts, cramers_v * is_significant
 
 
 def _mean_square_contingency(

@@ -8,7 +8,6 @@ from metaseed.tables.transactions.plan import (
     Source,
     plan_aggregation,
 )
-from metaseed.tables.transactions.surveyed import likely_customer
 
 __all__ = [
     "DATE",
@@ -20,6 +19,5 @@ __all__ = [
     "Proposal",
     "Source",
     "Spread",
-    "likely_customer",
     "plan_aggregation",
 ]

@@ -63,31 +63,10 @@ class Aggregation:
         if not self._is_consistent():
             raise ValueError("Its 'per' is missing or damaged.")
 
-    @classmethod
-    def fit(
-        cls, table: Table, per: str, seek_placeholders: bool, date_format: str | None
-    ) -> "Aggregation":
-        """Propose an aggregation, given the column that says whose a row is."""
-        from metaseed.tables.transactions.surveyed import surveyed_plan
-
-        return surveyed_plan(table, per, seek_placeholders, date_format).aggregation
-
     @property
     def key(self) -> str:
         """The column that says whose a row is."""
         return self.columns[0].name
-
-    @property
-    def carried(self) -> set[str]:
-        """The columns that come through as they are."""
-        return {output.name for output in self.outputs() if output.statistic in (KEY, LAST)}
-
-    @property
-    def describing(self) -> dict[str, str]:
-        """The results that are no inputs unasked, each with its reason."""
-        names = [self.columns[j].name for j in self.having(QUANTITY, PRICE) if self.has_amount]
-        parts = {f"{name}_{how}": "part of the amount" for name in names for how in ("sum", "mean")}
-        return parts | {"orders": "a second count", self.key: "identifier"}
 
     @property
     def has_amount(self) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from metaseed.tables.infer.names import subject
 from metaseed.tables.prepare.columns import BLANK, level_keys
-from metaseed.tables.prepare.roles import subject
 from metaseed.tables.read.affixes import is_currency
 from metaseed.tables.read.cells import tidy
 from metaseed.tables.read.table import Table

@@ -12,7 +12,7 @@ import polars as pl
 
 from metaseed.tables.describe.naming import id_keys
 from metaseed.tables.prepare.columns import BLANK, level_keys, read_values
-from metaseed.tables.prepare.kinds import warn_of_notations
+from metaseed.tables.prepare.inputs import warn_of_notations
 from metaseed.tables.prepare.preparation import Unreadable
 from metaseed.tables.read.cells import MISSING
 from metaseed.tables.read.table import Table

@@ -5,23 +5,22 @@ sign times degree and numbered from 1, as the survey's own coded export would nu
 """
 
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from metaseed.tables.prepare.columns import level_keys
-from metaseed.tables.read.cells import is_missing, stacked, tidy
+from metaseed.tables.read.cells import is_missing
 
-MOST_ANSWERS = 20  # an eleven-point scale, with ways of not answering and a few slips
-_LEAST_GRADES = 3  # two are a yes and a no
-_MOST_STRAYS = 0.02  # of the answers; more would be a grade that is not understood
+LEAST_QUESTIONS = 3  # on one scale; fewer are no questionnaire
+LEAST_GRADES = 3  # two are a yes and a no
+_MOST_UNKNOWN = 0.02  # of the answers; more would be a grade that is not understood
 _NO_ANSWER = (
     r"^(i )?(don'?t know|do not know|dk|not sure|unsure|can'?t say|no (opinion|answer|response)|"
     r"not applicable|does not apply|(prefer|rather) not .*|refused|skipped|wei(ß|ss) (ich )?nicht|"
+    r".*\(n/?a\)|unfamiliar|never heard of .*|no experience|not answered|"
     r"keine angabe|(je )?ne sai[st] pas|nsp|sans (avis|opinion)|no (lo )?s[eé]|no sabe|ns/nc)"
     r"( ?/.*)?$"
 )
@@ -88,41 +87,36 @@ def is_no_answer(cells: pl.Series) -> pl.Series:
     return is_missing(cells) | level_keys(cells).str.contains(_NO_ANSWER).fill_null(True)
 
 
-def find_ratings(columns: Mapping[str, pl.Series]) -> dict[str, dict[str, int]]:
-    """Return the number of each answer, for those columns of text that hold ratings.
+def find_ratings(
+    columns: Mapping[str, pl.DataFrame],
+) -> dict[str, tuple[dict[str, int], list[str]]]:
+    """Return each answer's number and the refusals, for those columns that hold ratings.
 
-    A column takes the fullest scale that has all its answers, since one question may never get
-    the worst grade.
+    A column is given as the `key`, spelling (`typed`) and `count` of each value. It takes the
+    fullest scale of any column that has all its answers, so like questions are typed together.
     """
-    if not columns:
-        return {}
-    answers, spellings = _count_answers(columns)
-    own_scales = {name: _scale(counts) for name, counts in answers.items()}
-    distinct = {tuple(scale.items()): scale for scale in own_scales.values() if scale}
-    scales = sorted(distinct.values(), key=lambda scale: (-len(scale), [*scale]))
+    answers, refusals, spellings = {}, {}, dict[str, str]()
+    for name, counts in columns.items():
+        is_answer = ~is_no_answer(counts["key"]) | (counts["key"] == "none")
+        answers[name] = dict(counts.filter(is_answer).select("key", "count").iter_rows())
+        refusals[name] = counts["typed"].filter(~is_answer).to_list()
+        spellings |= dict(counts.select("key", "typed").iter_rows())
+    own_scales = {name: _scale(counts) or {} for name, counts in answers.items()}
+    # Each scale, with the few other words that stand beside it.
+    scales = {tuple(scale): (scale, {*answers[x]}) for x, scale in own_scales.items() if scale}
+    fullest = [scales[keys] for keys in sorted(scales, key=lambda keys: (-len(keys), keys))]
     ratings = {}
-    for name, counts in answers.items():
-        own = own_scales[name] or counts
-        if len(own) > 1 and (scale := next((s for s in scales if own.keys() <= s.keys()), None)):
-            ratings[name] = {spellings[key]: grade for key, grade in scale.items()}
+    for name in answers:
+        own = {*(own_scales[name] or answers[name])}
+        fitting = (scale for scale, known in fullest if own <= known and len(own & {*scale}) > 1)
+        if scale := next(fitting, None):
+            ratings[name] = {spellings[key]: n for key, n in scale.items()}, refusals[name]
     return ratings
 
 
-def _count_answers(
-    columns: Mapping[str, pl.Series],
-) -> tuple[dict[str, Counter[str]], dict[str, str]]:
-    """The count of each answer by column, and a spelling of each."""
-    names, cells = list(columns), stacked(list(columns.values()))
-    owners = np.repeat(np.arange(len(names)), len(cells) // len(names))
-    seen = pl.DataFrame({"j": owners, "cell": cells}).group_by("j", "cell").len().sort("cell")
-    keys = level_keys(seen["cell"])
-    is_answer = ~is_no_answer(seen["cell"]) | (keys == "none").fill_null(False)
-    seen = seen.with_columns(cell=tidy(seen["cell"]), key=keys).filter(is_answer)
-    counts, spellings = {name: Counter[str]() for name in names}, dict[str, str]()
-    for j, typed, n, key in seen.iter_rows():
-        counts[names[j]][key] += n
-        spellings.setdefault(key, typed)
-    return counts, spellings
+def are_ordered(labels: Sequence[str]) -> bool:
+    """Whether these answers are the grades of a scale."""
+    return _scale({label.lower(): 1 for label in labels}) is not None
 
 
 def _scale(counts: Mapping[str, int]) -> dict[str, int] | None:
@@ -140,17 +134,17 @@ def _scale(counts: Mapping[str, int]) -> dict[str, int] | None:
 
     usual = max(sorted(stems - {""}), key=cells_with, default="")
     strengths = {key: a.strength for key, a in answers.items() if a.stem in ("", usual)}
-    n_strays = sum(counts[key] for key in answers.keys() - strengths.keys())
+    n_unknown = sum(counts[key] for key in answers.keys() - strengths.keys())
     if usual not in _AMOUNTS:
         strengths.pop("none", None)
-    if n_strays > _MOST_STRAYS * sum(counts.values()):
+    if n_unknown > _MOST_UNKNOWN * sum(counts.values()):
         return None
     if len(set(strengths.values())) < len(strengths):
         return None
     words = sorted(strengths, key=strengths.__getitem__)
     if numbers:
         return _with_worded_ends(numbers, words, strengths.values())
-    return {key: i for i, key in enumerate(words, 1)} if len(words) >= _LEAST_GRADES else None
+    return {key: i for i, key in enumerate(words, 1)} if len(words) >= LEAST_GRADES else None
 
 
 def _with_worded_ends(

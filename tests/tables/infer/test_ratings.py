@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from metaseed.report.segments import write_report
 from metaseed.tables import TableModel, cluster_table, prepare_table
-from metaseed.tables.prepare.coded import find_coded
+from metaseed.tables.infer.coded import find_coded
 
 AGREE = "Strongly disagree|Disagree|Neither agree nor disagree|Agree|Strongly agree"
 RNG = np.random.default_rng(0)
@@ -185,7 +185,7 @@ def test_counts_that_thin_out_are_no_scale():
 def test_small_tables_of_counts_seldom_lose_a_value():
     rng = np.random.default_rng(0)
     tables = (rng.poisson(rng.uniform(0.5, 4, 10), (30, 10)) * 1.0 for _ in range(200))
-    assert sum(any(find_coded(table).values()) for table in tables) <= 2
+    assert sum(any(codes for _, codes in find_coded(table).values()) for table in tables) <= 2
 
 
 def test_an_idle_number_does_not_cut_across_places():

@@ -6,7 +6,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, loa
 from sklearn.metrics import adjusted_rand_score
 
 from metaseed.tables import TableModel, cluster_table, prepare_table
-from metaseed.tables.prepare.placeholders import find_placeholders
+from metaseed.tables.infer.placeholders import find_placeholders
 
 RNG = np.random.default_rng(0)
 CLEAN = pl.DataFrame(measurements(customers()), MEASUREMENTS)

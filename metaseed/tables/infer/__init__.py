@@ -1,0 +1,1 @@
+"""Proposing a data dictionary: each column is profiled once, and rules read the profiles."""

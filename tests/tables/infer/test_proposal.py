@@ -1,0 +1,118 @@
+"""Like columns are typed together, and a name alone decides little."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from metaseed.tables import TableModel, cluster_table, prepare_table
+
+RNG = np.random.default_rng(0)
+GROUPS = RNG.choice(3, 300)
+TICKS = RNG.random((300, 9)) < np.where(np.arange(9) % 3 == GROUPS[:, None], 0.95, 0.05)
+SHOPS = np.array(["Market", "Web shop", "Farm", "App", "Kiosk", "Mall", "Outlet", "Van", "Co-op"])
+RATINGS = {
+    f"Q{j}": RNG.normal(1.5 + 1.5 * ((GROUPS + j) % 3), 0.7).round().clip(1, 5) for j in range(5)
+}
+AMOUNT = RNG.normal(size=300)
+
+
+def lines(table, **options):
+    return {row["column"]: row for row in cluster_table(table, 2, **options).dictionary.to_dicts()}
+
+
+@pytest.mark.parametrize("form", ["numbers", ", ", ";", "list"])
+def test_ticked_boxes_are_a_yes_or_no_each(form, tmp_path):
+    if form == "numbers":
+        table = {
+            f"Box {x}": np.where(TICKS[:, j], j + 1, np.nan) for j, x in enumerate("ABCDEFGHI")
+        }
+        table = pl.DataFrame(table, nan_to_null=True)
+    else:
+        chosen = [SHOPS[row].tolist() for row in TICKS]
+        table = pl.DataFrame(
+            {"Shops": chosen if form == "list" else [form.join(x) for x in chosen]}
+        )
+    result = cluster_table(table, 3)
+    assert adjusted_rand_score(GROUPS, result.labels) > 0.9
+    result.model.save(tmp_path / "model.json")
+    assert (TableModel.load(tmp_path).predict(table).labels == result.labels).all()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{a}, {b}" for a in ("Ng", "Roy", "Day", "Orr", "Fox") for b in ("Al", "Bo", "Cy", "Di")],
+        ["$0 - $24,999", "$25,000 - $49,999", "$50,000 - $99,999", "$100,000+"],
+        ["Yes, often", "Yes, at times", "No, never", "No"],
+    ],
+)
+def test_a_comma_alone_makes_no_boxes(cells):
+    assert lines({"x": np.resize(cells, 300), "amount": AMOUNT})["x"]["type"] == "category"
+
+
+def test_na_is_missing_among_answers_and_a_value_among_codes():
+    values = {"works": ["Yes", "No", "NA"], "region": ["EU", "NA", "APAC"]}
+    values |= {"job": ["Nurse", "Cook", "NA", "Clerk"], "plan": ["None", "Basic", "Pro"]}
+    table = {name: np.resize(cells, 300) for name, cells in values.items()} | {"amount": AMOUNT}
+    assert [lines(table)[name]["missing"] for name in values] == ["NA", "", "NA", ""]
+    assert cluster_table(table, 2, add=["works"]).summary()["missing_cells"] == {"works": 100}
+    assert lines({"job": table["job"], "amount": AMOUNT})["job"]["missing"] == ""
+
+
+def test_a_battery_has_one_scale_however_many_do_not_know():
+    scale = ["Very unfavorably", "Somewhat unfavorably", "Somewhat favorably", "Very favorably"]
+    table = {
+        f"Q{j}": np.where(np.arange(300) < 3 + 40 * j, other, RNG.choice(scale, 300))
+        for other in ["Who is that?"]
+        for j in range(4)
+    }
+    with pytest.warns(UserWarning, match="'Who is that\\?' .* is not a known rating"):
+        found = lines(table).values()
+    assert {(x["role"], x["type"], x["values"]) for x in found} == {
+        ("input", "rating", "|".join(scale))
+    }
+
+
+def test_a_question_on_the_scale_is_a_rating_whatever_its_name():
+    assert lines(RATINGS | {"Country": RATINGS["Q0"][::-1]})["Country"]["role"] == "input"
+
+
+def test_a_surveys_weight_and_id_are_no_inputs():
+    table = RATINGS | {
+        "RESPID": RNG.choice(9**6, 300, False),
+        "weight": 0.4 + 0.6 * GROUPS + AMOUNT / 50,
+    }
+    with pytest.warns(UserWarning, match="--weight weight"):
+        assert prepare_table(table)[1] == {"RESPID": "identifier", "weight": "survey weight"}
+    assert not prepare_table({"weight": 70 + 9 * AMOUNT, "height": 170 + AMOUNT[::-1]})[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("sex", RNG.poisson(RNG.exponential(4, 300))),
+        ("Births", RNG.integers(1850, 2020, 300)),
+        ("HR", RNG.integers(0, 24, 300)),
+    ],
+)
+def test_counts_with_a_telling_name_are_numbers(name, cells):
+    matrix, _ = prepare_table({name: cells, "amount": AMOUNT}, scale="none")
+    np.testing.assert_array_equal(matrix[:, 0], cells)
+
+
+@pytest.mark.parametrize("subject", ["ratings", "place"])
+def test_a_measurement_with_groups_of_its_own_is_an_input_and_an_idle_one_unsure(subject):
+    rng = np.random.default_rng(1)
+    place = {"lat": rng.normal(50 + GROUPS, 0.1), "lon": rng.normal(GROUPS, 0.1)}
+    table = (RATINGS if subject == "ratings" else place) | {
+        "Revenue": rng.normal(rng.choice([1000, 5000], 300), 300),
+        "Floor area": rng.lognormal(5, 0.5, 300),
+    }
+    assert prepare_table(table)[1] == {"Floor area": f"unsure: unrelated to the {subject}"}
+
+
+def test_the_items_of_a_long_question_get_short_labels():
+    question = "Please say how much you agree with each of these statements"
+    table = {f"{question} [{item}]": RATINGS[f"Q{j}"] for j, item in enumerate(SHOPS[:3])}
+    assert [line["label"] for line in lines(table).values()] == SHOPS[:3].tolist()
