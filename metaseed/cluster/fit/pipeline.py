@@ -18,7 +18,7 @@ from metaseed.cluster.fit.plans.by_geometry import plans_for
 from metaseed.cluster.fit.search import search
 from metaseed.cluster.fit.starts import initial_centers, is_array
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping
+from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution
 from metaseed.engine.refine.constants import OVER_RELAXATION
 from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.dense import Rows
@@ -111,7 +111,7 @@ class Pipeline:
     def centers(self) -> ndarray:
         """Centres only. The pass that labels all rows is left out if it would seldom move them."""
         searches = self._settings.optimizer is not None
-        if searches and self._rows.n_rows > EXACT_UP_TO and self._early_stopping().skip_last_update:
+        if searches and self._rows.n_rows > EXACT_UP_TO and self._plan.stopping().skip_last_update:
             with self._bar:
                 centers = self._search(last_passes=0).centers
             return self._geometry.as_centers(centers).astype(self._rows.dtype)
@@ -193,18 +193,12 @@ class Pipeline:
             return new
         return best
 
-    def _early_stopping(self) -> Stopping:
-        rule = self._plan.stopping()
-        if isinstance(rule, dict):
-            return Stopping(min_gain=rule["min_gain"], skip_last_update=rule["lazy"])
-        return rule
-
     def _converged(self, start: Start) -> _Optimum:
         """Run Lloyd's algorithm on all rows."""
         settings, stopping = self._settings, DEFAULT_STOPPING
         if settings.tol is None and self._rows.n_rows > EXACT_UP_TO:
             factor = 1.0 if settings.optimizer is None else OVER_RELAXATION
-            stopping = self._early_stopping()._replace(over_relaxation=factor)
+            stopping = self._plan.stopping()._replace(over_relaxation=factor)
         stopping = stopping._replace(
             max_iter=settings.max_iter,
             tol=settings.tol or 0.0,
@@ -213,12 +207,7 @@ class Pipeline:
             callback=lambda n: self._bar(f"K-means, iteration {n}", n / settings.max_iter),
             verbose=bool(settings.verbose) and settings.verbose != "bar",
         )
-        converge: Any = start.geometry.converge
-        if "stopping" not in converge.__code__.co_varnames:
-            options = stopping._asdict()
-            options["stride"] = options.pop("over_relaxation")
-            return _Optimum(*converge(self._rows, start.centers, **options))
-        return _Optimum(*converge(self._rows, start.centers, stopping))
+        return _Optimum(*start.geometry.converge(self._rows, start.centers, stopping))
 
     def _numbered(self, solution: Solution, geometry: Geometry) -> tuple[Solution, Geometry]:
         """Number clusters as an array `init` has them, or else by their first rows."""

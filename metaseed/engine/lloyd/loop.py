@@ -30,17 +30,8 @@ class Stopping(NamedTuple):
     callback: Callable[[int], bool | None] | None = None  # gets the iteration count; True stops
     verbose: bool = False  # print scikit-learn's log, which scripts are known to read
 
-    def __or__(self, old: dict[str, Any]) -> Any:
-        return self._replace(**{OLD_NAMES.get(name, name): value for name, value in old.items()})
-
 
 DEFAULT_STOPPING = Stopping()
-OLD_NAMES = {
-    "lazy": "skip_last_update",
-    "stride": "over_relaxation",
-    "least_passes": "min_iter",
-    "on_pass": "callback",
-}
 
 
 class Solution(NamedTuple):
@@ -100,15 +91,11 @@ def _is_fixed_point(centers: ndarray, means: ndarray, shifts: ndarray, totals: T
     )
 
 
-def lloyd(
-    step: Step, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING, **old: Any
-) -> Solution:
+def lloyd(step: Step, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING) -> Solution:
     """Alternate assignment and update, from `centers` and in their dtype.
 
     The labels returned always belong to the centres returned.
     """
-    if old:
-        stopping = stopping | old
     log = print if stopping.verbose else lambda _: None
     log("Initialization complete")
     began = perf_counter()

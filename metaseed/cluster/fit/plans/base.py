@@ -15,7 +15,6 @@ from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Stopping
 from metaseed.engine.refine.refiner import Refiner
-from metaseed.engine.rows.dense import SLOW_MACHINE as SLOW_MACHINE
 from metaseed.engine.rows.dense import Rows
 
 
@@ -59,7 +58,7 @@ class Plan(ABC):
         self.effort = budget.effort_for(rows.n_rows, self.n_features, k)
 
     @abstractmethod
-    def reduce(self, rng: np.random.Generator) -> Refiner | Any:
+    def reduce(self, rng: np.random.Generator) -> Refiner:
         """Build the local search on the reduced rows, and store on `self` what `lift` needs.
 
         Raises ValueError at a row that is not finite.
@@ -70,9 +69,6 @@ class Plan(ABC):
         plan = object.__new__(type(self))
         vars(plan).update(vars(self))
         plan.refiner = plan.reduce(rng)
-        if hasattr(old := plan.refiner, "recover"):  # a `Reduction`
-            names = "refiner", "project", "greedy_seeds", "lift", "recover"
-            vars(plan).update({name: getattr(old, name) for name in names})
         return plan
 
     def project(self, centers: ndarray) -> ndarray:
@@ -110,7 +106,7 @@ class Plan(ABC):
         """The work of reduction and search. Only plans that compete for the same rows define it."""
         return math.inf
 
-    def stopping(self) -> Stopping | Any:
+    def stopping(self) -> Stopping:
         """The rule by which Lloyd's algorithm may stop short of a fixed point, on many rows."""
         return Stopping(min_gain=self.effort.min_gain * self.rows.late_iteration_cost)
 

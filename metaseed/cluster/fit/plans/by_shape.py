@@ -1,7 +1,6 @@
 """The plans that minimise the plain SSE, and the choice among them by estimated cost."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -36,7 +35,7 @@ class SummaryPlan(Plan):
 
     _is_lossy = False  # whether the summary merges unequal rows
 
-    def reduce(self, rng: np.random.Generator) -> Any:
+    def reduce(self, rng: np.random.Generator) -> TileRefiner:
         summary = summarise(self.rows, self.size, rng)
         self._is_lossy = summary.residual > 0
         return _tile_refiner(summary, self)
