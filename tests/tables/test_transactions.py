@@ -140,6 +140,14 @@ def test_returns_are_subtracted_and_are_no_purchases():
     assert planned(both, codes=[-999, -1]).proposals["Quantity"].valid_codes == (-1,)
 
 
+def test_a_key_with_only_returns_counts_its_days_from_those():
+    lines = order_lines()
+    lines.loc[lines.Customer == 500, "Quantity"] = -2
+    result = totals(lines).loc[500]
+    last = lines[lines.Customer == 500].Date.max()
+    assert (result.orders, result.recency) == (0, (lines.Date.max() - last).days)
+
+
 def test_the_debits_of_a_bank_statement_are_no_returns():
     lines = order_lines()
     lines = lines[["Customer", "Date"]].assign(Amount=-lines.Price)
