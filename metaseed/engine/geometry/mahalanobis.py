@@ -4,6 +4,7 @@ With one pooled covariance this minimises its determinant (Friedman and Rubin 19
 covariances are scaled to equal volume, or the widest cluster would absorb the others.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Self
@@ -11,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine import blas
 from metaseed.engine.geometry.ellipsoids import Ellipsoids, Moments, NotFinite, finite
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping, lloyd
@@ -19,6 +21,7 @@ from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 
 _ROUNDING = 1e-16  # a smaller relative gain is rounding error
+_MIN_K_TO_WHITEN = 8  # with fewer clusters, whitening the rows costs more than it saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +59,9 @@ class Mahalanobis(Geometry):
         self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING
     ) -> tuple[Solution, Self]:
         """From this geometry's own means. Here `tol` is a share of the SSE, as `min_gain` is."""
-        step = _MahalanobisStep(rows, self, stopping.tol or stopping.min_gain or _ROUNDING)
-        # The step tests for convergence itself, since the loop's tests are Euclidean.
-        solution = lloyd(step, self.ellipsoids.means, stopping._replace(tol=0.0, min_gain=0.0))
+        step = _MahalanobisStep(rows, self, stopping)
+        stopping = stopping._replace(tol=0.0, min_gain=0.0, over_relaxation=1.0)
+        solution = lloyd(step, self.ellipsoids.means, stopping)
         return solution._replace(centers=solution.centers.astype(rows.dtype)), step.geometry
 
     def matched(self, reference: ndarray, centers: ndarray) -> ndarray:
@@ -75,9 +78,10 @@ class Mahalanobis(Geometry):
 
     def cluster_moments(self, rows: Rows) -> tuple[Moments, ndarray]:
         """Moments and summed squared distances of the rows nearest to each mean."""
-        moments, sse_by_cluster = zip(
-            *self._apply(rows.per_block, rows, _block_moments), strict=True
-        )
+        # Blocks already run in parallel, and whitening one is large enough to wake BLAS's threads.
+        with blas.one_thread() if self.pooled and rows.local else nullcontext():
+            blocks = self._apply(rows.per_block, rows, _block_moments)
+        moments, sse_by_cluster = zip(*blocks, strict=True)
         sums = (reduce(np.add, parts) for parts in zip(*moments, strict=True))
         return Moments(*sums), reduce(np.add, sse_by_cluster)
 
@@ -115,10 +119,10 @@ def _sse(ellipsoids: Ellipsoids, block: Rows) -> float:
 
 
 def _block_moments(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarray]:
-    values, weights = block.values(), _weights(block)
-    if len(ellipsoids.whiteners) > 1 or ellipsoids.diagonal:
+    values, weights, k = block.values(), _weights(block), len(ellipsoids.means)
+    if len(ellipsoids.whiteners) > 1 or ellipsoids.diagonal or k < _MIN_K_TO_WHITEN:
         labels, costs = ellipsoids.nearest(values)
-        sse_by_cluster = np.bincount(labels, weights * costs, len(ellipsoids.means))
+        sse_by_cluster = np.bincount(labels, weights * costs, k)
         return Moments.of(values, weights, labels, ellipsoids.means), sse_by_cluster
     # Under one covariance the whitened rows are Euclidean: k d operations a row, and not k d² / 2.
     (whitener,), origin = ellipsoids.whiteners, np.median(ellipsoids.means, axis=0)
@@ -133,10 +137,15 @@ def _block_moments(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarra
 
 
 class _MahalanobisStep:
-    """Lloyd's step, which updates the covariances along with the means."""
+    """Lloyd's step, which updates the covariances along with the means.
 
-    def __init__(self, rows: Rows, geometry: Any, min_gain: float) -> None:
-        self._rows, self.geometry, self._next, self._min_gain = rows, geometry, geometry, min_gain
+    It tests for convergence and over-relaxes by itself, since the loop's rules are Euclidean.
+    """
+
+    def __init__(self, rows: Rows, geometry: Any, stopping: Stopping) -> None:
+        self._rows, self.geometry, self._next = rows, geometry, geometry
+        self._min_gain = stopping.tol or stopping.min_gain or _ROUNDING
+        self._over_relaxation, self._last_gain = stopping.over_relaxation, np.inf
 
     def assignment(self) -> tuple[None, None]:
         return None, None
@@ -152,8 +161,15 @@ class _MahalanobisStep:
         old, new = self.geometry.ellipsoids, self._next.ellipsoids
         gain = self.mass @ (old.whiten(new.means - centers) ** 2).sum(axis=1)
         volume_change = np.abs(new.log_volumes() - old.log_volumes()).max() ** 2
-        converged = gain <= self._min_gain * self._sse.sum() and volume_change <= self._min_gain
-        return centers if converged else new.means
+        if gain <= self._min_gain * self._sse.sum() and volume_change <= self._min_gain:
+            return centers
+        # Between separate clusters, overshooting would oscillate, with gains that fall only by
+        # (factor - 1)² each time. It pays once they fall more slowly than that.
+        overshoot = self._over_relaxation - 1
+        if gain < overshoot**2 * self._last_gain:
+            overshoot = 0.0
+        self._last_gain = gain
+        return np.asarray(new.means + overshoot * (new.means - centers))
 
     def measure(self, centers: ndarray) -> Totals:
         return Totals(self._moments.offsets, self.mass, self._sse)

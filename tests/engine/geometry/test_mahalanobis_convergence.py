@@ -33,3 +33,10 @@ def test_the_inertia_is_that_of_the_returned_covariances(covariance):
     distances = np.hstack([cdist(X, [center], "mahalanobis", VI=VI) for center, VI in clusters])
     np.testing.assert_array_equal(model.labels_, distances.argmin(axis=1))
     assert model.inertia_ == pytest.approx(weights @ distances.min(axis=1) ** 2)
+
+
+def test_separate_clusters_converge_at_once():
+    rng = np.random.default_rng(0)
+    X = 10 * rng.standard_normal((5, 6))[rng.integers(5, size=30_000)]
+    X = (X + rng.standard_normal(X.shape)) @ rng.standard_normal((6, 6))
+    assert KMeans(5, metric="mahalanobis", random_state=0).fit(X).n_iter_ <= 3
