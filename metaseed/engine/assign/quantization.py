@@ -1,6 +1,5 @@
 """Symmetric scalar quantization to 8 bits, with a step and an error bound for each row."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -42,21 +41,10 @@ _MAX_STEP = 1e12  # beyond this, squared distances come near float32's limit
 
 
 class Grid(NamedTuple):
-    """Codes stand for `(row - origin) * scale`, which is about one in a typical feature."""
+    """Codes stand for `(row - origin) * scale`."""
 
     origin: ndarray  # (d,) in the rows' type
     scale: float  # a power of two
-
-    @classmethod
-    def around(cls, sample: ndarray) -> "Grid":
-        """The grid for rows like these. A median of means withstands a few outliers."""
-        with np.errstate(all="ignore"):  # `encode_row` refuses rows that are not finite
-            groups = np.array_split(sample, min(7, len(sample)))
-            means = np.sort([group.mean(axis=0, dtype=np.float64) for group in groups], axis=0)
-            origin = means[len(means) // 2].astype(sample.dtype)
-            size = float(np.median(np.abs(sample[:: 1 + len(sample) // 16] - origin).mean(axis=1)))
-        limit = np.finfo(sample.dtype).maxexp - 2
-        return cls(origin, 2.0 ** min(-math.frexp(size)[1], limit))
 
 
 def _runs(d: int) -> int:

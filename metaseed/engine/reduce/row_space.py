@@ -10,13 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
 
 from metaseed.engine import blas, threads
-from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.dense import Rows
 
 _STRIP_VALUES = 1 << 20  # multiplied at a time, so that the rows are never copied whole
+_RANK_TOLERANCE = 1e-6  # of the largest pivot; the Gram matrix is float32
 _ALL = slice(None)
 _MIN_RESOLVED = 1e-3  # of the total SSE; float32 cannot resolve an SSE below this
 
@@ -37,14 +38,16 @@ class RowSpace:
         self._scale = 2.0 ** min(-math.frexp(high - low or high)[1], np.finfo(X.dtype).maxexp - 2)
         origin = np.zeros(X.shape[1]) if spherical else X.mean(axis=0, dtype=float)
         self._origin = (origin * self._scale).astype(X.dtype)
-        gram = self._gram_matrix(X)
-        coordinates, unexplained = np.zeros(gram.shape), gram.diagonal().astype(float)
-        self._pivots = np.empty(len(X), np.int64)
-        rank = _pivoted_cholesky(gram, unexplained, coordinates, self._pivots)
-        self._pivots = self._pivots[:rank]
-        rounding = _MIN_RESOLVED * gram.diagonal() + 100 * np.maximum(unexplained, 0)
+        gram = self._gram_matrix(X).astype(float)
+        squares = gram.diagonal().copy()
+        with blas.one_thread():
+            factor, pivots, rank, _ = dpstrf(gram, _RANK_TOLERANCE * squares.max(), lower=True)
+        self._pivots, coordinates = pivots[:rank] - 1, np.zeros((len(X), max(rank, 1)))
+        coordinates[pivots - 1, :rank] = np.tril(factor[:, :rank])
+        unexplained = squares - np.einsum("ij,ij->i", coordinates, coordinates)
+        rounding = _MIN_RESOLVED * squares + 100 * np.maximum(unexplained, 0)
         self._min_sse = float(rounding.sum() if weights is None else (rounding * weights).sum())
-        self.rows = Rows(coordinates[:, : max(rank, 1)] / self._scale, weights, given.threads)
+        self.rows = Rows(coordinates / self._scale, weights, given.threads)
 
     @blas.one_thread()
     def project(self, centers: ndarray) -> ndarray:
@@ -89,29 +92,3 @@ class RowSpace:
                 strip -= self._origin[columns]
                 strip = strip.astype(np.float32, copy=False)
             yield strip
-
-
-@kernel
-def _pivoted_cholesky(gram: ndarray, unexplained: ndarray, out: ndarray, pivots: ndarray) -> int:
-    """To float32's precision; returns the rank. `unexplained` begins as the diagonal.
-
-    LAPACK's last bits would depend on its number of threads.
-    """
-    n, tolerance = out.shape[0], 0.0
-    for axis in range(n):
-        pivot = 0
-        for i in range(n):
-            pivot = i if unexplained[i] > unexplained[pivot] else pivot
-        tolerance = max(tolerance, 1e-6 * unexplained[pivot])
-        if unexplained[pivot] <= tolerance:
-            return axis
-        length, pivots[axis] = math.sqrt(unexplained[pivot]), pivot
-        for i in range(n):
-            if unexplained[i] > 0:
-                known = 0.0
-                for j in range(axis):
-                    known += out[i, j] * out[pivot, j]
-                out[i, axis] = (gram[pivot, i] - known) / length
-                unexplained[i] -= out[i, axis] * out[i, axis]
-        unexplained[pivot] = 0.0
-    return n

@@ -72,16 +72,14 @@ def _block_share(block_rows: int, n_rows: int, size: int) -> int:
     return min(size, max(64, block_rows // 16, -(-size * block_rows // n_rows)))
 
 
-def _concatenated(parts: list[Summary]) -> Summary:
-    if len(parts) == 1:
-        return parts[0]
+def _concatenated(parts: Sequence[Summary]) -> Summary:
     points, weights, residuals = zip(*parts, strict=True)
     return Summary(np.concatenate(points), np.concatenate(weights), sum(residuals))
 
 
 def _reduced(parts: Sequence[Summary], size: int, rng: np.random.Generator, n_jobs: int) -> Summary:
     """One summary of about `size` points, from several."""
-    whole = _concatenated(list(parts))
+    whole = _concatenated(parts)
     if not len(whole.points):
         return whole
     merged = summarise(Rows(whole.points, whole.weights, n_jobs), size, rng)

@@ -43,11 +43,7 @@ def distinct_values(rows: Rows, most: float) -> Values:
         return found
 
     def merge(parts: Sequence[Values]) -> Values:
-        found = (
-            parts[0]
-            if len(parts) == 1
-            else _tallied(*map(np.concatenate, zip(*parts, strict=True)))
-        )
+        found = _tallied(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
         if len(found.values) > most:
             raise Unresolved
         return found

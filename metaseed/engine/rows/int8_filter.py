@@ -81,7 +81,7 @@ def _cached_bytes(rows: Blocks) -> int:
     return int(size * memory.may_keep(rows.X, size))
 
 
-def _trimmed_mean(points: ndarray, dtype: np.dtype) -> ndarray:
+def trimmed_mean(points: ndarray, dtype: np.dtype) -> ndarray:
     """The mean of the points that are not far out."""
     with np.errstate(all="ignore"):  # the kernels refuse rows that are not finite
         median = middle(points[:: 1 + len(points) // 16], dtype)
@@ -119,7 +119,7 @@ class FilterPass(DensePass):
         if self._cache:  # the centres will move, but the codes stay
             weighted = range(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
             sample = rows.block(np.asarray(weighted[:: max(8, len(weighted) // _SAMPLE)]))
-        return CenterLayout.of(centers, _trimmed_mean(sample, rows.dtype), -rows.n_features % RUN)
+        return CenterLayout.of(centers, trimmed_mean(sample, rows.dtype), -rows.n_features % RUN)
 
     def move_to(self, centers: ndarray) -> None:
         super().move_to(centers)

@@ -14,7 +14,7 @@ from metaseed.engine.reduce.coreset import coreset
 from metaseed.engine.reduce.row_space import RowSpace
 from metaseed.engine.reduce.sketch import Sketch, rank_for
 from metaseed.engine.reduce.summary import Summary, summarise
-from metaseed.engine.refine import quantized
+from metaseed.engine.refine.quantized import QuantizedRefiner, costs, points
 from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
@@ -131,19 +131,19 @@ class QuantizedPlan(Plan):
 
     def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
         super().__init__(rows, k, geometry, budget)
-        self._size = quantized.searched_rows(rows, k)
+        self._size = costs.searched_rows(rows, k)
         self.last_passes = 1 if self._size == rows.n_rows else 3
 
     @property
     def size(self) -> int:
         return self._size
 
-    def reduce(self, rng: np.random.Generator) -> quantized.QuantizedRefiner:
+    def reduce(self, rng: np.random.Generator) -> QuantizedRefiner:
         rows = self.rows if self.size == self.rows.n_rows else coreset(self.rows, self.size, rng)
-        return quantized.QuantizedRefiner(rows, spherical=self.geometry.spherical)
+        return QuantizedRefiner(rows, spherical=self.geometry.spherical)
 
     def allowance(self, n_points: int) -> Allowance:
-        each = quantized.iteration_work(n_points, self.n_features, self.k)
+        each = costs.iteration_work(n_points, self.n_features, self.k)
         # Many clusters converge more slowly, and where iterations are cheap there are more of them.
         least, most = self.effort.rounds
         n_iter = least + (most - least) * min(self.k / _MANY_CLUSTERS, 1)
@@ -151,12 +151,12 @@ class QuantizedPlan(Plan):
         return Allowance(n_iter * each, 1, math.ceil(n_iter / MAX_CANDIDATE_ITERATIONS))
 
     def search_bytes(self) -> float:
-        return quantized.needed_bytes(self.rows, self.size, self.k)
+        return costs.needed_bytes(self.rows, self.size, self.k)
 
     def cost(self) -> float:
         n, d, m = self.rows.n_rows, self.n_features, self.size
         sampling = n * (10 + d) * (m < n)
-        searching = quantized.seed_work(m, d, self.k) + self.allowance(m).work
+        searching = costs.seed_work(m, d, self.k) + self.allowance(m).work
         # On long rows, the bookkeeping is small beside the distances.
         overhead = 1.1 + (_OVERHEAD - 1.1) * min(_WIDE_FEATURES / d, 1)
         return 1.2e7 + m * d + overhead * (sampling + searching)
@@ -165,7 +165,7 @@ class QuantizedPlan(Plan):
         # An exact iteration must gain as much for its work as a late 8-bit one. Those on a coreset
         # gain less on all rows than they show.
         n = self.rows.n_rows
-        relative_work = self.pass_work() / quantized.iteration_work(n, self.n_features, self.k)
+        relative_work = self.pass_work() / costs.iteration_work(n, self.n_features, self.k)
         min_gain = self.effort.quantized_min_gain * relative_work * self.size / n
         return Stopping(min_gain=max(min_gain, super().stopping().min_gain), skip_last_update=True)
 
@@ -185,7 +185,7 @@ def plans_by_shape(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> li
     if 1 < k < n < d and rows.may_copy(n * d):
         kinds.append(RowSpacePlan)
     is_wide = d >= _WIDE_FEATURES or k * d >= _MANY_CENTER_VALUES
-    if k > 1 and is_wide and _MIN_QUANTIZED_FEATURES <= d <= quantized.WIDEST:
+    if k > 1 and is_wide and _MIN_QUANTIZED_FEATURES <= d <= points.WIDEST:
         kinds.append(QuantizedPlan)
     exact = SummaryPlan(rows, k, geometry, budget)
     others = [kind(rows.narrowed(), k, geometry, budget) for kind in kinds]  # these may copy rows

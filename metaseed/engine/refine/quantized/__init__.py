@@ -5,20 +5,6 @@ reassigns every row among 64 centres near its own by 8-bit products (`neighbours
 Hartigan's method to the near ties (`near_ties`).
 """
 
-from metaseed.engine.refine.quantized.costs import (
-    iteration_work,
-    needed_bytes,
-    searched_rows,
-    seed_work,
-)
-from metaseed.engine.refine.quantized.points import WIDEST
 from metaseed.engine.refine.quantized.refiner import QuantizedRefiner
 
-__all__ = [
-    "WIDEST",
-    "QuantizedRefiner",
-    "iteration_work",
-    "needed_bytes",
-    "searched_rows",
-    "seed_work",
-]
+__all__ = ["QuantizedRefiner"]

@@ -26,7 +26,6 @@ from metaseed.engine.jit.simd.intrinsics import (
     store,
     where,
 )
-from metaseed.engine.jit.simd.tile import Lanes
 from metaseed.engine.refine.hartigan import corrected_cost
 from metaseed.engine.refine.quantized.clusters import (
     GroupedRows,
@@ -99,12 +98,8 @@ def _multiply_codes(s: NeighbourScratch, count: int) -> None:
     for j in range(0, count, PANEL):
         panel = s.panels.values[j // PANEL]
         dots = products(s.codes.values, s.codes.offsets, s.row_numbers, 0, panel, count - j)
-        store(s.dots, (0, j), dots[0])
-        store(s.dots, (1, j), dots[1])
-        store(s.dots, (2, j), dots[2])
-        store(s.dots, (3, j), dots[3])
-        store(s.dots, (4, j), dots[4])
-        store(s.dots, (5, j), dots[5])
+        for r in range(ROWS):
+            store(s.dots, (r, j), dots[r])
 
 
 @inline
@@ -217,17 +212,6 @@ def reassign(
         unmoved.weights[batch], unmoved.squares[batch] = total_weight, square
 
 
-@inline
-def _keep_nearest(
-    dots: Lanes, step: float, panels: Panels, p: int, r: int, s: NeighbourScratch
-) -> None:
-    gain, base = load_panel(panels.gain, p * PANEL), load_panel(panels.base, p * PANEL)
-    scores, lows = fma(dots * gain, -step, base), load_panel(s.dots, (r, 0))
-    if bits(scores < lows):
-        store(s.dots, (r, 0), where(scores < lows, scores, lows))
-        store(s.best_panels, (r, 0), where(scores < lows, p, load_panel(s.best_panels, (r, 0))))
-
-
 @kernel
 def near_centers(
     centers: Codes,
@@ -251,12 +235,14 @@ def near_centers(
                 s.dots[r, lane], s.best_panels[r, lane] = np.inf, 0
         for p in range(panels.values.shape[0]):
             dots = products(centers.values, centers.offsets, queries, 0, panels.values[p])
-            _keep_nearest(dots[0], centers.steps[queries[0]], panels, p, 0, s)
-            _keep_nearest(dots[1], centers.steps[queries[1]], panels, p, 1, s)
-            _keep_nearest(dots[2], centers.steps[queries[2]], panels, p, 2, s)
-            _keep_nearest(dots[3], centers.steps[queries[3]], panels, p, 3, s)
-            _keep_nearest(dots[4], centers.steps[queries[4]], panels, p, 4, s)
-            _keep_nearest(dots[5], centers.steps[queries[5]], panels, p, 5, s)
+            gain, base = load_panel(panels.gain, p * PANEL), load_panel(panels.base, p * PANEL)
+            for r in range(ROWS):
+                scores = fma(dots[r] * gain, -centers.steps[queries[r]], base)
+                lows = load_panel(s.dots, (r, 0))
+                if bits(scores < lows):
+                    best_panels = where(scores < lows, p, load_panel(s.best_panels, (r, 0)))
+                    store(s.dots, (r, 0), where(scores < lows, scores, lows))
+                    store(s.best_panels, (r, 0), best_panels)
         for r in range(min(ROWS, stop - first)):
             cluster, own = np.uint32(ids[first + r]), centers.squares[first + r]
             for lane in range(near.shape[1]):

@@ -12,6 +12,7 @@ from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.int8_filter import trimmed_mean
 
 WIDEST = 1 << 17  # features; up to here, a product of two codes fits 32 bits
 _SCALED_EXTENT = 2.0**32  # of scaled residuals: their squares then fit float32 both ways
@@ -61,7 +62,7 @@ class Points(NamedTuple):
         if not least < extent < min(float(limits.max) / 8, _MAX_EXTENT):
             raise Unresolved
         scale = 2.0 ** -math.frexp(extent / _SCALED_EXTENT)[1]
-        origin = Grid.around(rows.block(kept[:: 1 + len(kept) // 128]).astype(dtype)).origin
+        origin = trimmed_mean(rows.block(kept[:: 1 + len(kept) // 128]).astype(dtype), dtype)
         grid, sse_unit = Grid(origin, scale), max_weight / scale / scale
         return cls(X, weights, inverse_norms, kept, box, grid, sse_unit, spherical, rows.threads)
 
