@@ -184,7 +184,7 @@ def test_a_column_with_far_levels_among_many_gives_a_result(make):
 
 @pytest.mark.parametrize(("n", "k", "d"), [(3000, 10, 16), (1500, 60, 20)])
 def test_the_shortlist_misses_no_nearer_cluster(make, monkeypatch, n, k, d):
-    monkeypatch.setattr("metaseed.engine.geometry.shortlist._FEWEST_VALUES", 0)
+    monkeypatch.setattr("metaseed.engine.geometry.shortlist._MIN_VALUES", 0)
     X = make.rng.standard_t(4, (n, d)) @ make.rng.normal(size=(d, d)) + 1e6
     model = fit(X, k, effort="fast")
     state = export_state(model)["outliers"]
