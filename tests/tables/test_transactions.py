@@ -7,7 +7,7 @@ import pytest
 from metaseed.tables.prepare.columns import Column
 from metaseed.tables.read import table as tables
 from metaseed.tables.read.sources import as_table
-from metaseed.tables.transactions import Aggregation, Source, Spread, plan_aggregation
+from metaseed.tables.transactions import Aggregation, Source, Spread, aggregated, plan_aggregation
 
 KINDS = ["Food", "Tools", "Toys"]
 
@@ -49,7 +49,7 @@ def planned(frame, key="Customer", spread=None, codes=(), **edits):
 
 
 def applied(step, frame):
-    return step.apply(as_table(frame)).origin.frame.set_index(step.key).sort_index()
+    return aggregated(step, as_table(frame)).origin.frame.set_index(step.key).sort_index()
 
 
 def totals(frame, **options):
@@ -72,7 +72,7 @@ def test_every_column_and_every_derived_one_has_a_line():
         **{"Date": "max", "Quantity": "sum|mean", "Price": "mean", "Country": "last"},
     }
     assert all(word in plan.proposals["Kind"].reason for word in (*KINDS, "--spread Kind"))
-    assert list(plan.derived) == plan.aggregation.apply(as_table(lines)).columns
+    assert list(plan.derived) == aggregated(plan.aggregation, as_table(lines)).columns
     inputs = [name for name, d in plan.derived.items() if d.role == "input" and not d.is_carried]
     assert inputs == ["count", "recency", "amount_sum", "amount_mean"]
 
@@ -140,12 +140,11 @@ def test_returns_are_subtracted_and_are_no_purchases():
     assert planned(both, codes=[-999, -1]).proposals["Quantity"].valid_codes == (-1,)
 
 
-def test_a_key_with_only_returns_counts_its_days_from_those():
+def test_a_key_with_only_returns_has_no_recency():
     lines = order_lines()
     lines.loc[lines.Customer == 500, "Quantity"] = -2
     result = totals(lines).loc[500]
-    last = lines[lines.Customer == 500].Date.max()
-    assert (result.orders, result.recency) == (0, (lines.Date.max() - last).days)
+    assert result.orders == 0 and np.isnan(result.recency)
 
 
 def test_the_debits_of_a_bank_statement_are_no_returns():

@@ -19,6 +19,7 @@ _READERS = {
     rb"\x00{12}\xc2\xea\x81\x60": "read_sas7bdat",
     rb"HEADER RECORD\*{7}LIB": "read_xport",
 }
+_XPORT_RECORD_BYTES = 80
 _EXACT_INTEGERS = 2**53  # in a float
 
 
@@ -38,6 +39,7 @@ def read_statistical(path: Path, reader: str, origin: Origin) -> Table:
         except (
             pyreadstat.ReadstatError,
             pyreadstat.PyreadstatError,
+            KeyError,
             OverflowError,
             UnicodeError,
         ) as error:
@@ -45,6 +47,9 @@ def read_statistical(path: Path, reader: str, origin: Origin) -> Table:
                 f"{path} is cut off or damaged, or needs its --encoding named ({error})."
             ) from error
 
+    # The format does not state its number of rows, so pyreadstat would read what there is.
+    if reader == "read_xport" and path.stat().st_size % _XPORT_RECORD_BYTES:
+        raise ValueError(f"{path} is cut off: it ends within a record.")
     _, meta = read(metadataonly=True)
     check_width(meta.number_columns, origin.name)
     max_rows = MAX_CELLS // max(1, meta.number_columns)

@@ -1,6 +1,7 @@
 """From transactions or periods to one row for each customer, or whatever else the key names."""
 
 from metaseed.tables.transactions.aggregation import DATE, KEY, ROLES, Aggregation, Spread
+from metaseed.tables.transactions.grouping import aggregated
 from metaseed.tables.transactions.plan import (
     AggregationPlan,
     Derived,
@@ -19,5 +20,6 @@ __all__ = [
     "Proposal",
     "Source",
     "Spread",
+    "aggregated",
     "plan_aggregation",
 ]

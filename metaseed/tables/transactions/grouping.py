@@ -219,9 +219,8 @@ def _result(step: Aggregation, output: Output) -> pl.Expr:
     if statistic in (KEY, COUNT, ORDERS):
         return pl.col({KEY: "min key", COUNT: f"sum {COUNT}", ORDERS: ORDERS}[statistic])
     if measure in step.having(DATE):
-        # A key with nothing but returns has no purchase to count from, so its returns stand in.
-        day = pl.col(f"{statistic} {measure}").fill_null(pl.col(f"{statistic} day {measure}"))
-        return (pl.max(f"max day {measure}").floor() - day.floor()).cast(pl.Int64)
+        days = pl.max(f"max day {measure}").floor() - pl.col(f"{statistic} {measure}").floor()
+        return days.cast(pl.Int64)
     if statistic in (MIN, MAX):
         return pl.col(f"{statistic} {measure}")
     return _sum_or_mean(statistic, measure)
