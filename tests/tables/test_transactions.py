@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from metaseed.tables import TableModel, cluster_table
 from metaseed.tables.prepare.columns import Column
 from metaseed.tables.read import table as tables
 from metaseed.tables.read.sources import as_table
@@ -242,7 +243,7 @@ def test_a_category_is_spread_into_shares_of_the_net_amount():
 
 def test_rows_are_spread_where_there_is_no_measure():
     lines = order_lines()[["Customer", "Kind"]]
-    result = totals(lines, spread="Kind").filter(like="count share")
+    result = totals(lines, spread="Kind").filter(like="Kind share")
     assert_close(result, pd.crosstab(lines.Customer, lines.Kind, normalize="index"))
 
 
@@ -251,6 +252,19 @@ def test_amounts_are_spread_over_periods_as_sums():
     lines = lines[["Customer"]].assign(Month=lines.Date.dt.month, Sales=lines.Price)
     expected = lines.groupby(["Customer", "Month"]).Sales.sum().unstack(fill_value=0)
     assert_close(totals(lines, spread="Month").filter(like="Sales: "), expected)
+
+
+@pytest.mark.parametrize("spread", [None, "Kind"])
+def test_a_stored_model_repeats_the_step_and_warns_once_of_a_short_period(tmp_path, spread):
+    lines = with_returns(order_lines(n_orders=600))
+    fitted = cluster_table(lines, 3, per="Customer", spread=spread, optimizer=None)
+    fitted.model.save(tmp_path / "model.json")
+    model = TableModel.load(tmp_path / "model.json")
+    again = model.predict(lines.rename(columns=str.upper))
+    np.testing.assert_array_equal(again.prepared.matrix, fitted.prepared.matrix)
+    with pytest.warns(UserWarning) as told:
+        model.predict(lines[lines.Date < "2026-02-01"])
+    assert [str(warning.message)[:31] for warning in told] == ["These transactions span 31 days"]
 
 
 def test_too_many_values_are_not_spread():

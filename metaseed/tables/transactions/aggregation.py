@@ -143,7 +143,8 @@ class Aggregation:
         for name in self.spread.measures:
             measure = positions[name]
             is_summed = isinstance(measure, str) or SUM in self.aggregates_of(measure)
-            title = f"{name} share" if self.spread.as_shares else name
+            subject = self.spread.column if measure == COUNT else name
+            title = f"{subject} share" if self.spread.as_shares else subject
             outputs += [
                 Output(f"{title}: {level}", SUM if is_summed else MEAN, measure, i)
                 for i, level in enumerate(self.spread.levels)

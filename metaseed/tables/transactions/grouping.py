@@ -318,4 +318,5 @@ def _check_period(step: Aggregation, n_days: int) -> set[str]:
         "change cluster for that alone; export a period of the same length.",
         stacklevel=6,
     )
-    return {o.name for o in step.outputs() if o.statistic not in (KEY, LAST, MEAN)}
+    # Means shift too, since a shorter period holds mostly the frequent buyers.
+    return {output.name for output in step.outputs() if output.statistic not in (KEY, LAST)}

@@ -70,6 +70,6 @@ def test_files_that_are_cut_off_or_too_large_are_refused(tmp_path, monkeypatch, 
     with pytest.raises(ValueError, match="limit of 119 cells"):
         read_table(path)
     monkeypatch.undo()
-    path.write_bytes(path.read_bytes()[:-150])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(ValueError, match="cut off"):
         read_table(path)
