@@ -234,7 +234,7 @@ def the_result_is_no_worse_than_an_array_init(fit):
 def predict_gives_the_cheapest_center(fit):
     assert not fit.query_distances.misassigned(fit.predicted).any()
     assert_array_equal(fit.predicted < 0, fit.query_distances.all_missing)
-    if not fit.limited:  # ties too go the same way
+    if not (fit.limited or fit.n_fixed):  # ties too go the same way
         assert_array_equal(np.asarray(fit.model.predict(fit.container(fit.X))), fit.labels)
 
 

@@ -12,6 +12,7 @@ import platform
 
 from llvmlite import binding
 from numba import config
+from numba.core.codegen import get_host_cpu_features
 
 # The levels of the x86-64 psABI, and the vector instructions that identify them.
 _LEVELS = {
@@ -45,24 +46,13 @@ def level_of(flags: str) -> tuple[str, str]:
     return next(reached, "x86-64"), ",".join([f"+{name}" for name in sorted(present)] + hidden)
 
 
-def _host_flags() -> str:
-    if config.CPU_FEATURES is not None:
-        return str(config.CPU_FEATURES)
-    try:
-        flags = binding.get_host_cpu_features()
-    except RuntimeError:  # LLVM cannot tell on every system
-        return ""
-    if not config.ENABLE_AVX:
-        flags.update({name: False for name in flags if name.startswith("avx")})
-    return str(flags.flatten())
-
-
+_HOST_FLAGS = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 if platform.machine().lower() in ("x86_64", "amd64"):
     _absent = _ABSENT_AT_WIDTH.get(_REQUESTED_WIDTH, ())
-    _flags = (f"-{f[1:]}" if f[1:].startswith(_absent) else f for f in _host_flags().split(","))
+    _flags = (f"-{f[1:]}" if f[1:].startswith(_absent) else f for f in _HOST_FLAGS.split(","))
     CPU_NAME, CPU_FLAGS = level_of(",".join(_flags))
 else:
-    CPU_NAME, CPU_FLAGS = config.CPU_NAME or binding.get_host_cpu_name(), _host_flags()
+    CPU_NAME, CPU_FLAGS = config.CPU_NAME or binding.get_host_cpu_name(), _HOST_FLAGS
 CPU_FEATURES = frozenset(flag[1:] for flag in CPU_FLAGS.split(",") if flag.startswith("+"))
 _REGISTER_BYTES = 64 if "avx512f" in CPU_FEATURES else 32 if "avx" in CPU_FEATURES else 16
 VECTOR_BYTES = int(_REQUESTED_WIDTH or 2 * _REGISTER_BYTES)

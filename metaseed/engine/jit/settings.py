@@ -3,7 +3,7 @@
 import numba
 
 # The replacement passes use numba's private API. docs/contributing.md says how to add a version.
-TESTED_NUMBA_VERSIONS = "0.61", "0.68"
+TESTED_NUMBA_VERSIONS = "0.61", "0.62", "0.63", "0.64", "0.65", "0.66", "0.67", "0.68"
 
 # The settings of `numba.config` that add checks or debug information, or print compiler stages.
 # The replacement passes would ignore them.

@@ -28,6 +28,7 @@ from metaseed.engine.jit.simd.vector import (
     broadcast,
     call_llvm,
     field,
+    halved,
     lanewise,
     reduce_lanes,
     rolled_loop,
@@ -53,17 +54,11 @@ _BYTES = ir.VectorType(ir.IntType(8), 4 * _LANES)
 _FLOATS = Vector(types.float32, PANEL)
 
 
-def _call_x86(builder: Any, name: str, returns: Any, *values: Any) -> Any:
-    kind = ir.FunctionType(returns, [value.type for value in values])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
-    return builder.call(function, values)
-
-
 def _word_products(builder: Any, first: Any, second: Any) -> Any:
     """Sums of two products of 16 bits. LLVM knows this form as one instruction, pmaddwd on x86."""
     wide = ir.VectorType(INT32, 2 * _LANES)
     terms = builder.mul(builder.sext(first, wide), builder.sext(second, wide))
-    sides = (shuffle(builder, terms, terms, list(range(i, 2 * _LANES, 2))) for i in (0, 1))
+    sides = (shuffle(builder, terms, terms, range(i, 2 * _LANES, 2)) for i in (0, 1))
     return builder.add(*sides)
 
 
@@ -71,12 +66,12 @@ def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each lane of `total` the four products of that lane's bytes."""
     if HAS_DOT_INSTRUCTION:
         name = f"avx512.vpdpbusd.{32 * _LANES}"
-        return _call_x86(builder, name, _REGISTER, total, unsigned, signed)
+        return call_llvm(builder, f"x86.{name}", _REGISTER, total, unsigned, signed)
     if SHORT_SUMS:
         name = "avx512.pmaddubs.w.512" if _IS_512 else "avx2.pmadd.ub.sw"
         both = (builder.bitcast(value, _BYTES) for value in (unsigned, signed))
         # The sum may wrap around on the way: the row's offset brings it back into range.
-        return builder.add(total, _call_x86(builder, name, _WORDS, *both))
+        return builder.add(total, call_llvm(builder, f"x86.{name}", _WORDS, *both))
 
     def halves(value: Any, shift: Any) -> list[Any]:
         """The even and the odd bytes, widened to 16 bits."""
@@ -92,7 +87,7 @@ def _widened(builder: Any, sums: Any) -> Any:
     if not SHORT_SUMS:
         return sums
     name = "avx512.pmaddw.d.512" if _IS_512 else "avx2.pmadd.wd"
-    return _call_x86(builder, name, _REGISTER, sums, _WORDS([1] * 2 * _LANES))
+    return call_llvm(builder, f"x86.{name}", _REGISTER, sums, _WORDS([1] * 2 * _LANES))
 
 
 def _products_of(width: int) -> Any:
@@ -108,7 +103,7 @@ def _products_of(width: int) -> Any:
         """
         returns = types.UniTuple(floats, ROWS)
         omitted = not isinstance(count, types.Integer)
-        count = types.Omitted(width) if omitted else count
+        count = types.Omitted(width) if omitted else types.intp
         size, summed = cgutils.intp_t, _WORDS if SHORT_SUMS else _REGISTER
 
         def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -127,23 +122,17 @@ def _products_of(width: int) -> Any:
                 return builder.gep(first, [INT32(offset)])
 
             listed = item(chosen, values[2], values[3])
-            rows = [
-                builder.zext(builder.load(builder.gep(listed, [INT32(i)])), size)
-                for i in range(ROWS)
-            ]
+            places = (builder.gep(listed, [INT32(i)]) for i in range(ROWS))
+            rows = [builder.zext(builder.load(place), size) for place in places]
             features = [item(codes, values[0], row, size(0)) for row in rows]
             starts = [item(offsets, values[1], row, size(0)) for row in rows]
             centers = item(panel, values[4], size(0), size(0))
             groups = builder.extract_value(field(context, builder, panel, values[4], "shape"), 0)
             stop = size(width)
             if not omitted and registers * _LANES < width:
-                stop = signed_min(
-                    builder, context.cast(builder, values[5], count, types.intp), stop
-                )
+                stop = signed_min(builder, values[5], stop)
             whole = ir.VectorType(INT32, width)
-            totals = [cgutils.alloca_once(builder, whole) for _ in rows]
-            for total in totals:
-                builder.store(whole(None), total)
+            totals = [cgutils.alloca_once_value(builder, whole(None)) for _ in rows]
             items = [builder.bitcast(total, INT32.as_pointer()) for total in totals]
             sums = [[cgutils.alloca_once(builder, summed) for _ in range(registers)] for _ in rows]
 
@@ -160,16 +149,12 @@ def _products_of(width: int) -> Any:
                     for row, slots in zip(features, sums, strict=True):
                         row_codes = load_broadcast(row, group)
                         for center_code, slot in zip(center_codes, slots, strict=True):
-                            builder.store(
-                                _add_products(builder, builder.load(slot), center_code, row_codes),
-                                slot,
-                            )
+                            new = _add_products(builder, builder.load(slot), center_code, row_codes)
+                            builder.store(new, slot)
                 for total, slots in zip(items, sums, strict=True):
                     for i, slot in enumerate(slots):
-                        place, more = (
-                            register(total, lane, i),
-                            _widened(builder, builder.load(slot)),
-                        )
+                        place = register(total, lane, i)
+                        more = _widened(builder, builder.load(slot))
                         builder.store(builder.add(builder.load(place), more), place)
 
             length = size(RUN // 4) if SHORT_SUMS else groups
@@ -200,7 +185,7 @@ def pair_sizes(_: Any, first: Any, second: Any) -> Any:
         n = first.count
         evens = [i + offset for i in range(0, n, 4) for offset in (0, 2, n, n + 2)]
         sides = (shuffle(builder, x, y, [i + side for i in evens]) for side in (0, 1))
-        one, other = (call_llvm(builder, "fabs", side.type, [side]) for side in sides)
+        one, other = (call_llvm(builder, "fabs.{}", side.type, side) for side in sides)
         if SHORT_SUMS:
             return builder.fadd(one, other)
         return builder.select(builder.fcmp_ordered(">", one, other), one, other)
@@ -213,13 +198,9 @@ def short_totals(_: Any, vector: Any) -> Any:
     """Four lanes: the total for the first 16-bit accumulator twice, then that for the second."""
 
     def lower(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        value, count = values[0], vector.count
-        add = builder.fadd if vector.dtype == types.float32 else builder.add
-        while count > 4:
-            count //= 2
-            halves = (shuffle(builder, value, value, list(range(i, i + count))) for i in (0, count))
-            value = add(*halves)
-        return add(value, shuffle(builder, value, value, [1, 0, 3, 2]))
+        add = ir.IRBuilder.fadd if vector.dtype == types.float32 else ir.IRBuilder.add
+        value = halved(builder, values[0], add, 4)
+        return add(builder, value, shuffle(builder, value, value, [1, 0, 3, 2]))
 
     return Vector(vector.dtype, 4)(vector), lower
 
@@ -231,9 +212,7 @@ def load_panel(_: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         stored = context.get_value_type(Vector(array.dtype, PANEL))
         value = builder.load(address(context, builder, signature.args, values, stored), align=1)
-        if array.dtype == types.float32:
-            return value
-        return builder.sitofp(value, context.get_value_type(_FLOATS))
+        return builder.sitofp(value, context.get_value_type(_FLOATS))  # no-op for float32
 
     return _FLOATS(array, index), lower
 
@@ -244,7 +223,7 @@ def store_last_bytes(_: Any, array: Any, index: Any, first: Any, second: Any) ->
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         target = ir.VectorType(ir.IntType(8), 2 * first.count)
-        both = shuffle(builder, values[2], values[3], list(range(target.count)))
+        both = shuffle(builder, values[2], values[3], range(target.count))
         pointer = address(context, builder, signature.args, values, target)
         builder.store(builder.trunc(both, target), pointer, align=1)
 

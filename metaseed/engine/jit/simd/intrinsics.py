@@ -83,7 +83,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         target = context.get_value_type(Vector(array.dtype, vector.count))
-        value = values[2] if array.dtype == vector.dtype else builder.fptrunc(values[2], target)
+        value = builder.fptrunc(values[2], target)  # no-op if the types agree
         builder.store(value, address(context, builder, signature.args, values, target), align=1)
 
     return types.none(array, index, vector), lower
@@ -106,9 +106,8 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
 
 
 def emit_prefetch(builder: Any, pointer: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])
+    """For reading, into every level of the data cache."""
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 
 
 @intrinsic
@@ -138,15 +137,19 @@ def stack_integers(_: Any, count: Any) -> Any:
     return kind(count), lower
 
 
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return call_llvm(builder, "fmuladd.{}", a.type, a, b, c)
+
+
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c"""
-    return lanewise(lambda builder, *v: call_llvm(builder, "fmuladd", v[0].type, list(v)), a, b, c)
+    return lanewise(emit_fma, a, b, c)
 
 
 @intrinsic
 def sqrt(_: Any, a: Any) -> Any:
-    return lanewise(lambda builder, v: call_llvm(builder, "sqrt", v.type, [v]), a)
+    return lanewise(lambda builder, v: call_llvm(builder, "sqrt.{}", v.type, v), a)
 
 
 @intrinsic
@@ -156,7 +159,7 @@ def minimum(_: Any, a: Any, b: Any) -> Any:
 
 
 def emit_lesser(builder: Any, first: Any, second: Any) -> Any:
-    return call_llvm(builder, "minnum", first.type, [first, second], fastmath=("nnan", "nsz"))
+    return call_llvm(builder, "minnum.{}", first.type, first, second, fastmath=("nnan", "nsz"))
 
 
 @intrinsic
@@ -241,18 +244,17 @@ def append_lanes(_: Any, array: Any, count: Any, first: Any, mask: Any) -> Any:
         flags = _mask_bits(builder, values[3])
         if "avx512f" in CPU_FEATURES:
             base = broadcast(context, builder, values[2], first, Vector(types.int32, mask.count))
-            numbers = builder.add(base, base.type(list(range(mask.count))))
-            call_llvm(builder, "masked.compressstore", ir.VoidType(), [numbers, pointer, values[3]])
+            ids = builder.add(base, base.type(list(range(mask.count))))
+            call_llvm(builder, "masked.compressstore.{}", ir.VoidType(), ids, pointer, values[3])
         else:  # LLVM would branch on each lane
             width = min(8, mask.count)
             base = broadcast(context, builder, values[2], first, Vector(types.int32, 8))
             for lane in range(0, mask.count, 8):
                 byte = builder.and_(builder.lshr(flags, flags.type(lane)), flags.type(255))
-                numbers = builder.add(
-                    builder.add(base, base.type([lane] * 8)), _true_lanes(builder, byte)
-                )
-                numbers = shuffle(builder, numbers, numbers, list(range(width)))
-                builder.store(numbers, builder.bitcast(pointer, numbers.type.as_pointer()), align=1)
+                start = builder.add(base, base.type([lane] * 8))
+                ids = builder.add(start, _true_lanes(builder, byte))
+                ids = shuffle(builder, ids, ids, range(width))
+                builder.store(ids, builder.bitcast(pointer, ids.type.as_pointer()), align=1)
                 pointer = builder.gep(pointer, [builder.ctpop(byte)])
         return builder.add(values[1], builder.ctpop(flags))
 

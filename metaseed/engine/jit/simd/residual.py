@@ -2,22 +2,13 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from metaseed.engine.jit.simd.intrinsics import emit_fma
 from metaseed.engine.jit.simd.vector import INT32, Vector, address, broadcast, call_llvm
 
 _FLOATS = Vector(types.float32)
-
-
-def _masked_load(builder: Any, pointer: Any, mask: Any) -> Any:
-    vector = pointer.type.pointee
-    kind = ir.FunctionType(vector, [pointer.type, INT32, mask.type, vector])
-    name = f"llvm.masked.load.v{vector.count}{vector.element.intrinsic_name}.p0"
-    function = cgutils.get_or_insert_function(builder.module, kind, name)
-    return builder.call(function, [pointer, INT32(1), mask, vector(None)])
 
 
 @intrinsic
@@ -41,17 +32,15 @@ def difference(
             else:
                 stop = broadcast(context, builder, values[6], count, Vector(types.int32))
                 mask = builder.icmp_signed("<", stop.type(list(range(exact.count))), stop)
-                value = _masked_load(builder, pointer, mask)
+                arguments = pointer, INT32(1), mask, stored(None)  # alignment 1, and zeros
+                value = call_llvm(builder, "masked.load.{}.p0", stored, *arguments)
             if not isinstance(kinds[0].dtype, types.Integer):
                 return value
             return (builder.sitofp if kinds[0].dtype.signed else builder.uitofp)(value, wanted)
 
         factors = broadcast(context, builder, values[4], factor, exact)
-        parts = [loaded(0), factors, builder.fneg(loaded(2))]
-        result = call_llvm(builder, "fmuladd", factors.type, parts)
+        result = emit_fma(builder, loaded(0), factors, builder.fneg(loaded(2)))
         result = builder.fmul(result, broadcast(context, builder, values[5], scale, exact))
-        return (
-            result if exact == _FLOATS else builder.fptrunc(result, context.get_value_type(_FLOATS))
-        )
+        return builder.fptrunc(result, context.get_value_type(_FLOATS))  # no-op for float32
 
     return _FLOATS(rows, at, centers, center_at, factor, scale, count), lower

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from metaseed.engine.jit.simd.intrinsics import emit_prefetch
+from metaseed.engine.jit.simd.intrinsics import emit_fma, emit_prefetch
 from metaseed.engine.jit.simd.vector import (
     Vector,
     broadcast,
@@ -25,21 +25,34 @@ from metaseed.engine.jit.simd.vector import (
 _SIZE = cgutils.intp_t
 
 
-def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
-    return field(context, builder, kind, array, "data")
+class _ArrayArgument:
+    """Emits the loads from one C-ordered array that an intrinsic was given."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self._context, self._builder, self.dtype = context, builder, kind.dtype
+        self.data = field(context, builder, kind, value, "data")
+        self.shape = cgutils.unpack_tuple(builder, field(context, builder, kind, value, "shape"))
+
+    def row(self, index: Any) -> Any:
+        return self._builder.gep(self.data, [self._builder.mul(index, self.shape[1])])
+
+    def indices(self, first: Any, count: int) -> list[Any]:
+        """`count` items of an integer array, as indices."""
+        builder, items = self._builder, self._builder.gep(self.data, [first])
+        loaded = (builder.load(builder.gep(items, [_SIZE(i)])) for i in range(count))
+        return [self._context.cast(builder, item, self.dtype, types.intp) for item in loaded]
+
+    def repeated(self, start: Any, index: Any, vector: Vector) -> Any:
+        """The item at `index` from the pointer `start`, in every lane."""
+        value = self._builder.load(self._builder.gep(start, [index]))
+        return broadcast(self._context, self._builder, value, self.dtype, vector)
 
 
-def _extent(context: Any, builder: Any, kind: Any, array: Any, axis: int) -> Any:
-    return builder.extract_value(field(context, builder, kind, array, "shape"), axis)
-
-
-def _indices(
-    context: Any, builder: Any, kind: Any, array: Any, first: Any, count: int
-) -> list[Any]:
-    """`count` items of an integer array, as indices."""
-    items = builder.gep(_data(context, builder, kind, array), [first])
-    loaded = (builder.load(builder.gep(items, [_SIZE(i)])) for i in range(count))
-    return [context.cast(builder, item, kind.dtype, types.intp) for item in loaded]
+def _arguments(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    return [
+        _ArrayArgument(context, builder, kind, value) if isinstance(kind, types.Array) else value
+        for kind, value in zip(signature.args, values, strict=True)
+    ]
 
 
 def _vector_at(builder: Any, items: Any, index: Any, count: int) -> Any:
@@ -47,8 +60,12 @@ def _vector_at(builder: Any, items: Any, index: Any, count: int) -> Any:
     return builder.bitcast(builder.gep(items, [index]), kind.as_pointer())
 
 
-def _load_four(builder: Any, items: Any, index: Any) -> Any:
-    return builder.load(_vector_at(builder, items, index, 4), align=1)
+def _load(builder: Any, items: Any, index: Any, count: int) -> Any:
+    return builder.load(_vector_at(builder, items, index, count), align=1)
+
+
+def _add_product(builder: Any, total: Any, a: Any, b: Any) -> None:
+    builder.store(emit_fma(builder, a, b, builder.load(total)), total)
 
 
 def _four_columns(builder: Any, quads: list[Any]) -> list[Any]:
@@ -58,9 +75,7 @@ def _four_columns(builder: Any, quads: list[Any]) -> list[Any]:
         if len(sources) == 1:
             return sources[0]
         half = len(sources) // 2
-        return shuffle(
-            builder, joined(sources[:half]), joined(sources[half:]), list(range(8 * half))
-        )
+        return shuffle(builder, joined(sources[:half]), joined(sources[half:]), range(8 * half))
 
     def mixed(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
         size = len(quads)
@@ -83,10 +98,8 @@ def transpose(
     half, narrow = (ir.VectorType(ir.FloatType(), size) for size in (count, 4))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data, shifts, out = (
-            _data(context, builder, signature.args[i], values[i]) for i in (0, 3, 5)
-        )
-        d = _extent(context, builder, rows, values[0], 1)
+        rows, chosen, start, origin, factor, tile = _arguments(context, builder, signature, values)
+        d, shifts = rows.shape[1], origin.data
         last = builder.sub(d, signed_min(builder, d, _SIZE(4)))
         padded = cgutils.alloca_once(builder, shifts.type.pointee, size=4)
         for i in map(_SIZE, range(4)):
@@ -97,25 +110,19 @@ def transpose(
         sums = [cgutils.alloca_once(builder, half) for _ in range(4)]
 
         def scaled(x: Any, shift: Any) -> Any:
-            factor = broadcast(context, builder, values[4], scale, Vector(rows.dtype, x.type.count))
-            return builder.fmul(builder.fsub(x, shift), factor)
+            factors = broadcast(context, builder, factor, scale, Vector(rows.dtype, x.type.count))
+            return builder.fmul(builder.fsub(x, shift), factors)
 
         def columns(sources: list[Any], first: Any) -> list[Any]:
-            quads, shift = (
-                [_load_four(builder, row, first) for row in sources],
-                _load_four(builder, shifts, first),
-            )
+            *quads, shift = (_load(builder, row, first, 4) for row in (*sources, shifts))
             if rows.dtype == types.float64:  # narrowed first, they take a third of the shuffles
-                return _four_columns(
-                    builder, [builder.fptrunc(scaled(x, shift), narrow) for x in quads]
-                )
+                narrowed = [builder.fptrunc(scaled(x, shift), narrow) for x in quads]
+                return _four_columns(builder, narrowed)
             each = (shuffle(builder, shift, shift, [i] * count) for i in range(4))
             return list(map(scaled, _four_columns(builder, quads), each))
 
         with rolled_loop(builder, _SIZE(0), _SIZE(vector.count), _SIZE(count)) as lane:
-            first = builder.add(values[2], lane)
-            indices = _indices(context, builder, chosen, values[1], first, count)
-            sources = [builder.gep(data, [builder.mul(row, d)]) for row in indices]
+            sources = [rows.row(i) for i in chosen.indices(builder.add(start, lane), count)]
             for total in sums:
                 builder.store(half(None), total)
             with rolled_loop(builder, _SIZE(0), d, _SIZE(4)) as column:
@@ -126,9 +133,8 @@ def transpose(
                     is_new = builder.icmp_unsigned("<", builder.sub(j, column), left)
                     with builder.if_then(is_new, likely=True):
                         place = builder.add(builder.mul(j, _SIZE(vector.count)), lane)
-                        builder.store(x, _vector_at(builder, out, place, count), align=1)
-                        terms = [x, x, builder.load(total)]
-                        builder.store(call_llvm(builder, "fmuladd", half, terms), total)
+                        builder.store(x, _vector_at(builder, tile.data, place, count), align=1)
+                        _add_product(builder, total, x, x)
             items = builder.bitcast(squares, ir.FloatType().as_pointer())
             total = reduce(builder.fadd, map(builder.load, sums))
             builder.store(total, _vector_at(builder, items, lane, count))
@@ -146,27 +152,18 @@ def transpose_codes(_: Any, codes: Any, chosen: Any, start: Any, tile: Any) -> A
     width = Vector(types.int32).count
     count = width // 2
 
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> None:
-        length = _extent(context, builder, codes, values[0], 1)
-        groups, out = (
-            _extent(context, builder, tile, values[3], 0),
-            _data(context, builder, tile, values[3]),
-        )
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        codes, chosen, start, tile = _arguments(context, builder, signature, values)
         with rolled_loop(builder, _SIZE(0), _SIZE(width), _SIZE(count)) as lane:
-            first = builder.add(values[2], lane)
-            indices = _indices(context, builder, chosen, values[1], first, count)
-            data = _data(context, builder, codes, values[0])
-            sources = [builder.gep(data, [builder.mul(row, length)]) for row in indices]
-            sources = [builder.bitcast(row, out.type) for row in sources]
-            with rolled_loop(builder, _SIZE(0), groups, _SIZE(4)) as group:
-                for i, words in enumerate(
-                    _four_columns(builder, [_load_four(builder, row, group) for row in sources])
-                ):
-                    place = builder.add(
-                        builder.mul(builder.add(group, _SIZE(i)), _SIZE(width)), lane
-                    )
+            indices = chosen.indices(builder.add(start, lane), count)
+            sources = [builder.bitcast(codes.row(i), tile.data.type) for i in indices]
+            with rolled_loop(builder, _SIZE(0), tile.shape[0], _SIZE(4)) as group:
+                quads = [_load(builder, row, group, 4) for row in sources]
+                for i, words in enumerate(_four_columns(builder, quads)):
+                    first = builder.mul(builder.add(group, _SIZE(i)), _SIZE(width))
+                    place = _vector_at(builder, tile.data, builder.add(first, lane), count)
                     unsigned = builder.xor(words, words.type([0x80808080] * count))
-                    builder.store(unsigned, _vector_at(builder, out, place, count), align=1)
+                    builder.store(unsigned, place, align=1)
 
     return types.none(codes, chosen, types.intp, tile), lower
 
@@ -177,25 +174,16 @@ def four_distances(_: Any, tile: Any, centers: Any, listed: Any, start: Any) -> 
     vector = Vector(tile.dtype)
     returns = types.UniTuple(vector, 4)
 
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        features, table = (
-            _data(context, builder, tile, values[0]),
-            _data(context, builder, centers, values[1]),
-        )
-        d = _extent(context, builder, tile, values[0], 0)
-        indices = _indices(context, builder, listed, values[2], values[3], 4)
-        length = _extent(context, builder, centers, values[1], 1)  # centres may be padded
-        rows = [builder.gep(table, [builder.mul(c, length)]) for c in indices]
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        tile, centers, listed, start = _arguments(context, builder, signature, values)
+        rows = [centers.row(c) for c in listed.indices(start, 4)]
         kind = context.get_value_type(vector)
         sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in rows]
-        with rolled_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
-            place = builder.mul(j, _SIZE(vector.count))
-            x = builder.load(_vector_at(builder, features, place, vector.count), align=1)
+        with rolled_loop(builder, _SIZE(0), tile.shape[0], _SIZE(1)) as j:  # centres may be padded
+            x = _load(builder, tile.data, builder.mul(j, _SIZE(vector.count)), vector.count)
             for row, total in zip(rows, sums, strict=True):
-                value = builder.load(builder.gep(row, [j]))
-                offset = builder.fsub(x, broadcast(context, builder, value, centers.dtype, vector))
-                terms = [offset, offset, builder.load(total)]
-                builder.store(call_llvm(builder, "fmuladd", kind, terms), total)
+                offset = builder.fsub(x, centers.repeated(row, j, vector))
+                _add_product(builder, total, offset, offset)
         return context.make_tuple(builder, returns, [builder.load(total) for total in sums])
 
     return returns(tile, centers, listed, types.intp), lower
@@ -211,30 +199,19 @@ def box_gaps(_: Any, lows: Any, highs: Any, first: Any, low: Any, high: Any) -> 
     vector = Vector(lows.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        many, one = (
-            [_data(context, builder, signature.args[i], values[i]) for i in pair]
-            for pair in ((0, 1), (3, 4))
-        )
-        d, width = (_extent(context, builder, lows, values[0], axis) for axis in (0, 1))
+        lows, highs, first, low, high = _arguments(context, builder, signature, values)
         kind = context.get_value_type(vector)
         total = cgutils.alloca_once_value(builder, kind(None))
 
         def greater(*pair: Any) -> Any:
-            return call_llvm(builder, "maxnum", kind, list(pair), fastmath=("nnan", "nsz"))
+            return call_llvm(builder, "maxnum.{}", kind, *pair, fastmath=("nnan", "nsz"))
 
-        with rolled_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
-            place = builder.add(builder.mul(j, width), values[2])
-            starts, ends = (
-                builder.load(_vector_at(builder, a, place, vector.count), align=1) for a in many
-            )
-            start, end = (
-                broadcast(context, builder, builder.load(builder.gep(a, [j])), low.dtype, vector)
-                for a in one
-            )
+        with rolled_loop(builder, _SIZE(0), lows.shape[0], _SIZE(1)) as j:
+            place = builder.add(builder.mul(j, lows.shape[1]), first)
+            starts, ends = (_load(builder, a.data, place, vector.count) for a in (lows, highs))
+            start, end = (a.repeated(a.data, j, vector) for a in (low, high))
             gap = greater(greater(builder.fsub(starts, end), builder.fsub(start, ends)), kind(None))
-            builder.store(
-                call_llvm(builder, "fmuladd", kind, [gap, gap, builder.load(total)]), total
-            )
+            _add_product(builder, total, gap, gap)
         return builder.load(total)
 
     return vector(lows, highs, types.intp, low, high), lower
@@ -254,33 +231,19 @@ def _scores_of(count: int) -> Any:
         vector = Vector(tile.dtype)
         returns = types.UniTuple(vector, count)
 
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            features, table, starts = (
-                _data(context, builder, *pair)
-                for pair in zip(signature.args[:3], values[:3], strict=True)
-            )
-            k, length = (_extent(context, builder, centers, values[1], axis) for axis in (0, 1))
-            indices = [builder.add(values[3], _SIZE(c)) for c in range(count)]
-            last = builder.sub(k, _SIZE(1))
-            rows = [
-                builder.gep(table, [builder.mul(signed_min(builder, c, last), length)])
-                for c in indices
-            ]
-
-            def load_broadcast(items: Any, index: Any) -> Any:
-                value = builder.load(builder.gep(items, [index]))
-                return broadcast(context, builder, value, tile.dtype, vector)
-
-            sums = [cgutils.alloca_once_value(builder, load_broadcast(starts, c)) for c in indices]
-            d = _extent(context, builder, tile, values[0], 0)
-            with rolled_loop(builder, _SIZE(0), d, _SIZE(1)) as j:
-                wanted = builder.add(values[4], builder.mul(j, values[5]))
+        def lower(context: Any, builder: Any, *call: Any) -> Any:
+            tile, centers, halves, first, ahead, stride = _arguments(context, builder, *call)
+            indices = [builder.add(first, _SIZE(c)) for c in range(count)]
+            last = builder.sub(centers.shape[0], _SIZE(1))
+            rows = [centers.row(signed_min(builder, c, last)) for c in indices]
+            starts = (halves.repeated(halves.data, c, vector) for c in indices)
+            sums = [cgutils.alloca_once_value(builder, start) for start in starts]
+            with rolled_loop(builder, _SIZE(0), tile.shape[0], _SIZE(1)) as j:
+                wanted = builder.add(ahead, builder.mul(j, stride))
                 emit_prefetch(builder, builder.inttoptr(wanted, ir.IntType(8).as_pointer()))
-                place = builder.mul(j, _SIZE(vector.count))
-                x = builder.load(_vector_at(builder, features, place, vector.count), align=1)
+                x = _load(builder, tile.data, builder.mul(j, _SIZE(vector.count)), vector.count)
                 for row, total in zip(rows, sums, strict=True):
-                    terms = [builder.fneg(x), load_broadcast(row, j), builder.load(total)]
-                    builder.store(call_llvm(builder, "fmuladd", x.type, terms), total)
+                    _add_product(builder, total, builder.fneg(x), centers.repeated(row, j, vector))
             return context.make_tuple(builder, returns, [builder.load(total) for total in sums])
 
         return returns(tile, centers, halves, types.intp, types.intp, types.intp), lower

@@ -5,8 +5,9 @@ the latency of arithmetic. Operators work lane by lane, and broadcast a scalar o
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -34,8 +35,8 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(lane, vector.count))
 
 
-def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
+def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(list(order)))
 
 
 def signed_min(builder: Any, first: Any, second: Any) -> Any:
@@ -71,32 +72,29 @@ def address(
     With `from_end`, a negative index counts from the end of its axis. Bounds are not checked.
     """
     array, several = kinds[0], isinstance(kinds[1], types.BaseTuple)
-    shape = field(context, builder, array, values[0], "shape")
-    index, sizes = [], cgutils.unpack_tuple(builder, shape)
+    member = partial(field, context, builder, array, values[0])
+    index, sizes = [], cgutils.unpack_tuple(builder, member("shape"))
     given = cgutils.unpack_tuple(builder, values[1]) if several else values[1:2]
     for value, kind, size in zip(given, kinds[1] if several else kinds[1:2], sizes, strict=False):
         at = context.cast(builder, value, kind, types.intp)
         if from_end and kind.signed and getattr(kind, "literal_value", -1) < 0:
             at = builder.select(builder.icmp_signed("<", at, at.type(0)), builder.add(at, size), at)
         index.append(at)
-    strides = []
-    if array.layout not in "CF":
-        strides = cgutils.unpack_tuple(
-            builder, field(context, builder, array, values[0], "strides")
-        )
-    data = field(context, builder, array, values[0], "data")
+    strides = [] if array.layout in "CF" else cgutils.unpack_tuple(builder, member("strides"))
+    data = member("data")
     pointer = cgutils.get_item_pointer2(context, builder, data, sizes, strides, array.layout, index)
     return builder.bitcast(pointer, target.as_pointer())
 
 
-def call_llvm(builder: Any, name: str, returns: Any, values: list[Any], **options: Any) -> Any:
-    """Call the LLVM intrinsic `name`, specialised for the first vector among `values`."""
-    vector = next(value.type for value in values if isinstance(value.type, ir.VectorType))
-    kind = ir.FunctionType(returns, [value.type for value in values])
-    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, name), values, **options
-    )
+def call_llvm(builder: Any, name: str, returns: Any, *values: Any, **options: Any) -> Any:
+    """Call an LLVM intrinsic. A "{}" in its name stands for the first vector type of the call."""
+    kinds = [value.type for value in values]
+    if "{}" in name:
+        vector = next(kind for kind in (returns, *kinds) if isinstance(kind, ir.VectorType))
+        name = name.format(f"v{vector.count}{vector.element.intrinsic_name}")
+    signature = ir.FunctionType(returns, kinds)
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
+    return builder.call(function, values, **options)
 
 
 def loop_hint(module: Any, name: str) -> Any:
@@ -177,15 +175,18 @@ def lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
     return next(kind for kind in kinds if isinstance(kind, Vector))(*kinds), lower
 
 
+def halved(builder: Any, value: Any, combine: Callable[..., Any], lanes: int) -> Any:
+    """Combine the two halves of a vector lane by lane, until that many lanes are left."""
+    while (half := value.type.count // 2) >= lanes:
+        halves = (shuffle(builder, value, value, range(i, i + half)) for i in (0, half))
+        value = combine(builder, *halves)
+    return value
+
+
 def reduce_lanes(vector: Vector, combine: Callable[..., Any]) -> Any:
     """Signature and code of an intrinsic that combines all lanes, by a pairwise reduction."""
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        value, half = values[0], vector.count // 2
-        while half:
-            low = shuffle(builder, value, value, list(range(half)))
-            high = shuffle(builder, value, value, list(range(half, 2 * half)))
-            value, half = combine(builder, low, high), half // 2
-        return builder.extract_element(value, INT32(0))
+        return builder.extract_element(halved(builder, values[0], combine, 1), INT32(0))
 
     return vector.dtype(vector), lower
