@@ -3,24 +3,22 @@
 Each looks at the result on a sample of the rows, and names the edit or option that answers it.
 """
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from metaseed.tables.describe.profiles import Profiles
 from metaseed.tables.describe.repeated import repeated_rows
 from metaseed.tables.dictionary.plan import ColumnPlan
-from metaseed.tables.infer import names
-from metaseed.tables.infer.ratings import is_no_answer
-from metaseed.tables.prepare.columns import BLANK, Column, read_values
+from metaseed.tables.infer.ratings import is_refusal
+from metaseed.tables.prepare.columns import Column, encode, feature_owners, read_values
 
 _LEAST_ROWS, _MOST_ROWS = 20, 4_000
 _MOST_INPUTS, _MOST_DESCRIBED = 40, 20  # of those that differ most between the segments
 _DETERMINED = 0.9  # Cohen's kappa between each row and its nearest neighbour in one column
+_ALSO_DETERMINED, _NEIGHBOUR_ROWS = 0.7, 1_000  # the same in all other inputs, on so many rows
 _FINDING = 0.2  # the share of a column's variance between segments from which it stands out
 _FEW_VALUES = 12
 _MISSING_EXCESS = 0.5  # of a segment's share of missing values, over that of the other rows
@@ -90,9 +88,8 @@ def _leaks(
     described: Sequence[Column],
     outcomes: np.ndarray,
 ) -> Iterator[Check]:
-    """Where most inputs determine a column, it is a group that they found, and no leak."""
+    """What the other inputs determine as well is a group that they found, and no leak."""
     inputs = _strongest(used, _MOST_INPUTS)
-    n_distinct = len({c.copy_of or c.name for c in used.columns})
     for column, outcome in zip(described, outcomes.T, strict=True):
         if not column.levels:  # a number is determined as far as its quartile is
             if plan.sources or column.kind != "number" or np.isnan(outcome).all():
@@ -102,9 +99,9 @@ def _leaks(
         leaks = [
             used.columns[j] for j in inputs if _agreement(values[:, j], outcome) >= _DETERMINED
         ]
-        is_outcome = re.fullmatch(names.OUTCOME, names.subject(column.name))
-        n_leaks = len({c.copy_of or c.name for c in leaks})
-        if n_leaks and (2 * n_leaks < n_distinct or (is_outcome and n_leaks == 1 < n_distinct)):
+        if 0 < len({c.copy_of or c.name for c in leaks}) <= _LISTED and not _others_agree(
+            used.columns, leaks, values, outcome
+        ):
             culprits = [c.input_name for c in leaks]
             it = "it" if len(leaks) == 1 else "them"
             yield _check(
@@ -117,13 +114,29 @@ def _leaks(
             )
 
 
+def _others_agree(
+    columns: Sequence[Column], leaks: Sequence[Column], values: np.ndarray, classes: np.ndarray
+) -> bool:
+    """Whether a row's nearest neighbour in the other inputs mostly has its class, beyond chance."""
+    names = {column.name for column in leaks}
+    is_other = np.array([column.name not in names for column in columns])[feature_owners(columns)]
+    rows = np.flatnonzero(~np.isnan(classes))[:_NEIGHBOUR_ROWS]
+    if not is_other.any():
+        return True
+    features, classes = encode(values[rows], columns)[:, is_other], classes[rows].astype(int)
+    features = np.nan_to_num(features - np.nansum(features, axis=0) / len(rows))
+    distances = (features**2).sum(axis=1) - 2 * features @ features.T
+    np.fill_diagonal(distances, np.inf)
+    errors = (classes[distances.argmin(axis=1)] != classes).mean()
+    by_chance = 1 - ((np.bincount(classes) / len(rows)) ** 2).sum()
+    return bool(errors <= (1 - _ALSO_DETERMINED) * by_chance)
+
+
 def _missing(columns: Sequence[Column], values: np.ndarray, labels: np.ndarray) -> Iterator[Check]:
     is_missing, sizes = np.isnan(values), np.bincount(labels)
     for j, column in enumerate(columns):
         if column.levels:  # "No answer" may have been kept as a value
-            levels = pl.Series(column.levels)
-            refusals = is_no_answer(levels) & ~levels.str.to_lowercase().is_in(["none", BLANK])
-            is_missing[:, j] |= np.isin(values[:, j], refusals.arg_true())
+            is_missing[:, j] |= np.isin(values[:, j], is_refusal(column.levels).arg_true())
     counts = np.array([is_missing[labels == c].sum(axis=0) for c in range(len(sizes))])
     inside = counts / np.maximum(sizes, 1)[:, None]
     outside = (counts.sum(axis=0) - counts) / np.maximum(len(labels) - sizes, 1)[:, None]

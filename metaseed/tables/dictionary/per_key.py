@@ -78,6 +78,11 @@ def plan_per_key(
     of_totals = overlay(_inherited(made, own, by), match_entries(of_totals, totals))
     plan = plan_columns(totals, of_totals, options, derived)
 
+    if (step := made.aggregation).spread and step.spread.as_shares:
+        shares = {output.name for output in step.outputs() if output.level is not None}
+        for column in (c for c in (*plan.inputs, *plan.describing) if c.name in shares):
+            column.is_share, column.unit = True, column.unit if column.row_scale else "%"
+
     feeding = {by, *(made.derived[c.input_name].source for c in plan.inputs)}
     for name, entry in entries.items():
         proposed = made.proposals[name]

@@ -20,6 +20,7 @@ from metaseed.tables.dictionary.entry import (
 )
 from metaseed.tables.infer.proposal import Proposal
 from metaseed.tables.infer.ratings import LEAST_QUESTIONS
+from metaseed.tables.infer.rules import CODE
 from metaseed.tables.prepare import places
 from metaseed.tables.prepare.batteries import Battery, find_batteries
 from metaseed.tables.prepare.columns import Column, read_unscaled, read_values
@@ -77,13 +78,14 @@ class ColumnPlan:
     @cached_property
     def describing(self) -> list[Column]:
         """The unused columns that can say something about the segments."""
-        columns = [
-            column
-            for name in filter(self.proposal.has_variety, self.left_out)
-            for column in to_description(
-                self.table, self.proposal.profiles[name], self.entries[name], self.date_format
-            )
-        ]
+        columns: list[Column] = []
+        for name in filter(self.proposal.has_variety, self.left_out):
+            entry, profile = self.entries[name], self.proposal.profiles[name]
+            try:
+                columns += to_description(self.table, profile, entry, self.date_format)
+            except ValueError:  # such as dates that read in two ways; only a wrong edit is refused
+                if entry.line and self.proposal.rules[name].type not in (entry.type, CODE):
+                    raise
         # A battery is read by its means, and a lone rating by the shares of its answers.
         if sum(bool(c.grades) for c in (*columns, *self.inputs)) >= LEAST_QUESTIONS:
             return columns

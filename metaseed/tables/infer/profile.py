@@ -228,7 +228,8 @@ def _compare_answers(profiles: list[ColumnProfile], has_value: np.ndarray) -> No
         return bool(NOT_AVAILABLE & set(level_keys(p.cells.filter(~has_value))))
 
     with_na = [p for p in worded if p.keys & NOT_AVAILABLE and not p.grades]
-    if with_na and any(map(is_na_missing, profiles, has_value.T)):
+    n_kinds = len({frozenset(p.keys) for p in with_na})
+    if n_kinds > 1 or (with_na and any(map(is_na_missing, profiles, has_value.T))):
         for p in with_na:
             is_na = p.counts["key"].is_in(NOT_AVAILABLE)
             others = p.counts.filter(~is_na)

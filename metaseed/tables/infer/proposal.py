@@ -4,6 +4,7 @@ import shlex
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import compress
 
 from metaseed.tables.dictionary.entry import (
     BOXES,
@@ -24,10 +25,11 @@ from metaseed.tables.dictionary.labels import short_labels
 from metaseed.tables.infer import rules
 from metaseed.tables.infer.placeholders import far_repeat
 from metaseed.tables.infer.profile import MOST_ANSWERS, ColumnProfile, profile_columns
+from metaseed.tables.infer.ratings import is_refusal
 from metaseed.tables.infer.roles import choose_inputs
 from metaseed.tables.prepare.columns import LEAST_EMBEDDING
 from metaseed.tables.prepare.inputs import MOST_TOLD, warn_of_few
-from metaseed.tables.read.table import Table
+from metaseed.tables.read.table import ColumnMetadata, Table
 from metaseed.tables.writing import NAME_COLUMN, RESULT_COLUMNS
 
 # Codes that repeat describe the segments. The mean of others would say nothing.
@@ -52,10 +54,7 @@ class Proposal:
         date_format: str | None,
         derived: Mapping[str, Entry] = {},
     ) -> None:
-        stored = {
-            name: Entry(name, label=own.label, values=own.values, missing=tuple(own.missing))
-            for name, own in table.metadata.items()
-        }
+        stored = {name: _stored_entry(name, own) for name, own in table.metadata.items()}
         known = overlay(stored, derived, declared)
         self.table = table
         self.profiles = profile_columns(table, known, seek_placeholders, date_format)
@@ -167,6 +166,13 @@ class Proposal:
             code_share=p.n_placeholders / len(p.cells),
             quoted=shlex.quote(p.name),
         )
+
+
+def _stored_entry(name: str, stored: ColumnMetadata) -> Entry:
+    """What an SPSS, Stata or SAS file declares. A code labelled "Don't know" is missing too."""
+    refusals = [*compress(stored.values, is_refusal(list(stored.values.values())))]
+    values = {code: label for code, label in stored.values.items() if code not in refusals}
+    return Entry(name, label=stored.label, values=values, missing=(*stored.missing, *refusals))
 
 
 def _values(profile: ColumnProfile, kind: str) -> dict[str, str]:

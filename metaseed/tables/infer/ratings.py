@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from metaseed.tables.prepare.columns import level_keys
+from metaseed.tables.prepare.columns import BLANK, level_keys
 from metaseed.tables.read.cells import is_missing
 
 LEAST_QUESTIONS = 3  # on one scale; fewer are no questionnaire
@@ -87,6 +87,12 @@ def is_no_answer(cells: pl.Series) -> pl.Series:
     return is_missing(cells) | level_keys(cells).str.contains(_NO_ANSWER).fill_null(True)
 
 
+def is_refusal(answers: Sequence[str]) -> pl.Series:
+    """Mark the answers that give none. "None" is one, and so is a box that was left empty."""
+    cells = pl.Series(answers, dtype=pl.String)
+    return is_no_answer(cells) & ~level_keys(cells).is_in(["none", BLANK])
+
+
 def find_ratings(
     columns: Mapping[str, pl.DataFrame],
 ) -> dict[str, tuple[dict[str, int], list[str]]]:
@@ -97,7 +103,7 @@ def find_ratings(
     """
     answers, refusals, spellings = {}, {}, dict[str, str]()
     for name, counts in columns.items():
-        is_answer = ~is_no_answer(counts["key"]) | (counts["key"] == "none")
+        is_answer = ~is_refusal(counts["key"].to_list())
         answers[name] = dict(counts.filter(is_answer).select("key", "count").iter_rows())
         refusals[name] = counts["typed"].filter(~is_answer).to_list()
         spellings |= dict(counts.select("key", "typed").iter_rows())

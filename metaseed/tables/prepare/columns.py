@@ -24,7 +24,7 @@ BLANK = "(blank)"  # the other value of a column that holds either one word or n
 BOX_SEPARATORS = ",;|\n"  # between several answers in one cell
 # An embedding has many numbers of both signs; coordinates have few, and monthly sales one sign.
 LEAST_EMBEDDING, _LEAST_NEGATIVE = 8, 0.2
-_ROW_SCALED = {"center": "less row mean", "share": "share of row", "standard": "z-score in row"}
+_ROW_SCALED = {"center": "vs. row mean", "share": "share of row", "standard": "z-score in row"}
 
 # The ranges that a model file is held to.
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -54,7 +54,8 @@ class Column:
 
     From the data dictionary come the `label`, the `missing` codes as text, the range from `min` to
     `max`, and `codes`: other spellings of levels or grades, as in {"1": "Never"}. Columns of one
-    `row_group` are first scaled within each row, as `row_scale` says.
+    `row_group` are first scaled within each row, as `row_scale` says. One that `is_share`, of
+    a total under --spread, never takes a log scale.
     """
 
     name: str
@@ -87,6 +88,7 @@ class Column:
     option: str = ""
     row_scale: str = ""
     row_group: int = 0
+    is_share: bool = False
 
     @property
     def input_name(self) -> str:
@@ -104,7 +106,7 @@ class Column:
         name = self.label or self.name
         if self.kind == "age":
             return f"age in {self.as_of} (from {name})"
-        return f"{name} ({_ROW_SCALED[self.row_scale]})" if self.row_scale else name
+        return f"{name} {_ROW_SCALED[self.row_scale]}" if self.row_scale else name
 
     @property
     def divisor(self) -> float:

@@ -120,12 +120,7 @@ def to_description(
     """Return how an unused column describes the segments; with none if it would say nothing."""
     if entry.role in (ID, SKIP) or entry.type in (TEXT, VECTOR):
         return []
-    try:
-        columns = to_columns(table, profile, entry, date_format)
-    except ValueError:
-        if profile.known.type and entry.line:
-            raise
-        return []
+    columns = to_columns(table, profile, entry, date_format)
     if entry.type == DATE and columns[0].kind == "number":  # a year, month or serial number
         columns[0].kind = "year" if profile.low >= _FIRST_YEAR else "number"
         return columns * (profile.high < 2 * _FIRST_YEAR)

@@ -36,7 +36,8 @@ def fit_scales(
     if scale == "none":
         return
     for column, values in zip(columns, sample.T, strict=True):
-        if robust and scale == "standard" and column.kind == "number" and not column.row_scale:
+        is_amount = column.kind == "number" and not (column.row_scale or column.is_share)
+        if robust and scale == "standard" and is_amount:
             column.knee = find_cofactor(values[~np.isnan(values)])
     for j in (j for j, column in enumerate(columns) if column.kind == places.LATITUDE):
         _scale_place(columns[j], columns[j + 1], sample[:, j : j + 2], scale)

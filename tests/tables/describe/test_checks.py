@@ -23,7 +23,7 @@ def test_segments_that_are_one_columns_values():
     assert checks(table, 2, columns=["floors"]) == {}
 
 
-def test_a_segment_of_missing_values_goes_with_a_valid_range():
+def test_a_segment_of_missing_values_around_a_few_wrong_ones():
     rng = np.random.default_rng(0)
     age = np.where(rng.random(3000) < 0.2, np.nan, rng.normal(17, 1, 3000))
     age[:40] = rng.normal(106, 1, 40)
@@ -47,7 +47,9 @@ def test_curves_that_differ_in_level_follow_their_shapes_as_shares(tmp_path):
     curves = shapes * rng.lognormal(2, 0.8, (N, 1)) * rng.normal(1, 0.05, (N, 12))
     table = pl.DataFrame(curves, [f"h{j}" for j in range(12)])
     assert checks(table, 3) == {"level": table.columns}
-    result = cluster_table(table, 3, row_scale="share")
+    result = cluster_table(
+        table.with_columns(truth=truth.astype(str)), 3, row_scale="share", ignore=["truth"]
+    )
     assert adjusted_rand_score(truth, result.labels) > 0.95 and not result.checks
     result.model.save(tmp_path / "model.json")
     assert (TableModel.load(tmp_path).predict(10 * table).labels == result.labels).all()

@@ -118,6 +118,12 @@ FRAME = pl.DataFrame(
 )
 
 
+def test_an_unedited_line_of_dates_that_read_in_two_ways_is_no_error():
+    frame = FRAME.with_columns(day=pl.Series(["01/02/2024", "03/04/2024"] * 75))
+    dictionary = cluster_table(frame, 3).dictionary
+    assert cluster_table(frame, 3, dictionary=dictionary).dictionary.equals(dictionary)
+
+
 def test_options_win_over_the_dictionary():
     dictionary = {"spend": {"role": "skip"}, "size": {"role": "input"}}
     assert list(prepare_table(FRAME, dictionary=dictionary)[1]) == ["who", "spend"]
