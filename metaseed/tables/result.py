@@ -101,7 +101,7 @@ class Segmentation(LabelledRows):
         return self._model.written
 
     def _lines(self, edits: Mapping[str, Entry]) -> list[Entry]:
-        return sheet.with_edits(self._plan.sources | self._plan.entries, self._matched(edits))
+        return sheet.with_edits(self._plan.lines, self._matched(edits))
 
     def _matched(self, edits: Mapping[str, Entry]) -> dict[str, Entry]:
         """Under this table's spelling of the names."""

@@ -3,6 +3,7 @@
 Each looks at the result on a sample of the rows, and names the edit or option that answers it.
 """
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,7 +23,7 @@ _ALSO_DETERMINED, _NEIGHBOUR_ROWS = 0.7, 1_000  # the same in all other inputs, 
 _FINDING = 0.2  # the share of a column's variance between segments from which it stands out
 _FEW_VALUES = 12
 _MISSING_EXCESS = 0.5  # of a segment's share of missing values, over that of the other rows
-_LEAST_BATTERY = 4
+_LEAST_BATTERY, _DECIDING_SHARE = 4, 2 / 3  # columns, and their share of all that differs
 # The share of like columns' contrasts that their mean explains, and that has its sign.
 _LEVEL_SHARE, _SAME_SIGN = 0.6, 0.95
 _LISTED = 3
@@ -99,6 +100,8 @@ def _leaks(
         leaks = [
             used.columns[j] for j in inputs if _agreement(values[:, j], outcome) >= _DETERMINED
         ]
+        # The next point of the same series is no news to anyone.
+        leaks = [c for c in leaks if not _are_of_one_series(c.name, column.name)]
         if 0 < len({c.copy_of or c.name for c in leaks}) <= _LISTED and not _others_agree(
             used.columns, leaks, values, outcome
         ):
@@ -112,6 +115,10 @@ def _leaks(
                 f"was computed from the other, give {it} the role describe in columns.csv, or "
                 f"pass --ignore {shlex.quote(','.join(culprits[:_LISTED]))}.",
             )
+
+
+def _are_of_one_series(one: str, other: str) -> bool:
+    return re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other)
 
 
 def _others_agree(
@@ -207,7 +214,7 @@ def _level(plan: ColumnPlan, used: Profiles, labels: np.ndarray) -> Iterator[Che
                 continue
         contrasts = used.contrasts[:, used.starts[at]]
         level, total = sizes @ contrasts.mean(axis=1) ** 2, sizes @ (contrasts**2).mean(axis=1)
-        decides = 2 * used.strengths[at] @ weights[at] > used.strengths @ weights
+        decides = used.strengths[at] @ weights[at] > _DECIDING_SHARE * used.strengths @ weights
         same_sign = sizes @ (contrasts * np.sign(contrasts.mean(axis=1))[:, None]).clip(0).sum(1)
         agree = same_sign >= _SAME_SIGN * sizes @ np.abs(contrasts).sum(axis=1)
         if decides and agree and level >= _LEVEL_SHARE * total:

@@ -31,7 +31,7 @@ from metaseed.tables.prepare.inputs import (
     to_description,
     warn_of_notations,
 )
-from metaseed.tables.prepare.weights import fit_weights
+from metaseed.tables.prepare.weights import find_redundant, fit_weights
 from metaseed.tables.read.table import Table, suggestion
 
 
@@ -74,6 +74,21 @@ class ColumnPlan:
     def left_out(self) -> dict[str, str]:
         """The reason for each column that is not an input."""
         return {name: entry.reason for name, entry in self.entries.items() if entry.role != INPUT}
+
+    @cached_property
+    def lines(self) -> dict[str, Entry]:
+        """The entries as they are written, each saying whether its proposal is unsure."""
+        lines = self.sources | self.entries
+        doubtful = {name: "" for name in self.left_out if self.proposal.rules[name].doubt}
+        numbers = [c for c in self.inputs if c.kind == "number" and not c.is_share]
+        values = read_unscaled(self.table, self.table.sample.head(2_000), numbers)
+        if total := find_redundant(numbers, values):
+            doubtful[total.name] = ", but the other inputs all but determine it, as they do a total"
+        for name in doubtful.keys() - self.decided:
+            lines[name] = replace(
+                lines[name], reason=f"unsure: {lines[name].reason}{doubtful[name]}"
+            )
+        return lines
 
     @cached_property
     def describing(self) -> list[Column]:

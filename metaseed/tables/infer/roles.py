@@ -7,6 +7,7 @@ or two that would only cut across the map. Categories are inputs where they are 
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -87,7 +88,8 @@ class _Context:
         """Each candidate's closest association with the subject, or else with any other one."""
         columns: list[Column] = []
         for entry in self._used:
-            columns += to_columns(self._table, self.profiles[entry.column], entry, None)
+            with suppress(ValueError):  # it is refused later, unless the user has left it out
+                columns += to_columns(self._table, self.profiles[entry.column], entry, None)
         judges = np.array([not self.subject or c.input_name in self.subject for c in columns])
         values = read_values(self._table, self._table.sample, columns)
         closest: dict[str, float] = {}
@@ -99,13 +101,13 @@ class _Context:
     def is_idle_answer(self, entry: Entry) -> bool:
         """Whether chance explains its associations, while something else is left to cluster."""
         has_others = self.measurements or any(self.association.values())
-        return bool(has_others) and not self.association[entry.column]
+        return bool(has_others) and not self.association.get(entry.column, 1)
 
     def is_beside_subject(self, entry: Entry) -> bool:
         """Whether it neither goes closely with the subject, nor holds groups of its own."""
         if not self.subject or entry.column in self.subject:
             return False
-        if self.association[LATITUDE if entry.type in _PLACE else entry.column] >= _CLOSE:
+        if self.association.get(LATITUDE if entry.type in _PLACE else entry.column, 1) >= _CLOSE:
             return False
         return entry.type != NUMBER or not _has_groups(self.profiles[entry.column])
 

@@ -21,6 +21,7 @@ _FULL_WEIGHT_FROM = 0.3  # Cramér's V; Cohen calls it a medium effect
 _LEAST_WEIGHT = 0.1  # of a category that is an input, however unrelated
 _CHANCE = 0.002  # that an unrelated category is taken for a related one
 _LEAST_ROWS = 20  # on fewer, columns agree by chance
+_REDUNDANT, _MOST_REGRESSORS = 200, 100  # a variance inflation factor: an R² of 0.995
 _BLOCK_CELLS = 1_000_000
 
 
@@ -42,6 +43,21 @@ def fit_weights(columns: Sequence[Column], values: np.ndarray) -> None:
     for j in (j for j in plain if copies[firsts[j]] > 1):
         single[j].weight /= copies[firsts[j]]
         single[j].copy_of = single[firsts[j]].name
+
+
+def find_redundant(columns: Sequence[Column], values: np.ndarray) -> Column | None:
+    """Return the number that the others determine best, if they all but do so, as they do a total.
+
+    The measure is its variance inflation factor. Near-copies count once.
+    """
+    at = [j for j, c in enumerate(columns) if c.kind == "number" and c.copy_of in ("", c.name)]
+    complete = values[:, at][~np.isnan(values[:, at]).any(axis=1)]
+    if not 2 < len(at) <= min(len(complete) / 3, _MOST_REGRESSORS):
+        return None
+    with np.errstate(all="ignore"):
+        correlations = np.nan_to_num(np.corrcoef(complete.T))
+    inflation = np.linalg.inv(correlations + 1e-9 * np.eye(len(at))).diagonal()
+    return columns[at[inflation.argmax()]] if inflation.max() > _REDUNDANT else None
 
 
 def relate(

@@ -137,3 +137,17 @@ def test_the_labels_and_missing_codes_of_an_spss_file_fill_the_dictionary(tmp_pa
     assert result.summary()["missing_cells"] == {"Q0": 3}
     shown = next(column for column in result.summary()["profiles"] if column["name"] == "area")
     assert [line["level"] for line in shown["lines"]] == ["N", "S", "W"]
+
+
+def test_a_total_and_a_guess_by_name_are_marked_unsure():
+    parts = {name: RNG.normal(10, 2, 300) for name in "abcd"}
+    found = lines(parts | {"Points": sum(parts.values()).round(1), "Region": GROUPS + 11})
+    unsure = {name: x["role"] for name, x in found.items() if x["reason"].startswith("unsure")}
+    assert unsure == {"Points": "input", "Region": "describe"}
+
+
+def test_a_column_that_cannot_be_read_is_no_obstacle_once_it_is_left_out():
+    table = RATINGS | {"Fee": [f"{x:.2f} {'$€'[i % 2]}" for i, x in enumerate(AMOUNT + 9)]}
+    with pytest.raises(ValueError, match="mixes the units"):
+        prepare_table(table)
+    assert list(prepare_table(table, dictionary={"Fee": {"role": "skip"}})[1]) == ["Fee"]
