@@ -52,11 +52,11 @@ def command(given: Namespace) -> None:
 
 
 def _prepare_worker() -> None:
-    from metaseed.engine.jit.waiting import compile_on_purpose
+    from metaseed.engine.jit.waiting import compile_ahead_of_time
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
     warnings.simplefilter("ignore")  # they would concern the synthetic data
-    compile_on_purpose()
+    compile_ahead_of_time()
 
 
 def _writable_cache_folder() -> Path | str:

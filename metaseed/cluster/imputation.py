@@ -187,7 +187,7 @@ def _em(
         mixture, before = _DiagonalMixture.of(data, responsibilities), responsibilities
         responsibilities, likelihood = mixture.responsibilities(data)
         moved = np.abs(responsibilities - before[mixture.kept]).sum() / len(data.weights)
-        if moved < _EM_TOL or not budget.left:
+        if moved < _EM_TOL or not budget.seconds_left:
             break
     evidence = len(data.weights) * likelihood - mixture.penalty
     return _FittedMixture(mixture, responsibilities, evidence)
@@ -209,14 +209,14 @@ def _best_mixture(
     labels = rows.nearest(refit(rows, int(counts[0]), Observed(), budget, rng).centers)
     best = found = _em(data, labels == np.unique(labels)[:, None], budget)
     for k in counts[1:].tolist():
-        if k < len(found.responsibilities) and (budget.left or k == 1):
+        if k < len(found.responsibilities) and (budget.seconds_left or k == 1):
             found = _em(data, _merged(data, found.responsibilities, k), budget)
             best = found if found.evidence > best.evidence else best
     best = _em(data, best.responsibilities, budget, _FINAL_ITERATIONS)
     # A spare component may hold just the rows of a group that lack some columns, and know nothing
     # of those. Merge such components, twice as many each time until that fails, then fewer.
     merges, growing = 1, True
-    while 0 < merges < (k := len(best.responsibilities)) and budget.left:
+    while 0 < merges < (k := len(best.responsibilities)) and budget.seconds_left:
         found = _em(data, _merged(data, best.responsibilities, k - merges), budget)
         if found.evidence < best.evidence:
             merges, growing = merges // 2, False

@@ -45,7 +45,9 @@ def first_budget(budget: Budget) -> Budget:
     """For the fit to the first batch. Later ones undo what the default's iterations would gain."""
     if budget.effort != EFFORTS["balanced"]:
         return budget
-    return budget._replace(effort=budget.effort._replace(rounds=EFFORTS["fast"].rounds))
+    return budget._replace(
+        effort=budget.effort._replace(quantized_iterations=EFFORTS["fast"].quantized_iterations)
+    )
 
 
 def _optimized(
@@ -63,9 +65,9 @@ def _optimized(
     m, k, _ = starts.shape
     problem, search = CentroidProblem.on(refiner, k), resolve_optimizer(optimizer)
     problem.first_candidates, problem.deadline = starts.reshape(m, -1), budget.deadline
-    problem.candidate_work = budget.effort.stream_rounds * passes * refiner.pass_work(k)
+    problem.candidate_work = budget.effort.stream_iterations * passes * refiner.pass_work(k)
     count = budget.effort.evaluations if search.generational else m
-    seconds = max(budget.left, 1e-6) if budget.timed else None
+    seconds = max(budget.seconds_left, 1e-6) if budget.timed else None
     best = minimize(problem, search, max_evals=count, time_limit=seconds, random_state=rng).x
     return problem.centers(best if count == 1 else problem.align(best, starts[0].ravel()))
 
@@ -168,8 +170,8 @@ class Stream:
         That is the weight behind each coordinate of the means, or None if no value was missing.
         """
         mass = self.mass + batch.mass
-        weights = mass[:, None] if observed is None else observed + batch.feature_mass
-        means = batch.offsets + batch.feature_mass * (centers - self.means)
+        weights = mass[:, None] if observed is None else observed + batch.feature_weights
+        means = batch.offsets + batch.feature_weights * (centers - self.means)
         means /= np.where(weights > 0, weights, 1)
         means += self.means
         if (unknown := (weights <= 0) & (mass > 0)[:, None]).any():

@@ -13,7 +13,7 @@ from metaseed.engine import memory, threads
 from metaseed.engine.assign import csr
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.rows import sparse
-from metaseed.engine.rows.blocks import refuse_mask
+from metaseed.engine.rows.blocks import check_not_masked
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.widening import fits_float32, holds_numbers
 from metaseed.engine.stores import StoredArray, is_store
@@ -109,7 +109,7 @@ def _rows_class(X: Any) -> type[Rows]:
 
 def _checked_array(X: Any, estimator: Any, reset: bool) -> Any:
     """Apply scikit-learn's checks, and name the column of a frame that fails them."""
-    refuse_mask(X)
+    check_not_masked(X)
     types = _KEPT_TYPES + ([X.dtype] if fits_float32(getattr(X, "dtype", None)) else [])
     polars = sys.modules.get("polars")
     if polars and isinstance(X, polars.DataFrame) and set(X.dtypes) == {polars.Float32}:

@@ -213,7 +213,7 @@ class Predictor(Method):
 def finite_rows(X: ndarray, n_jobs: int | None) -> Rows:
     rows = Rows(X, None, n_jobs)
     if not np.vdot(X, X) < 1e305:
-        rows.refuse_values()
+        rows.raise_not_finite()
     return rows
 
 

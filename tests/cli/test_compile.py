@@ -107,7 +107,7 @@ def logged(self, *given):
     return load(self, *given)
 cache.KernelCache.load_overload = logged
 warnings.simplefilter("ignore")
-waiting.compile_on_purpose()
+waiting.compile_ahead_of_time()
 for stage in warmup.STAGES:
     for job in stage:
         job()

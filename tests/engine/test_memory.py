@@ -107,6 +107,6 @@ def test_a_long_pass_holds_few_tables_of_sums_at_once(scheduling):
     def count_rows(span, table):
         table[0, 0] += span.stop - span.start
 
-    peak = peak_bytes(lambda: totals.append(rows.add_up(count_rows, k, work=2e10)[0, 0]))
+    peak = peak_bytes(lambda: totals.append(rows.sum_tables(count_rows, k, work=2e10)[0, 0]))
     assert totals[-1] == rows.n_rows
     assert peak < 30 * k * 3 * 8  # the work is cut into 200 spans

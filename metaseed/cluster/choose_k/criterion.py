@@ -43,7 +43,7 @@ def supports(path: SolutionPath, budget: Budget) -> ndarray:
             groups, value = _support(dips(k), k, float(np.clip(ratios[k], 1, MAX_ELBOW)))
             unsplit = groups == k if value > support.max() else unsplit
             support[groups] = max(support[groups], value)
-        if not budget.left:
+        if not budget.seconds_left:
             return support
     # K-means splits a large or wide group before it separates two small ones, and so shows no
     # elbow. Over-cluster, and count the groups. Only deep dips overrule an elbow that splits none.
@@ -98,7 +98,7 @@ def _stable_count(
     grid = least * _GRID_RATIO ** np.arange(1, 1 + np.log(max_k / least) / np.log(_GRID_RATIO))
     ks, best = np.unique(np.rint(grid).clip(2, max_k).astype(int)).tolist(), least
     for i in range(len(ks) - 1, -1, -_MIN_PLATEAU_POINTS):  # no plateau fits between these
-        if budget.left and (groups := count(ks[i])) > best:
+        if budget.seconds_left and (groups := count(ks[i])) > best:
             low = high = i
             while low and count(ks[low - 1]) == groups:
                 low -= 1

@@ -61,7 +61,7 @@ class SolutionPath(NamedTuple):
         for k in range(2, max_k + 1):
             if sse[-1] <= rounding:  # every distinct row has its centre
                 found, error = np.vstack([centers[-1], mean]), sse[-1]
-            elif k > 3 and not budget.left:
+            elif k > 3 and not budget.seconds_left:
                 break
             else:
                 found, error = solve(centers[-1], k)
@@ -72,7 +72,7 @@ class SolutionPath(NamedTuple):
         # the next two solutions, since two merges can lead out of a local optimum where one cannot.
         merged: list[_Partition] = []
         for k in range(len(sse) - 2, 1, -1):
-            if not budget.left:
+            if not budget.seconds_left:
                 break
             sizes = np.bincount(sample.nearest(centers[k + 1]), weights, k + 1)
             finer = _Partition(centers[k + 1], sizes, sse[k + 1])

@@ -104,7 +104,7 @@ def choose_k(
     budget, rng = budget or Budget.of(), np.random.default_rng(0)
     # Looking a little past the range shows whether its end is an elbow or a slope.
     max_k = max(counts[-1] + max(3, counts[-1] // 8), _MIN_PATH_K)
-    affordable = _PATH_SHARE * budget.left / seconds_per_row(max_k, rows.n_features)
+    affordable = _PATH_SHARE * budget.seconds_left / seconds_per_row(max_k, rows.n_features)
     size = max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * counts[-1])
     size = int(min(size, max(affordable, _MIN_ROWS_PER_CLUSTER * max_k)))
     sample = imputed_sample(rows, size, counts[-1], budget)

@@ -24,8 +24,8 @@ class Effort(NamedTuple):
     summary_points: int  # a summary of many rows has this many points, times the root of k
     recovery_starts: float  # work of the local search on the rows, after a coarse summary
     min_gain: float  # on many rows, Lloyd stops once the SSE falls by less than this fraction
-    rounds: tuple[float, float]  # iterations of the 8-bit search, for few clusters and for many
-    stream_rounds: int  # iterations for each candidate, when a stream is searched
+    quantized_iterations: tuple[float, float]  # of the 8-bit search: for few clusters, and many
+    stream_iterations: int  # iterations for each candidate, when a stream is searched
     quantized_min_gain: float  # `min_gain` after the 8-bit search, per unit of its iteration's work
     mahalanobis_candidates: int
     exact_values: float  # one feature with up to this many distinct values is solved exactly
@@ -52,7 +52,7 @@ _FAST_BALANCED_THOROUGH: dict[str, Any] = {
     "recovery_starts": (0, 0.75, 10),
     "min_gain": (3e-5, 1e-6, 1e-7),
     "rounds": ((1, 1.5), (3.5, 10), (100, 400)),
-    "stream_rounds": (2, 2, 10),
+    "stream_iterations": (2, 2, 10),
     "quantized_min_gain": (2e-2, 5e-4, 1e-6),
     "mahalanobis_candidates": (4, 12, 60),
     "exact_values": (100_000, 100_000, math.inf),
@@ -80,13 +80,17 @@ class Budget(NamedTuple):
         return self.deadline < math.inf
 
     @property
-    def left(self) -> float:
+    def seconds_left(self) -> float:
         """Seconds; infinite without a time limit."""
         return max(self.deadline - perf_counter(), 0.0)
 
     def share(self, fraction: float) -> "Budget":
         """For a step that may take this fraction of the time that is left."""
-        return self._replace(deadline=perf_counter() + fraction * self.left) if self.timed else self
+        return (
+            self._replace(deadline=perf_counter() + fraction * self.seconds_left)
+            if self.timed
+            else self
+        )
 
     @property
     def hard_deadline(self) -> float:
@@ -95,7 +99,7 @@ class Budget(NamedTuple):
 
     def reserving(self, seconds: float, count: int) -> "Budget":
         """With time reserved for one Lloyd iteration of `seconds`, and if possible for `count`."""
-        kept = max(1.3 * seconds, min(count * seconds, _MAX_RESERVE * self.left))
+        kept = max(1.3 * seconds, min(count * seconds, _MAX_RESERVE * self.seconds_left))
         return self._replace(deadline=min(self.deadline, self.hard_deadline - kept))
 
     def effort_for(self, n_rows: int, n_features: int, k: int) -> Effort:

@@ -6,7 +6,7 @@ from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Solution
-from metaseed.engine.rows.blocks import pieces
+from metaseed.engine.rows.blocks import sub_spans
 from metaseed.engine.rows.dense import Rows
 
 _PART_VALUES = 1 << 21  # copied at a time, to label possible ties again
@@ -28,12 +28,12 @@ def numbered(
     The last result says whether that moved a row of positive weight to another cluster.
     """
     solution, geometry = solution.reordered(order), geometry.reordered(order)
-    labels, ties, relabelled = solution.labels, solution.unsure, False
+    labels, ties, relabelled = solution.labels, solution.possible_ties, False
     if labels is None:
         return solution._replace(labels=geometry.nearest(rows, solution.centers)), geometry, False
     if (order[1:] < order[:-1]).any():
         count = rows.n_rows if ties is None else len(ties)
-        for span in pieces(slice(0, count), rows.rows_per_part(_PART_VALUES)):
+        for span in sub_spans(slice(0, count), rows.rows_per_part(_PART_VALUES)):
             some = span if ties is None else ties[span]
             again = geometry.nearest(rows.part(some, rows.threads), solution.centers)
             moved = again != labels[some]

@@ -113,7 +113,7 @@ class Pipeline:
         searches = self._settings.optimizer is not None
         if searches and self._rows.n_rows > EXACT_UP_TO and self._plan.stopping().skip_last_update:
             with self._bar:
-                centers = self._search(last_passes=0).centers
+                centers = self._search(final_iterations=0).centers
             return self._geometry.as_centers(centers).astype(self._rows.dtype)
         return self.fit().solution.centers
 
@@ -126,7 +126,7 @@ class Pipeline:
         return *numbered(self._rows, solution, geometry, order)[:2], order
 
     def _best_after_search(self) -> _Optimum:
-        best = self._better_of(None, self._search(self._plan.last_passes))
+        best = self._better_of(None, self._search(self._plan.final_iterations))
         # The search saw a reduced problem. On all rows, a start of the user's may still be better.
         if not isinstance(self._settings.init, str) and not self._geometry.adaptive:
             for centers in self._inits:
@@ -134,24 +134,24 @@ class Pipeline:
                     best = self._better_of(best, Start(centers, self._geometry))
         return best
 
-    def _search(self, last_passes: int) -> Start:
+    def _search(self, final_iterations: int) -> Start:
         for plan in self._plans:
             self._plan, self._history = plan, []
             self._require_memory()
             if not (self._settings.plus_plus or self._inits):
                 self._inits = [self._initial_centers() for _ in range(self._settings.start_count)]
             with suppress(Unresolved):
-                return self._search_by_plan(last_passes)
+                return self._search_by_plan(final_iterations)
         raise AssertionError("The last plan always serves.")
 
-    def _search_by_plan(self, last_passes: int) -> Start:
+    def _search_by_plan(self, final_iterations: int) -> Start:
         rng, count = self._rng, self._settings.start_count
         optimizer = self._settings.optimizer
         generational, began = resolve_optimizer(optimizer).generational, perf_counter()
         plan = self._plan.reduced(rng)
         budget = self._budget._replace(effort=plan.effort)
-        if budget.timed and last_passes:
-            budget = budget.reserving(plan.pass_seconds(perf_counter() - began), last_passes)
+        if budget.timed and final_iterations:
+            budget = budget.reserving(plan.pass_seconds(perf_counter() - began), final_iterations)
         first = np.array([*map(plan.project, self._inits)], float) if self._inits else count
         searching = budget.share(1 - plan.recovery)
         found = search(plan, optimizer, generational, first, searching, rng, self._report)
@@ -174,7 +174,7 @@ class Pipeline:
             else:
                 start = Start(self._initial_centers(), self._geometry)
             best = self._better_of(best, start)
-            if not budget.left or (count == settings.start_count and not endless):
+            if not budget.seconds_left or (count == settings.start_count and not endless):
                 break
         assert best is not None
         return best

@@ -125,7 +125,7 @@ class CentroidProblem(Problem):
         super().__init__(None, lower, upper, name=f"SSE, k={k}")
         self.n_clusters, self.n_features = int(k), len(refiner.lower)
         self.refine, self.objective, self.labels = True, "sse", None
-        self.batch_size = 2 if refiner.side_by_side else 1
+        self.batch_size = 2 if refiner.parallel_candidates else 1
         self.first_candidates = np.empty((0, self.dim))
         self.candidate_work = MAX_CANDIDATE_ITERATIONS * refiner.pass_work(k)
         self.deadline = np.inf
@@ -164,7 +164,11 @@ class CentroidProblem(Problem):
     def _seeds(self, count: int, rng: np.random.Generator) -> ndarray:
         """k-means++ seeds. Once they have taken half of the time left, the rest are repeats."""
         halfway, found = (perf_counter() + self.deadline) / 2, list[ndarray]()
-        step = count if halfway == np.inf else self._refiner.n_threads * self._refiner.side_by_side
+        step = (
+            count
+            if halfway == np.inf
+            else self._refiner.n_threads * self._refiner.parallel_candidates
+        )
         while len(found) < count and not (found and perf_counter() > halfway):
             some = min(step or 1, count - len(found))
             seeds = self._refiner.seed(self.n_clusters, some, rng, deadline=self.deadline)

@@ -48,10 +48,10 @@ def search(
         )
         agreement = max(agreement, _MIN_AGREEMENT * effort.evaluations)
     if budget.timed:
-        limits, agreement = {"time_limit": max(budget.left, 1e-6)}, math.inf
+        limits, agreement = {"time_limit": max(budget.seconds_left, 1e-6)}, math.inf
         work = math.inf if min_candidates == 1 else limits["time_limit"] * 1e9 * refiner.n_threads
     problem.candidate_work = min(problem.candidate_work, work / min_candidates)
-    if refiner.side_by_side:  # larger batches use more threads, but an older population
+    if refiner.parallel_candidates:  # larger batches use more threads, but an older population
         problem.batch_size = 2 * int(min(max(work / problem.candidate_work / 40, 1), 8))
 
     def is_over(sse: float) -> bool:
@@ -60,7 +60,10 @@ def search(
     def watch(state: State) -> bool:
         report(state)
         # Where all threads work on one candidate, do not begin one that cannot get halfway.
-        too_late = not refiner.side_by_side and budget.left < state.seconds / state.n_evals / 2
+        too_late = (
+            not refiner.parallel_candidates
+            and budget.seconds_left < state.seconds / state.n_evals / 2
+        )
         return is_over(state.fun) or too_late
 
     result = minimize(problem, optimizer, random_state=rng, callback=watch, **limits)
@@ -71,11 +74,13 @@ def _best_first(
     refiner: Refiner, starts: ndarray, budget: Budget, rng: np.random.Generator
 ) -> ndarray:
     """The starts after one descent each, best first; only as many as there is time for."""
-    step = (refiner.n_threads if refiner.side_by_side else 1) if budget.timed else len(starts)
+    step = (
+        (refiner.n_threads if refiner.parallel_candidates else 1) if budget.timed else len(starts)
+    )
     found = [
         refiner.refine(starts[at : at + step], rng, budget=1, deadline=budget.deadline)
         for at in range(0, len(starts), step)
-        if not at or budget.left
+        if not at or budget.seconds_left
     ]
     centers = np.concatenate([each.centers for each in found])
     return centers[np.concatenate([each.sse for each in found]).argsort()]

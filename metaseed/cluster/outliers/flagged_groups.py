@@ -83,7 +83,7 @@ def clusters_among_flagged(
 def _subgroups(sample: Sample, members: ndarray, most: int, budget: Budget) -> list[ndarray]:
     """The members of each, if the criterion for k finds several and there is time to ask it."""
     most = min(most, len(members) // MIN_CLUSTER_ROWS, _MOST_SUBGROUPS)
-    if most < 2 or not budget.left:
+    if most < 2 or not budget.seconds_left:
         return []
     rows = sample.subset(members).as_rows()
     k = choose_k(rows, range(1, most + 1), budget=budget).k

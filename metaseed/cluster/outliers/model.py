@@ -57,7 +57,7 @@ class OutlierModel(_Parameters):
             )
             priors = pseudo_rows(sizes, d)
         else:
-            ellipsoids = Ellipsoids.of_one_shape(points, weights, labels, centers, floors)
+            ellipsoids = Ellipsoids.proportional(points, weights, labels, centers, floors)
             priors = sizes.sum() - sizes + pseudo_rows(sizes.sum(), d)
         model = cls(ellipsoids, _HIGHEST_SCORE)
         scores = np.sqrt(model._shortlist.nearest(points)[1])
@@ -135,7 +135,7 @@ class OutlierModel(_Parameters):
             with blas.one_thread() if is_parallel else nullcontext():
                 return rows.per_row(partial(function, self), work)[0]
         except NotFinite:
-            rows.refuse_values()
+            rows.raise_not_finite()
 
 
 def _scores(model: OutlierModel, block: Rows) -> tuple[ndarray]:

@@ -69,7 +69,7 @@ def prefilter(
     any order give the same answer: no caller's seed plays a part.
     """
     budget, rng, max_k = budget or Budget.of(), np.random.default_rng(0), counts[-1]
-    affordable = budget.left / _seconds_per_row(max_k, min(rows.n_features, WIDEST_FULL))
+    affordable = budget.seconds_left / _seconds_per_row(max_k, min(rows.n_features, WIDEST_FULL))
     needed = MIN_CLUSTER_ROWS * (max_k + MIN_CLUSTER_ROWS)
     size = int(min(size_for(max_k), max(min(affordable, _LARGE_SAMPLE), needed)))
 
@@ -102,7 +102,7 @@ def prefilter(
         kept, centers = _without_tiny_clusters(view, kept, centers)
         model, scores = modelled(kept, centers)
         kept = scores <= model.threshold
-        if not (remaining and budget.left) or (before != kept).mean() <= _TOL:
+        if not (remaining and budget.seconds_left) or (before != kept).mean() <= _TOL:
             break
         centers = clustered(kept, k)
     features = sample.dense_or(view)

@@ -38,7 +38,7 @@ WIDTH = lane_count(np.float32)  # rows in a tile
 CHUNK = 1024  # rows handled at a time; their indices stay in the L1 cache
 GROUP = 6  # centres that are scored together, at most
 ROUNDOFF = 2.0**-24  # of float32
-LONGEST = 2.0**62  # squares of lengths up to this, and their sums, do not overflow
+MAX_NORM = 2.0**62  # squares of lengths up to this, and their sums, do not overflow
 
 
 class CenterLayout(NamedTuple):
@@ -101,10 +101,10 @@ class HamerlyBounds(NamedTuple):
     """How a pass reads the packed labels of the last. Bounds are in the tiles' scale."""
 
     drift: ndarray  # by label, how far the centres' last move lowers a bound; at first empty
-    label_bits: int  # all bits, where labels carry no bound
+    label_mask: int  # all bits, where labels carry no bound
 
 
-def label_bits(k: int) -> int:
+def label_mask(k: int) -> int:
     return (1 << (k - 1).bit_length()) - 1
 
 
@@ -132,13 +132,13 @@ def select_rows(
         whole = size - size % WIDTH
         for offset in range(0, whole, WIDTH):
             entry = load(packed, first + offset)
-            label = entry & b.label_bits
+            label = entry & b.label_mask
             left = maximum(reinterpreted(entry - label) - gather(b.drift, label), 0.0)
-            store(packed, first + offset, reinterpreted(left) & ~b.label_bits | label)
+            store(packed, first + offset, reinterpreted(left) & ~b.label_mask | label)
             store(before, offset, label)
             count = append_lanes(chosen, count, first + offset, left <= 0)
         for offset in range(whole, size):
-            before[offset], chosen[count] = packed[first + offset] & b.label_bits, first + offset
+            before[offset], chosen[count] = packed[first + offset] & b.label_mask, first + offset
             count += 1
     else:
         for offset in range(size):
@@ -221,7 +221,7 @@ def bound_between(near: Lanes, far: Lanes, length: Lanes) -> Lanes:
 
     Those are distances between float32 points, which are off in proportion to the rows' `length`.
     """
-    other = minimum(LONGEST, sqrt(far))  # an overflowed distance is still a large one
+    other = minimum(MAX_NORM, sqrt(far))  # an overflowed distance is still a large one
     gap = other * (1 - 8 * ROUNDOFF) - sqrt(near) * (1 + 8 * ROUNDOFF)
     return gap - length * (5 * ROUNDOFF) - 2.0**-60  # the last term is for underflow
 
@@ -238,7 +238,7 @@ def store_labels(
 ) -> int:
     """Store those of the tile `chunk.chosen[start:]`; return, as bits, the lanes that may tie."""
     chosen, filled = chunk.chosen, min(WIDTH, count - start)
-    entry = reinterpreted(bound * 0.9999) & ~b.label_bits | label  # room for later rounding
+    entry = reinterpreted(bound * 0.9999) & ~b.label_mask | label  # room for later rounding
     first = chosen[np.uint64(start)]
     if chosen[np.uint64(start + WIDTH - 1)] == first + WIDTH - 1 and filled == WIDTH:
         store(packed, first, entry)
@@ -271,11 +271,11 @@ def changed_rows(
     """List in `chunk.chosen` the offsets of the rows whose labels have changed; count them."""
     changed, before, count, whole = chunk.chosen, chunk.before, 0, size - size % WIDTH
     for offset in range(0, whole, WIDTH):
-        moved = load(packed, first + offset) & b.label_bits != load(before, offset)
+        moved = load(packed, first + offset) & b.label_mask != load(before, offset)
         count = append_lanes(changed, count, offset, moved)
     for offset in range(whole, size):
         changed[count] = offset
-        count += packed[first + offset] & b.label_bits != before[offset]
+        count += packed[first + offset] & b.label_mask != before[offset]
     return count
 
 
@@ -294,4 +294,4 @@ def update_sums(
     for place in range(changed_rows(b, packed, chunk, first, size)):
         offset = chunk.chosen[place]
         i = np.uint32(first + offset)
-        move_row(rows, weights, i, chunk.before[np.uint32(offset)], packed[i] & b.label_bits, out)
+        move_row(rows, weights, i, chunk.before[np.uint32(offset)], packed[i] & b.label_mask, out)

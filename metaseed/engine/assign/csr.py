@@ -226,7 +226,7 @@ def add_to_clusters(
     out: ndarray,
     n_threads: int,
 ) -> None:
-    """Add `rows`, times `sign`, to a table of sums, weights and counts as `dense.tally` fills."""
+    """Add `rows`, times `sign`, to a table of sums, weights and counts: see `move_row`."""
     by_cluster(
         lambda c, some: _add(m, some, weights, sign, out[c]), rows, labels, len(out), n_threads
     )
@@ -268,7 +268,7 @@ def add_offsets(
 
 
 @kernel
-def spread_out(m: Matrix, chosen: ndarray, out: ndarray) -> None:
+def to_dense(m: Matrix, chosen: ndarray, out: ndarray) -> None:
     """Write the chosen rows over a dense block of zeros."""
     for i in range(chosen.shape[0]):
         for entry in range(m.starts[chosen[i]], m.starts[chosen[i] + 1]):

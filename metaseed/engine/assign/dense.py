@@ -11,7 +11,7 @@ from numpy import ndarray
 from metaseed.engine.assign.bounds import (
     CHUNK,
     GROUP,
-    LONGEST,
+    MAX_NORM,
     ROUNDOFF,
     WIDTH,
     CenterLayout,
@@ -93,7 +93,7 @@ def _assign_selected(
     (k, d), chosen, longest = centers.exact.shape, chunk.chosen, centers.longest
     error = sum_error(d)
     # Dot products are used while this is positive: tiles add to it, and exact fallbacks subtract.
-    credit = WIDTH if longest < LONGEST else 0
+    credit = WIDTH if longest < MAX_NORM else 0
     scattered = 3 * count <= size  # so that whole cache lines are skipped
     spacing = 0 if scattered else WIDTH * size // count  # rows from one tile to the next
     stride = min(1 + spacing * rows.strides[0] // (d * -(-k // GROUP)), _LINE)
@@ -151,7 +151,9 @@ def assign(
 
 
 @kernel
-def tally(rows: ndarray, weights: ndarray, labels: ndarray, counted: ndarray, out: ndarray) -> None:
+def sum_changes(
+    rows: ndarray, weights: ndarray, labels: ndarray, counted: ndarray, out: ndarray
+) -> None:
     """Move each row from the cluster that it is `counted` in (-1: none) to that of its label."""
     changed = stack_integers(CHUNK)
     for first in range(0, rows.shape[0], CHUNK):
@@ -175,7 +177,7 @@ def measure(
     rows: ndarray,
     weights: ndarray,
     packed: ndarray,
-    label_bits: int,
+    label_mask: int,
     centers: ndarray,
     out: ndarray,
     each: ndarray,
@@ -187,7 +189,7 @@ def measure(
     d = rows.shape[1]
     for i in range(rows.shape[0]):
         weight = weights[i] if weights.shape[0] else 1.0
-        c = np.uint32(packed[i] & label_bits)
+        c = np.uint32(packed[i] & label_mask)
         cost = 0.0
         for j in range(d):
             offset = rows[i, j] - centers[c, j]

@@ -50,7 +50,7 @@ from metaseed.engine.jit.simd.intrinsics import (
     store,
     total,
 )
-from metaseed.engine.jit.simd.tile import Lanes, keep_two, per_line, prefetch_row
+from metaseed.engine.jit.simd.tile import Lanes, items_per_line, keep_two, prefetch_row
 from metaseed.engine.jit.simd.tile_loops import transpose_codes
 
 _ROUNDING_ERROR = 1e-6  # of |x| |c|, for the few roundings of float32 in a score
@@ -151,7 +151,7 @@ def _bound_distances(
 
     Meanwhile the `upcoming` rows, a tile of them or none, are prefetched line by line.
     """
-    line, prefetched = per_line(rows), 0
+    line, prefetched = items_per_line(rows), 0
     lines = upcoming.shape[0] // WIDTH * WIDTH * (rows.shape[1] // line + 1)
     quota = lines // s.groups.shape[0] + 1
     code_rows = load(s.code_rows, 0)

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from metaseed.engine.assign.bounds import (
     CHUNK,
-    LONGEST,
+    MAX_NORM,
     WIDTH,
     CenterLayout,
     ChunkBuffers,
@@ -91,7 +91,7 @@ def _assign_tile(tile: ndarray, centers: CenterLayout) -> tuple[Lanes, Lanes]:
         n_observed = where(x == x, n_observed + 1, n_observed)
     error = sum_error(tile.shape[0])
     bound = bound_between(best * (1 + error), second * (1 - error), sqrt(square * (1 + error)))
-    return label, where(n_observed > 0, bound, LONGEST)  # a blank row ties, and never moves
+    return label, where(n_observed > 0, bound, MAX_NORM)  # a blank row ties, and never moves
 
 
 @kernel
@@ -126,7 +126,7 @@ def assign(
         for place in range(changed_rows(b, packed, chunk, first, size) if sums.shape[0] else 0):
             offset, moved = chunk.chosen[place], moved + 1
             row, old = first + offset, chunk.before[offset]
-            weight, cluster = weights[row] if weights.shape[0] else 1.0, packed[row] & b.label_bits
+            weight, cluster = weights[row] if weights.shape[0] else 1.0, packed[row] & b.label_mask
             for _ in range(1 + (old >= 0)):
                 add_row(rows, row, weight, centers.exact, cluster, sums)
                 weight, cluster = -weight, old
@@ -138,14 +138,14 @@ def measure(
     rows: ndarray,
     weights: ndarray,
     packed: ndarray,
-    label_bits: int,
+    label_mask: int,
     centers: ndarray,
     sums: ndarray,
     each: ndarray,
 ) -> None:
     """Add the rows to `sums`. `each`, unless empty, receives their squared distances."""
     for i in range(rows.shape[0]):
-        weight, label = weights[i] if weights.shape[0] else 1.0, packed[i] & label_bits
+        weight, label = weights[i] if weights.shape[0] else 1.0, packed[i] & label_mask
         square = add_row(rows, i, weight, centers, label, sums) if label >= 0 else 0.0
         if each.shape[0]:
             each[i] = square

@@ -7,13 +7,13 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
 from metaseed.engine.jit.simd.int8 import (
+    INT16_ACCUMULATORS,
     PAIR_LIMIT,
     PANEL,
     RUN,
     RUN_LIMIT,
-    SHORT_SUMS,
-    pair_sizes,
-    short_totals,
+    accumulator_totals,
+    pair_magnitudes,
     store_last_bytes,
 )
 from metaseed.engine.jit.simd.intrinsics import (
@@ -35,7 +35,7 @@ _ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
 # These two cover float32's own rounding.
 _RELATIVE_MARGIN, _ROUNDING_ERROR = np.float32(1.001), np.float32(1e-6)
 _STEP_PER_PAIR = _RELATIVE_MARGIN / np.float32(PAIR_LIMIT)
-_STEP_PER_NORM = _RELATIVE_MARGIN / np.float32(RUN_LIMIT if SHORT_SUMS else np.inf)
+_STEP_PER_NORM = _RELATIVE_MARGIN / np.float32(RUN_LIMIT if INT16_ACCUMULATORS else np.inf)
 _MIN_STEP = np.float32(1e-12)  # a row of zeros needs one too
 _MAX_STEP = 1e12  # beyond this, squared distances come near float32's limit
 
@@ -48,7 +48,7 @@ class Grid(NamedTuple):
 
 
 def _runs(d: int) -> int:
-    return -(-d // RUN) if SHORT_SUMS else 1
+    return -(-d // RUN) if INT16_ACCUMULATORS else 1
 
 
 class Codes(NamedTuple):
@@ -86,14 +86,14 @@ class Codes(NamedTuple):
 def _step(row: ndarray) -> tuple[np.float32, np.float32]:
     """The finest step at which `int8.products` is exact, and the row's squared length."""
     widest_pair = zero = full(row, 0.0)
-    square = longest = short_totals(zero)
+    square = longest = accumulator_totals(zero)
     for first in range(0, row.shape[0], RUN):
         squares = zero
         for j in range(0, RUN, 2 * lanes(row)):
             x, y = load(row, first + j), load(row, first + j + lanes(row))
-            widest_pair = maximum(pair_sizes(x, y), widest_pair)
+            widest_pair = maximum(pair_magnitudes(x, y), widest_pair)
             squares = fma(x, x, fma(y, y, squares))
-        sums = short_totals(squares)
+        sums = accumulator_totals(squares)
         square, longest = square + sums, maximum(sums, longest)
     step = max(largest(widest_pair) * _STEP_PER_PAIR, np.sqrt(largest(longest)) * _STEP_PER_NORM)
     return max(step, _MIN_STEP), lane_of(square, 0) + lane_of(square, 2)
@@ -124,8 +124,8 @@ def encode_row(row: ndarray, codes: Codes, i: int, with_error: bool = True) -> b
             store_last_bytes(codes.values, (i, run * RUN + j), x, y)
             lost, sums = fma(rest, rest, fma(other_rest, other_rest, lost)), sums + (x + y)
         if codes.offsets.shape[1]:
-            totals = short_totals(sums) * -128  # the bits of `_ROUNDER` overflow and are gone
-            if SHORT_SUMS:
+            totals = accumulator_totals(sums) * -128  # the bits of `_ROUNDER` overflow and are gone
+            if INT16_ACCUMULATORS:
                 codes.offsets[i, run] = lane_of(totals, 0) & 0xFFFF | lane_of(totals, 2) << 16
             else:
                 codes.offsets[i, 0] = offset = offset + lane_of(totals, 0) + lane_of(totals, 2)

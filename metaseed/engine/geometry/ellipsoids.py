@@ -120,7 +120,7 @@ class Ellipsoids(NamedTuple):
         return cls(means, _whiteners(covariances, variances))
 
     @classmethod
-    def of_one_shape(
+    def proportional(
         cls, block: ndarray, weights: ndarray, labels: ndarray, centers: ndarray, floors: ndarray
     ) -> "Ellipsoids":
         """Proportional covariances, for clusters with too few rows to estimate their own."""

@@ -73,7 +73,7 @@ class Limited(Geometry):
         dual_centers = DualCenters.of(centers, 0.0 if self.prices is None else self.prices)
         labels, reduced_costs = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
         if not label_all(self.points(block), dual_centers, labels, reduced_costs, 1):
-            block.refuse_values()
+            block.raise_not_finite()
         if masked.has_missing(block):
             labels[np.isnan(block.values()).all(axis=1)] = self.blank_label
         return (labels,)
@@ -159,7 +159,7 @@ class LimitedStep:
 
     def __init__(self, points: SizedPoints, limits: Limits, geometry: Limited, rows: Rows) -> None:
         self._points, self._geometry, self._threads = points, geometry, rows.threads
-        given = limits, geometry.prices, rows.threads, rows.refuse_values
+        given = limits, geometry.prices, rows.threads, rows.raise_not_finite
         self.solver, self._each = Assignment(points, *given), np.empty(len(points.values))
         self._column_means = masked.column_means(rows) if points.has_missing else None
 

@@ -99,7 +99,7 @@ class Mahalanobis(Geometry):
         try:
             return driver(partial(function, self.ellipsoids), self.ellipsoids.work())
         except NotFinite:
-            rows.refuse_values()
+            rows.raise_not_finite()
 
 
 def _nearest(ellipsoids: Ellipsoids, block: Rows) -> tuple[ndarray]:

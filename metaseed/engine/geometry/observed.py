@@ -26,7 +26,7 @@ class Observed(Geometry):
     all_blank = "X holds only missing values."
 
     def view(self, rows: Rows) -> Rows:
-        return rows.transformed(masked.marked)
+        return rows.transformed(masked.detect_missing)
 
     def suited_to(self, rows: Rows) -> Geometry:
         return self if masked.has_missing(rows) else Geometry()

@@ -22,7 +22,7 @@ def without_compiling() -> Iterator[None]:
         _forbidden.reset(token)
 
 
-def compile_on_purpose() -> None:
+def compile_ahead_of_time() -> None:
     """For ahead-of-time compilation: from now on, never refuse or announce a compilation."""
     global _ahead_of_time
     _ahead_of_time = True

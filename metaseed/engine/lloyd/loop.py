@@ -43,7 +43,7 @@ class Solution(NamedTuple):
     mass: ndarray  # total weight of each cluster
     n_iter: int
     converged: bool
-    unsure: ndarray | None = None  # the rows that may tie between centres; None if any may
+    possible_ties: ndarray | None = None  # the rows that may tie between centres; None if any may
 
     @property
     def sse(self) -> float:
@@ -144,5 +144,5 @@ def lloyd(step: Step, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING) -
             break
     if totals is None:
         totals = step.measure(centers)
-    labels, unsure = step.assignment()
-    return Solution(centers, labels, totals.errors, totals.mass, n_iter, converged, unsure)
+    labels, possible_ties = step.assignment()
+    return Solution(centers, labels, totals.errors, totals.mass, n_iter, converged, possible_ties)

@@ -10,7 +10,7 @@ from numpy import ndarray
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.masked import column_means
-from metaseed.engine.rows.tracking import Assigner, Recount, squared_shifts
+from metaseed.engine.rows.tracking import Assigner, LabelDiffTracker, squared_shifts
 
 _ROUNDING = 1e-9  # a share of a sum this small may be rounding alone
 _NO_WEIGHT = 1e-13  # of a cluster's weight: what is left in a feature once its rows have gone
@@ -24,13 +24,13 @@ class NearestCenter:
 
     def __init__(self, rows: Rows, centers: ndarray, assigner: Assigner | None = None) -> None:
         self.rows = rows
-        self._tracker = Recount(rows, assigner) if assigner else rows.tracker(centers)
+        self._tracker = LabelDiffTracker(rows, assigner) if assigner else rows.tracker(centers)
         self._table: Any = 0  # the sum of the tracker's changes
         self._column_means = cache(partial(column_means, rows))
 
     def assignment(self) -> tuple[ndarray, ndarray | None]:
-        unsure = self._tracker.unsure()  # reading the labels erases the bounds
-        return self._tracker.labels, unsure
+        possible_ties = self._tracker.possible_ties()  # reading the labels erases the bounds
+        return self._tracker.labels, possible_ties
 
     @property
     def mass(self) -> ndarray:
@@ -38,7 +38,7 @@ class NearestCenter:
         return self._table[:, -2] * (self._table[:, -1] > 0)
 
     def assign(self, centers: ndarray) -> None:
-        self._table += self._tracker.follow(centers)
+        self._table += self._tracker.reassign(centers)
 
     def means(self, centers: ndarray) -> ndarray:
         d, mass = self.rows.n_features, self.mass[:, None]
@@ -46,7 +46,7 @@ class NearestCenter:
         if mass.min() <= 0:
             totals = self._tracker.measure(centers)
             far = _farthest(centers, totals, self.rows, self._tracker.labels)
-            return _means_after_refill(centers, totals, far, self._column_means)
+            return _relocate_empty_clusters(centers, totals, far, self._column_means)
         if not observed.size:
             return np.divide(sums, mass, out=np.empty_like(centers), casting="same_kind")
         known = observed > _NO_WEIGHT * mass
@@ -56,9 +56,9 @@ class NearestCenter:
     def measure(self, centers: ndarray) -> Totals:
         self.totals = totals = self._tracker.measure(centers)
         d = self.rows.n_features
-        sums = np.multiply(centers, totals.feature_mass, out=self._table[:, :d])
+        sums = np.multiply(centers, totals.feature_weights, out=self._table[:, :d])
         sums += totals.offsets
-        self._table[:, d:-2], self._table[:, -2] = totals.feature_mass, totals.mass
+        self._table[:, d:-2], self._table[:, -2] = totals.feature_weights, totals.mass
         return totals
 
 
@@ -79,7 +79,7 @@ class StatelessStep:
         totals, far = self.totals, None
         if (count := int((totals.mass <= 0).sum())) and _donors(totals).any():
             far = self._rows.reduce(partial(_farthest, centers, totals), partial(_merged, count))
-        means = _means_after_refill(centers, totals, far, self._column_means)
+        means = _relocate_empty_clusters(centers, totals, far, self._column_means)
         # A mean's last bits depend on the centre that it is reckoned from, and may never settle.
         stays = totals.mass * squared_shifts(centers, means) < 1e-24 * totals.errors
         means[stays] = centers[stays]
@@ -100,7 +100,7 @@ class _FarRows(NamedTuple):
 
 def _donors(totals: Totals) -> ndarray:
     """A cluster of equal rows, off its centre by rounding alone, can spare none."""
-    gains = (totals.offsets**2 / np.where(totals.feature_mass > 0, totals.feature_mass, 1)).sum(1)
+    gains = (totals.offsets * totals.mean_offsets).sum(axis=1)
     return np.asarray(totals.errors - gains > _ROUNDING * totals.errors)
 
 
@@ -125,12 +125,12 @@ def _merged(count: int, parts: Sequence[_FarRows]) -> _FarRows:
     return _FarRows(*(column[chosen] for column in columns))
 
 
-def _means_after_refill(
+def _relocate_empty_clusters(
     centers: ndarray, totals: Totals, far: _FarRows | None, fallback: Callable[[], ndarray]
 ) -> ndarray:
     """The clusters' means, once each empty one has taken a far row."""
     offsets, mass, taken = totals.offsets.copy(), totals.mass.copy(), centers.copy()
-    observed = np.broadcast_to(totals.feature_mass, centers.shape).copy()
+    observed = np.broadcast_to(totals.feature_weights, centers.shape).copy()
     candidates = zip(*far, strict=True) if far else ()
     for empty, (cost, row, weight, donor) in zip(
         np.flatnonzero(mass <= 0), candidates, strict=False

@@ -80,7 +80,7 @@ class MicroClusters(NamedTuple):
     def joined_by(self, rows: Rows, labels: ndarray) -> "MicroClusters":
         """After each row has joined, within its cluster, the one whose SSE it raises least."""
         after = MicroClusters(self.means.copy(), self.mass.copy(), self.errors.copy(), self.edges)
-        for start in range(0, rows.n_rows, size := min(rows.piece_size, 1 << 16)):
+        for start in range(0, rows.n_rows, size := min(rows.block_rows, 1 << 16)):
             span = slice(start, start + size)
             _absorb(rows.block(span), rows.block_weights(span), labels[span], after)
         return after

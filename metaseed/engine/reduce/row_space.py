@@ -34,7 +34,7 @@ class RowSpace:
         X, weights = self._given.X, self._given.weights
         low, high = float(X.min()), float(X.max())
         if not -1e150 < low <= high < 1e150:
-            given.refuse_values()
+            given.raise_not_finite()
         self._scale = 2.0 ** min(-math.frexp(high - low or high)[1], np.finfo(X.dtype).maxexp - 2)
         origin = np.zeros(X.shape[1]) if spherical else X.mean(axis=0, dtype=float)
         self._origin = (origin * self._scale).astype(X.dtype)

@@ -46,7 +46,7 @@ class Sample(NamedTuple):
         points = drawn.values().astype(float)
         values = points.data if sparse.issparse(points) else points
         if not np.vdot(values, values) < 1e300:
-            rows.refuse_values()
+            rows.raise_not_finite()
         weights = np.ones(drawn.n_rows) if drawn.weights is None else drawn.weights
         return cls(points, weights / weights.mean(), count / drawn.n_rows, float(weights.mean()))
 
@@ -233,7 +233,7 @@ def _thinned(rows: Rows, size: int) -> tuple[Rows, float]:
         limit = max(_FAR * drawn_costs.mean(), drawn_costs.max())
         parts = rows.per_block(costliest, rows.n_features) if thinning > 1 else []
     except ValueError:  # a block knows only its own row numbers
-        rows.refuse_values()
+        rows.raise_not_finite()
     points, weights = zip((drawn.values(), _weights(drawn)), *parts, strict=True)
     stacked = sparse.vstack(points, "csr") if rows.sparse else np.vstack(points)
     return in_memory(stacked, np.concatenate(weights)), thinning
@@ -259,7 +259,7 @@ def _deduplicated(rows: Rows) -> tuple[ndarray, ndarray]:
     """An index for each distinct row of positive weight, sorted by key, and its total weight."""
     keys, weights = _projections(rows), _weights(rows)
     if not np.abs(keys).max() < 1e150:
-        rows.refuse_values()
+        rows.raise_not_finite()
     order = keys.argsort()
     order = order[weights[order] > 0]
     is_new = np.diff(keys[order], prepend=-np.inf) > 0

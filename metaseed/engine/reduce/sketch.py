@@ -124,7 +124,7 @@ class Sketch:
             self._hartigan(found, k, min_gain, deadline)
         labels = np.zeros(given.n_rows, np.int32)
         labels[self.kept] = found
-        table = given.tally(labels, np.full(given.n_rows, -1, np.int32), k, given.n_rows)
+        table = given.sum_changes(labels, np.full(given.n_rows, -1, np.int32), k, given.n_rows)
         # An empty cluster starts on another one's centre, and Lloyd's loop then refills it.
         table[table[:, -1] == 0] = table[found[0]]
         return table[:, :-2] / table[:, -2:-1]

@@ -32,7 +32,7 @@ def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
         kept = slice(None) if weights.all() else np.flatnonzero(weights)
         points = np.array(rows.block(kept), np.float64)
         if not np.vdot(points, points) < 1e305:
-            rows.refuse_values()
+            rows.raise_not_finite()
         return Summary(*merge_equal(points, np.array(weights[kept], float)), 0.0)
     if not rows.resident:
         return _summarise_by_blocks(rows, size, rng)
@@ -48,7 +48,7 @@ def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
 
     parts = _concatenated(threads.run(summarise_span, tasks, rows.threads))
     if not parts.residual < np.inf:
-        rows.refuse_values()
+        rows.raise_not_finite()
     return parts if count <= 2 else _reduced([parts], size, rng, rows.threads)
 
 

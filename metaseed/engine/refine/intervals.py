@@ -39,7 +39,7 @@ def distinct_values(rows: Rows, most: float) -> Values:
             if len(found.values) > most:
                 raise Unresolved
         if len(found.values) and not np.abs(found.values[[0, -1]]).max() < 1e150:
-            block.refuse_values()
+            block.raise_not_finite()
         return found
 
     def merge(parts: Sequence[Values]) -> Values:
@@ -76,7 +76,7 @@ def kmeans_1d(values: ndarray, k: int) -> ndarray:
 class IntervalRefiner:
     """A `Refiner` that takes every start to the optimum."""
 
-    side_by_side, n_threads = False, 1
+    parallel_candidates, n_threads = False, 1
     weights: Any
 
     def __init__(self, values: Values, k: int) -> None:

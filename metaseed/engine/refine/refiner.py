@@ -28,7 +28,7 @@ class Refiner(Protocol):
     lower: ndarray  # (d,): a box that holds every centre worth having
     upper: ndarray
     n_threads: int
-    side_by_side: bool  # whether threads take a candidate each, or share one
+    parallel_candidates: bool  # whether threads take a candidate each, or share one
 
     def pass_work(self, k: int) -> float:
         """Work of one step of descent for one candidate."""

@@ -34,7 +34,7 @@ def frozen(array: ndarray) -> ndarray:
     return view
 
 
-def refuse_mask(X: Any) -> None:
+def check_not_masked(X: Any) -> None:
     """Converting a masked array would bring its hidden values back."""
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(
@@ -56,9 +56,14 @@ class Totals:
     observed: ndarray | None = None  # (k, d): weight of the rows with the feature; None if all
 
     @property
-    def feature_mass(self) -> ndarray:
+    def feature_weights(self) -> ndarray:
         """The weight behind each entry of `offsets`, in a shape that broadcasts against it."""
         return self.mass[:, None] if self.observed is None else self.observed
+
+    @property
+    def mean_offsets(self) -> ndarray:
+        """Each cluster's mean minus its centre; 0 where no row has the feature."""
+        return self.offsets / np.where(self.feature_weights > 0, self.feature_weights, 1)
 
     def __add__(self, other: "Totals") -> "Totals":
         complete = self.observed is None and other.observed is None
@@ -66,7 +71,7 @@ class Totals:
             self.offsets + other.offsets,
             self.mass + other.mass,
             self.errors + other.errors,
-            None if complete else self.feature_mass + other.feature_mass,
+            None if complete else self.feature_weights + other.feature_weights,
         )
 
 
@@ -176,7 +181,7 @@ class Blocks:
         weights = np.ascontiguousarray(weights, bool if is_long_mask else float)
         return self._replace(weights=frozen(weights))
 
-    def narrowed(self) -> Self:
+    def as_float32(self) -> Self:
         """The same rows with blocks of float32, if that holds them exactly.
 
         Small types give float64 results, as in scikit-learn, but passes need not read them so.
@@ -208,10 +213,10 @@ class Blocks:
     def map(self, function: Callable[[slice], Outcome], work_per_row: float) -> list[Outcome]:
         """Call `function` on consecutive spans of the rows, in parallel."""
         spans = threads.split(self.n_rows, self.n_rows * work_per_row)
-        parts = [part for span in spans for part in pieces(span, self.piece_size)]
+        parts = [part for span in spans for part in sub_spans(span, self.block_rows)]
         return threads.run(function, parts, self.threads)
 
-    def add_up(
+    def sum_tables(
         self, function: Callable[[slice, ndarray], None], k: int, work: float, *entry: int
     ) -> ndarray:
         """Sum the tables that `function` fills for spans, in an order that threads don't alter.
@@ -222,7 +227,7 @@ class Blocks:
 
         def fill(span: slice) -> ndarray:
             table = np.zeros(shape)
-            for part in pieces(span, self.piece_size):
+            for part in sub_spans(span, self.block_rows):
                 function(part, table)
             return table
 
@@ -240,7 +245,7 @@ class Blocks:
         )
 
     @cached_property
-    def piece_size(self) -> int:
+    def block_rows(self) -> int:
         """The most rows to ask `block` for in a pass."""
         return max(64, self.n_rows if self.in_kernel_layout else _LARGEST_COPY // self.n_features)
 
@@ -248,21 +253,21 @@ class Blocks:
         """Rows in the coordinates that are clustered: dense, or CSR if they are wide and sparse."""
         return self.X[span] if self.sparse else self.block(span)
 
-    def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
-        """Changes to the clusters' sums, for about `changed` new labels. See `dense.tally`."""
-        rows = self.narrowed()
+    def sum_changes(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
+        """Changes to the clusters' sums, for about `changed` new labels. See `move_row`."""
+        rows = self.as_float32()
 
-        def tally_span(span: slice, table: ndarray) -> None:
+        def sum_span(span: slice, table: ndarray) -> None:
             weights = self.block_weights(span)
-            dense.tally(rows.block(span), weights, labels[span], counted[span], table)
+            dense.sum_changes(rows.block(span), weights, labels[span], counted[span], table)
 
-        return self.add_up(tally_span, k, self.n_rows / 2 + changed * (10 + self.n_features / 2))
+        return self.sum_tables(sum_span, k, self.n_rows / 2 + changed * (10 + self.n_features / 2))
 
     def measure(
-        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
+        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_mask: int = -1
     ) -> Totals:
         """Totals of a partition. `each`, if given, receives every row's squared distance."""
-        rows, exact = self.narrowed(), np.array(centers, np.float64, order="C")
+        rows, exact = self.as_float32(), np.array(centers, np.float64, order="C")
 
         def measure_span(span: slice, table: ndarray) -> None:
             out = _NO_VALUES if each is None else each[span]
@@ -270,16 +275,16 @@ class Blocks:
                 rows.block(span),
                 self.block_weights(span),
                 labels[span].astype(np.int32, copy=False),  # one type, so one compilation
-                label_bits,
+                label_mask,
                 exact,
                 table,
                 out,
             )
 
-        table = self.add_up(measure_span, len(centers), self.n_rows * (3 + self.n_features / 3))
+        table = self.sum_tables(measure_span, len(centers), self.n_rows * (3 + self.n_features / 3))
         return Totals(table[:, :-2], table[:, -2], table[:, -1])
 
-    def refuse_values(self) -> NoReturn:
+    def raise_not_finite(self) -> NoReturn:
         """Raise the ValueError that explains why a pass met a distance that is not finite."""
         self.check_finite()
         raise ValueError("X holds values so large that their squares overflow float64.")
@@ -305,6 +310,6 @@ class Blocks:
         return next(filter(None, self.map(search_span, self.n_features / 3)), None)
 
 
-def pieces(span: slice, size: int) -> list[slice]:
+def sub_spans(span: slice, size: int) -> list[slice]:
     """Cut a slice into consecutive ones of at most `size` rows."""
     return [slice(i, min(i + size, span.stop)) for i in range(span.start, span.stop, size)]

@@ -13,8 +13,8 @@ from metaseed.engine import threads
 from metaseed.engine.assign import distances
 from metaseed.engine.jit.waiting import NotCompiled, without_compiling
 from metaseed.engine.rows import int8_filter
-from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, pieces
-from metaseed.engine.rows.tracking import Recount, Tracker
+from metaseed.engine.rows.blocks import Blocks, Outcome, Totals, frozen, sub_spans
+from metaseed.engine.rows.tracking import LabelDiffTracker, Tracker
 from metaseed.engine.rows.widening import UNCOMPILED
 
 _PACKING_WORK = 1e5  # of packing the centres for a SIMD kernel, plus 2 for each of their values
@@ -110,7 +110,7 @@ class Rows(Blocks):
     def _in_short_spans(self, function: Callable[[slice], Outcome], work: float) -> list[Outcome]:
         size = max(64, _SHORT_BLOCK // (8 if self.sparse else max(self.n_features, 8)))
         spans = threads.split(self.n_rows, self.n_rows * work, most=4)
-        return threads.run(function, [p for s in spans for p in pieces(s, size)], self.threads)
+        return threads.run(function, [p for s in spans for p in sub_spans(s, size)], self.threads)
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple["Rows", int]:
         """A uniform sample of up to `size` rows of positive weight, and the count of such rows."""
@@ -157,7 +157,7 @@ class Rows(Blocks):
     def tracker(self, centers: ndarray) -> Tracker:
         """What keeps each row's nearest centre up to date as the centres move from `centers`."""
         if self._is_tiny(len(centers), _USUAL_PASSES):
-            return Recount(self, self.assign)
+            return LabelDiffTracker(self, self.assign)
         return int8_filter.tracker_for(self, centers)
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
@@ -169,9 +169,8 @@ class Rows(Blocks):
             int8_filter.assign_nearest(self, centers, labels)
         else:
             try:
-                with (
-                    without_compiling()
-                ):  # a copy, as other threads may still write after NotCompiled
+                # Into a copy, as other threads may still write after NotCompiled.
+                with without_compiling():
                     int8_filter.assign_nearest(self, centers, found := labels.copy())
                 labels[:] = found
             except NotCompiled:
@@ -180,10 +179,10 @@ class Rows(Blocks):
     def _assign_scalar(self, centers: ndarray, labels: ndarray, span: slice) -> None:
         """With one small scalar kernel, which serves rows of every type."""
         exact = frozen(np.ascontiguousarray(centers))
-        for part in pieces(span, max(1, UNCOMPILED // self.n_features)):
+        for part in sub_spans(span, max(1, UNCOMPILED // self.n_features)):
             rows = frozen(np.asarray(self.block(part), float))
             if not distances.nearest(rows, exact, labels[part]):
-                self.refuse_values()
+                self.raise_not_finite()
 
     def _scalar_work(self, k: int) -> float:
         return k * (2 + self.n_features / 10) + self.n_features / 4
@@ -204,7 +203,7 @@ class Rows(Blocks):
             return distances.fill(self.block(span), centers, panels, buffer, out[span])
 
         if not all(self.map(fill_span, 3 + len(centers) + panels.nbytes / 300)):
-            self.refuse_values()
+            self.raise_not_finite()
         return out
 
     def nearest(self, centers: ndarray) -> ndarray:
@@ -222,12 +221,11 @@ class Rows(Blocks):
     def means(self, labels: ndarray, k: int) -> ndarray:
         """The mean of each cluster. An empty one gets the first row."""
         first = self._reference_points(self.first_rows(labels, k) % self.n_rows)
-        totals = self.measure(first, labels)
-        return first + totals.offsets / np.where(totals.feature_mass > 0, totals.feature_mass, 1)
+        return first + self.measure(first, labels).mean_offsets
 
     def sse(self, centers: ndarray) -> float:
         """The weighted sum of squared distances to the nearest centres."""
-        labels, rows = self.nearest(centers), self.narrowed()
+        labels, rows = self.nearest(centers), self.as_float32()
         exact = frozen(
             np.ascontiguousarray(centers, None if self._is_tiny(len(centers)) else float)
         )
@@ -241,8 +239,8 @@ class Rows(Blocks):
         """The columns' mean variance, weights included."""
         first = 0 if self.weights is None else int(self.weights.argmax())
         totals = self._totals_about(self._reference_points(slice(first, first + 1)))
-        weights = np.broadcast_to(totals.feature_mass, totals.offsets.shape)
-        between = totals.offsets**2 / np.where(weights > 0, weights, 1)
+        weights = np.broadcast_to(totals.feature_weights, totals.offsets.shape)
+        between = totals.offsets * totals.mean_offsets
         return float((totals.errors[0] - between.sum()) / weights.sum())
 
     def _reference_points(self, span: slice | ndarray) -> ndarray:

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.rows.blocks import Outcome, Totals, refuse_mask
+from metaseed.engine.rows.blocks import Outcome, Totals, check_not_masked
 from metaseed.engine.rows.dense import Rows
 
 _FAN_IN = 16  # results that one task merges
@@ -27,7 +27,7 @@ def _on_chunk(
         raise ValueError(f"The chunks of X must be numpy arrays, not {type(X).__name__}.")
     if X.shape != shape:  # Dask does not check, and the kernels trust it
         raise ValueError(f"The chunk at row {first_row} has shape {X.shape}, but X states {shape}.")
-    refuse_mask(X)
+    check_not_masked(X)
     block = Rows(X, weights, 1)  # Dask runs the threads
     block = transform(block) if transform else block
     return function(block._replace(first_row=first_row))

@@ -149,7 +149,7 @@ class FilterPass(DensePass):
                     scratch,
                 )
             if done < 0:
-                rows.refuse_values()
+                rows.raise_not_finite()
             if not paid:
                 self.quantized = None
         if span.start + done < span.stop:

@@ -1,4 +1,4 @@
-"""Dense rows in which NaN packed a missing value. Distances and sums cover the observed ones."""
+"""Dense rows in which NaN marks a missing value. Distances and sums cover the observed ones."""
 
 import numpy as np
 from numpy import ndarray
@@ -41,11 +41,11 @@ class MaskedRows(Rows):
             return bool(out[span].max() < np.inf)
 
         if not all(self.map(fill_span, 3 + len(centers) + panels.size / 8)):
-            self.refuse_values()
+            self.raise_not_finite()
         return out
 
     def measure(
-        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
+        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_mask: int = -1
     ) -> Totals:
         exact, (k, d) = np.array(centers, float, order="C"), centers.shape
 
@@ -53,11 +53,11 @@ class MaskedRows(Rows):
             rows, weights = self.block(span), self.block_weights(span)
             own = labels[span].astype(np.int32, copy=False)
             out = np.empty(0) if each is None else each[span]
-            kernels.measure(rows, weights, own, label_bits, exact, sums, out)
+            kernels.measure(rows, weights, own, label_mask, exact, sums, out)
 
-        sums = self.add_up(measure_span, k, self.n_rows * (5 + d / 2), 2 * d + 3)
+        sums = self.sum_tables(measure_span, k, self.n_rows * (5 + d / 2), 2 * d + 3)
         if not sums[:, SSE].sum() < np.inf:
-            self.refuse_values()
+            self.raise_not_finite()
         return Totals(sums[:, :d], sums[:, WEIGHT], sums[:, SSE], sums[:, d:SSE])
 
     def sse(self, centers: ndarray) -> float:
@@ -76,7 +76,7 @@ class _MaskedPass(DensePass):
         given = self.rows.block(span), self.rows.block_weights(span), self.centers, bounds
         with self.scratch() as scratch:
             if kernels.assign(*given, packed[span], table, *scratch)[0] < 0:
-                self.rows.refuse_values()
+                self.rows.raise_not_finite()
 
     def changes(self, bounds: HamerlyBounds, packed: ndarray, width: int = 0) -> ndarray:
         d = self.rows.n_features
@@ -98,7 +98,7 @@ def pass_work(n_features: int, k: int) -> float:
     return 4 + n_features * 0.4 + k * (n_features + 2) / 10
 
 
-def marked(rows: Rows) -> Rows:
+def detect_missing(rows: Rows) -> Rows:
     """Local rows, as `MaskedRows` if they hold NaN."""
     if issparse(rows.X) or rows.X.dtype.kind in "iub":
         return rows
@@ -113,15 +113,15 @@ def marked(rows: Rows) -> Rows:
 
 
 def has_missing(rows: Rows) -> bool:
-    """Whether `marked` has found a missing value, or on Dask will find one."""
+    """Whether `detect_missing` has found a missing value, or on Dask will find one."""
     if rows.local:
         return isinstance(rows, MaskedRows)
-    return getattr(rows, "transform", None) is marked and rows.reduce(has_missing, any)
+    return getattr(rows, "transform", None) is detect_missing and rows.reduce(has_missing, any)
 
 
 def filled(rows: Rows, values: ndarray) -> Rows:
     """Complete rows, with `values` in place of each feature's NaN. Nothing is copied."""
-    return rows.transformed(lambda chunk: FilledRows(marked(chunk), values))
+    return rows.transformed(lambda chunk: FilledRows(detect_missing(chunk), values))
 
 
 def column_means(rows: Rows) -> ndarray:
@@ -129,7 +129,7 @@ def column_means(rows: Rows) -> ndarray:
     totals = rows.reduce(_about_origin, lambda parts: sum(parts[1:], parts[0]))
     if not totals.mass.any():
         raise ValueError("X holds only missing values, in the rows that have any weight.")
-    return np.asarray(totals.offsets / np.where(totals.feature_mass > 0, totals.feature_mass, 1))[0]
+    return totals.mean_offsets[0]
 
 
 def _about_origin(rows: Rows) -> Totals:

@@ -13,7 +13,7 @@ from metaseed.engine import threads
 from metaseed.engine.assign import csr
 from metaseed.engine.rows.blocks import Totals, frozen
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.tracking import Recount, Tracker
+from metaseed.engine.rows.tracking import LabelDiffTracker, Tracker
 
 
 def is_wide(X: Any) -> bool:
@@ -31,7 +31,7 @@ class SparseRows(Rows):
     def block(self, span: slice | ndarray) -> ndarray:
         chosen = np.arange(*span.indices(self.n_rows)) if isinstance(span, slice) else span
         block = np.zeros((len(chosen), self.n_features), self.dtype)
-        csr.spread_out(self.matrix, np.array(chosen, np.int64), block)
+        csr.to_dense(self.matrix, np.array(chosen, np.int64), block)
         return frozen(block)
 
     def copy_for_user(self) -> Any:
@@ -56,7 +56,7 @@ class WideSparseRows(SparseRows):
         """These kernels, unlike the dense ones, do not notice a value that is not finite."""
         values = self.matrix.values
         if not max(float(values.max(initial=0)), -float(values.min(initial=0))) < 1e150:
-            self.refuse_values()
+            self.raise_not_finite()
 
     def pass_work(self, k: int) -> float:
         return 10 + k + self.X.nnz / self.n_rows * csr.padded_width(k) / 16
@@ -79,7 +79,7 @@ class WideSparseRows(SparseRows):
         return 24 * self.n_rows
 
     def tracker(self, centers: ndarray) -> Tracker:
-        return Recount(self, self.assign)
+        return LabelDiffTracker(self, self.assign)
 
     def assign(self, centers: ndarray, labels: ndarray) -> None:
         packed, k = csr.Centers.of(centers), len(centers)
@@ -103,7 +103,7 @@ class WideSparseRows(SparseRows):
         self._in_spans(fill_span, k)
         return out
 
-    def tally(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
+    def sum_changes(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
         table = np.zeros((k, self.n_features + 2))
         weights, moved = self.block_weights(slice(None)), np.flatnonzero(labels != counted)
         csr.add_to_clusters(self.matrix, weights, moved, labels, 1, table, self.threads)
@@ -129,7 +129,7 @@ class WideSparseRows(SparseRows):
         return np.bincount(labels, costs if self.weights is None else costs * weights, k)
 
     def measure(
-        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_bits: int = -1
+        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_mask: int = -1
     ) -> Totals:
         offsets, costs = np.zeros(centers.shape), np.empty(self.n_rows) if each is None else each
         errors = self._errors(centers, labels, costs, offsets)

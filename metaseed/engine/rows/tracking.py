@@ -13,10 +13,10 @@ from metaseed.engine.assign.bounds import (
     CenterLayout,
     ChunkBuffers,
     HamerlyBounds,
-    label_bits,
+    label_mask,
 )
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
-from metaseed.engine.rows.blocks import Blocks, Totals, pieces
+from metaseed.engine.rows.blocks import Blocks, Totals, sub_spans
 from metaseed.engine.threads import ScratchPool
 
 # Writes each row's nearest centre into the labels, which are those of its last call.
@@ -31,7 +31,7 @@ class Tracker(Protocol):
     @property
     def labels(self) -> ndarray: ...
 
-    def follow(self, centers: ndarray) -> ndarray:
+    def reassign(self, centers: ndarray) -> ndarray:
         """Reassign the rows, and return the change to each cluster.
 
         The columns are its d weighted sums; with missing values, the d weights behind those; its
@@ -40,11 +40,11 @@ class Tracker(Protocol):
 
     def measure(self, centers: ndarray) -> Totals: ...
 
-    def unsure(self) -> ndarray | None:
+    def possible_ties(self) -> ndarray | None:
         """The rows that may tie between two centres, or None for all. Ask before `labels`."""
 
 
-class Recount:
+class LabelDiffTracker:
     """A tracker for any assigner: a second pass finds the rows whose labels have changed."""
 
     def __init__(self, rows: Blocks, assigner: Assigner) -> None:
@@ -52,16 +52,16 @@ class Recount:
         self.labels = np.zeros(rows.n_rows, np.int32)
         self._counted = np.full(rows.n_rows, -1, np.int32)
 
-    def follow(self, centers: ndarray) -> ndarray:
+    def reassign(self, centers: ndarray) -> ndarray:
         self._assigner(centers, self.labels)
         self._passes += 1
         expected_moves = self._rows.n_rows // self._passes
-        return self._rows.tally(self.labels, self._counted, len(centers), expected_moves)
+        return self._rows.sum_changes(self.labels, self._counted, len(centers), expected_moves)
 
     def measure(self, centers: ndarray) -> Totals:
         return self._rows.measure(centers, self.labels)
 
-    def unsure(self) -> ndarray | None:
+    def possible_ties(self) -> ndarray | None:
         return None
 
 
@@ -78,7 +78,7 @@ class DensePass:
     """The dense kernel, with the centres laid out for it."""
 
     def __init__(self, rows: Blocks, centers: ndarray) -> None:
-        self.rows = rows.narrowed()
+        self.rows = rows.as_float32()
         self.centers = self._laid_out(centers)
         self.work = dense_work(*centers.shape)  # of one row
         self._scratch = ScratchPool[tuple[ChunkBuffers, ndarray]]()
@@ -97,19 +97,21 @@ class DensePass:
             if not dense.assign(
                 block, weights, self.centers, bounds, packed[span], table, *scratch
             ):
-                rows.refuse_values()
+                rows.raise_not_finite()
 
     def scratch(self) -> AbstractContextManager[tuple[ChunkBuffers, ndarray]]:
         return self._scratch.borrow(dense_scratch, self.rows.n_features)
 
     def changes(self, bounds: HamerlyBounds, packed: ndarray, width: int = 0) -> ndarray:
-        """Reassign all rows, as `Tracker.follow` does. The kernel's table has `width` columns."""
+        """Reassign all rows, as `Tracker.reassign` does. The kernel's table has `width` columns."""
         rows, k = self.rows, len(self.centers.exact)
 
         def assign_span(span: slice, table: ndarray) -> None:
             self.assign(span, bounds, packed, table)
 
-        return rows.add_up(assign_span, k, rows.n_rows * self.work, width or rows.n_features + 2)
+        return rows.sum_tables(
+            assign_span, k, rows.n_rows * self.work, width or rows.n_features + 2
+        )
 
     def label(self, labels: ndarray) -> None:
         """Write each row's nearest centre, and keep nothing for another pass."""
@@ -123,7 +125,7 @@ class HamerlyTracker:
     def __init__(self, kernel: DensePass) -> None:
         self._rows, self._kernel, k = kernel.rows, kernel, len(kernel.centers.exact)
         self._packed = np.empty(self._rows.n_rows, np.int32)
-        self._label_bits, self._used = label_bits(k), False
+        self._label_bits, self._used = label_mask(k), False
 
     @property
     def labels(self) -> ndarray:
@@ -131,16 +133,16 @@ class HamerlyTracker:
         self._packed &= self._label_bits
         return self._packed
 
-    def follow(self, centers: ndarray) -> ndarray:
+    def reassign(self, centers: ndarray) -> ndarray:
         self._kernel.move_to(centers)
         drift, self._used = self._kernel.centers.drift if self._used else _NO_DRIFT, True
         return self._kernel.changes(HamerlyBounds(drift, self._label_bits), self._packed)
 
     def measure(self, centers: ndarray) -> Totals:
-        return self._rows.measure(centers, self._packed, label_bits=self._label_bits)
+        return self._rows.measure(centers, self._packed, label_mask=self._label_bits)
 
-    def unsure(self) -> ndarray | None:
-        spans = pieces(slice(0, len(self._packed)), _COMPARED)
+    def possible_ties(self) -> ndarray | None:
+        spans = sub_spans(slice(0, len(self._packed)), _COMPARED)
         return np.concatenate(
             [span.start + np.flatnonzero(self._packed[span] <= self._label_bits) for span in spans]
         )

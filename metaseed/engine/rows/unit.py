@@ -26,12 +26,12 @@ def normalised(rows: Rows) -> Rows:
     """The rows at length 1. One of zeros has no direction, and is blank."""
     if issparse(rows.X):
         return _sparse_unit_rows(rows)
-    return rows.narrowed().transformed(_dense_unit_rows)
+    return rows.as_float32().transformed(_dense_unit_rows)
 
 
 def _dense_unit_rows(rows: Rows) -> Rows:
     _prepare_all_types()
-    rows = rows.narrowed()  # again, for a Dask chunk
+    rows = rows.as_float32()  # again, for a Dask chunk
     if rows.n_rows * rows.n_features * rows.dtype.itemsize > _LARGEST_COPY:
         zeros = rows.map(lambda span: ~rows.block(span).any(axis=1), rows.n_features)
         on_demand = _LazyUnitRows(rows, lambda block: unit_rows(block)[0], rows.dtype)

@@ -27,7 +27,7 @@ class OnGrid(Geometry):
 
 
 class GridRefiner:
-    weights, n_threads, side_by_side = None, 1, True
+    weights, n_threads, parallel_candidates = None, 1, True
 
     def __init__(self, rows):
         self.rows, self.points = rows, rows.X

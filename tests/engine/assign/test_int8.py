@@ -72,7 +72,7 @@ def test_labels_are_nearest_while_centres_move(make, dtype, n, d, k, cache):
     filter_pass = FilterPass(Rows(X), centers, cache)
     tracker, sums = HamerlyTracker(filter_pass), 0
     for _ in range(6):
-        sums = sums + tracker.follow(centers)
+        sums = sums + tracker.reassign(centers)
         labels = tracker._packed & tracker._label_bits  # `labels` would erase the bounds
         assert_nearest(X, centers, labels)
         np.testing.assert_array_equal(sums[:, -1], np.bincount(labels, minlength=k))
@@ -167,7 +167,7 @@ def test_labels_are_nearest_on_random_hard_rows(kind):
         centers = X[: rng.integers(1, 40)].copy()
         tracker = HamerlyTracker(kind(Rows(X), centers))
         for _ in range(3):
-            tracker.follow(centers)
+            tracker.reassign(centers)
             labels = tracker._packed & tracker._label_bits
             assert_nearest(X, centers, labels)
             for c in np.unique(labels):

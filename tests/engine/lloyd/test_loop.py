@@ -57,8 +57,8 @@ def test_centres_may_move_far_beyond_where_they_began(dtype, far):
     X = np.random.default_rng(0).normal(size=(2000, 6)).astype(dtype)
     X[::7] *= far
     tracker = HamerlyTracker(DensePass(Rows(X), X[1:7].repeat(2, axis=0)[:9]))
-    tracker.follow(X[1:7].repeat(2, axis=0)[:9])
-    tracker.follow(X[:9])
+    tracker.reassign(X[1:7].repeat(2, axis=0)[:9])
+    tracker.reassign(X[:9])
     costs = ((X[:, None].astype(float) - X[:9]) ** 2).sum(axis=2)
     np.testing.assert_allclose(costs[np.arange(2000), tracker.labels], costs.min(1), rtol=1e-13)
 
@@ -117,8 +117,8 @@ def test_rows_that_tie_are_among_the_few_possible_ties(kind):
     X = np.random.default_rng(5).integers(-9, 10, (3000, 40)).astype(np.float32)
     tracker = HamerlyTracker(kind(Rows(X), X[:30]))
     for centers in X[:30] / 2, X[:30]:
-        tracker.follow(centers)
+        tracker.reassign(centers)
     lowest = np.sort(((X[:, None] - X[:30]) ** 2).sum(axis=2))
     ties = np.flatnonzero(lowest[:, 0] == lowest[:, 1])
-    assert set() < set(ties) <= set(tracker.unsure())
-    assert len(tracker.unsure()) < 2 * len(ties)
+    assert set() < set(ties) <= set(tracker.possible_ties())
+    assert len(tracker.possible_ties()) < 2 * len(ties)

@@ -67,5 +67,5 @@ def test_totals_with_and_without_missing_values_add_up():
     masked = Totals(np.ones((2, 2)), np.array([2.0, 1]), np.ones(2), np.array([[2.0, 0], [1, 1]]))
     assert (complete + complete).observed is None
     for total in complete + masked, masked + complete:
-        np.testing.assert_array_equal(total.feature_mass, [[5, 3], [5, 5]])
+        np.testing.assert_array_equal(total.feature_weights, [[5, 3], [5, 5]])
         np.testing.assert_array_equal(total.mass, [5, 5])

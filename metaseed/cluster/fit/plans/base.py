@@ -47,7 +47,7 @@ class Plan(ABC):
     A subclass must define `reduce`. One that changes coordinates also defines `project` and `lift`.
     """
 
-    last_passes = 10  # Lloyd iterations on all rows, for which a time limit leaves room
+    final_iterations = 10  # Lloyd iterations on all rows, for which a time limit leaves room
     recovery = 0.0  # the fraction of a time limit that is kept for `recover`
     problem = CentroidProblem
     exact = False  # whether every candidate is refined to the global optimum

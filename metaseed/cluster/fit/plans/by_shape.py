@@ -132,7 +132,7 @@ class QuantizedPlan(Plan):
     def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
         super().__init__(rows, k, geometry, budget)
         self._size = costs.searched_rows(rows, k)
-        self.last_passes = 1 if self._size == rows.n_rows else 3
+        self.final_iterations = 1 if self._size == rows.n_rows else 3
 
     @property
     def size(self) -> int:
@@ -145,7 +145,7 @@ class QuantizedPlan(Plan):
     def allowance(self, n_points: int) -> Allowance:
         each = costs.iteration_work(n_points, self.n_features, self.k)
         # Many clusters converge more slowly, and where iterations are cheap there are more of them.
-        least, most = self.effort.rounds
+        least, most = self.effort.quantized_iterations
         n_iter = least + (most - least) * min(self.k / _MANY_CLUSTERS, 1)
         n_iter = max(n_iter, min(most * _CHEAP_ITERATION / each, 2 * most))
         return Allowance(n_iter * each, 1, math.ceil(n_iter / MAX_CANDIDATE_ITERATIONS))
@@ -188,5 +188,5 @@ def plans_by_shape(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> li
     if k > 1 and is_wide and _MIN_QUANTIZED_FEATURES <= d <= points.WIDEST:
         kinds.append(QuantizedPlan)
     exact = SummaryPlan(rows, k, geometry, budget)
-    others = [kind(rows.narrowed(), k, geometry, budget) for kind in kinds]  # these may copy rows
+    others = [kind(rows.as_float32(), k, geometry, budget) for kind in kinds]  # these may copy rows
     return [*sorted((p for p in others if p.cost() < exact.cost()), key=lambda p: p.cost()), exact]

@@ -78,18 +78,18 @@ class LimitedPlan(Plan):
             points, limits = stratified_sample(points, limits, size, rng)
         greater = np.fmax if points.has_missing else np.maximum
         if not float(greater.reduce(abs(points.values), None, initial=0)) < _LARGEST_VALUE:
-            rows.refuse_values()
+            rows.raise_not_finite()
         given = geometry.fixed.astype(float), geometry.spherical, rows.threads
         return LimitedRefiner(points, limits, *given)
 
     def recover(self, found: SearchResult, budget: Budget, rng: np.random.Generator) -> Start:
         """Converge on a larger sample, whose iterations cost far less than those on all rows."""
         rows, centers, size = self.rows, found.centers, self.rows.n_rows // _MIDDLE_SHARE
-        if size <= 2 * self.n_searched or not budget.left or self._unlimited:
+        if size <= 2 * self.n_searched or not budget.seconds_left or self._unlimited:
             return self.lift(centers, budget)
         points, limits = stratified_sample(*self.geometry.problem(rows), size, rng)
         if not (points.has_missing or np.isfinite(points.values).all()):
-            rows.refuse_values()
+            rows.raise_not_finite()
         step = LimitedStep(points, limits, self.geometry, rows)
         stopping = Stopping(
             min_gain=_MIDDLE_GAIN * budget.effort.min_gain,

@@ -37,7 +37,7 @@ class ObservedPlan(Plan):
 
     def reduce(self, rng: np.random.Generator) -> MaskedRefiner:
         sample = masked_coreset(self.rows, self.size, rng)
-        return MaskedRefiner(sample, side_by_side=not self._is_single(sample.n_rows))
+        return MaskedRefiner(sample, parallel_candidates=not self._is_single(sample.n_rows))
 
     def allowance(self, n_points: int) -> Allowance:
         if self._is_single(n_points):

@@ -6,8 +6,8 @@ host gets exact integers, in one of three ways:
 
 - With VNNI, one instruction adds four products to a 32-bit sum.
 - With AVX2 alone, one instruction gives sums of two products, and a second adds them to 16-bit
-  accumulators (`SHORT_SUMS`). These are widened after every `RUN` features. To rule out overflow,
-  codes must respect `PAIR_LIMIT` and `RUN_LIMIT`, which costs Gaussian data about half a bit.
+  accumulators (`INT16_ACCUMULATORS`). These are widened after every `RUN` features. To rule out
+  overflow, codes must respect `PAIR_LIMIT` and `RUN_LIMIT`, which costs Gaussian data half a bit.
 - Other hosts widen the bytes first.
 """
 
@@ -37,8 +37,9 @@ from metaseed.engine.jit.simd.vector import (
 )
 
 HAS_DOT_INSTRUCTION = bool({"avx512vnni", "avxvnni"} & CPU_FEATURES)
-SHORT_SUMS = "avx2" in CPU_FEATURES and not HAS_DOT_INSTRUCTION
-PRODUCTS_PER_FLOAT = 4 if HAS_DOT_INSTRUCTION else 2.5 if SHORT_SUMS else 0.5  # relative throughput
+INT16_ACCUMULATORS = "avx2" in CPU_FEATURES and not HAS_DOT_INSTRUCTION
+# Their throughput, relative to products of float32.
+PRODUCTS_PER_FLOAT = 4 if HAS_DOT_INSTRUCTION else 2.5 if INT16_ACCUMULATORS else 0.5
 PANEL = 64  # centres at a time
 ROWS = 6  # rows at a time
 RUN = 64  # features for two 16-bit accumulators, which take alternate pairs
@@ -46,7 +47,7 @@ RUN = 64  # features for two 16-bit accumulators, which take alternate pairs
 PAIR_LIMIT = 127  # on a pair's absolute sum: 255 times 128 still fits 16 bits
 RUN_LIMIT = math.sqrt(2**15 - 1) - math.sqrt(RUN / 2) / 2 - 0.01  # on the norm per accumulator
 # Lanes in a register, and registers of centres in one block: all accumulators stay in registers.
-_IS_512 = ("avx512bw" if SHORT_SUMS else "avx512vnni") in CPU_FEATURES
+_IS_512 = ("avx512bw" if INT16_ACCUMULATORS else "avx512vnni") in CPU_FEATURES
 _LANES, _BLOCK_REGISTERS = (16, 4) if _IS_512 else (8, 2)
 _REGISTER = ir.VectorType(INT32, _LANES)
 _WORDS = ir.VectorType(ir.IntType(16), 2 * _LANES)
@@ -67,7 +68,7 @@ def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     if HAS_DOT_INSTRUCTION:
         name = f"avx512.vpdpbusd.{32 * _LANES}"
         return call_llvm(builder, f"x86.{name}", _REGISTER, total, unsigned, signed)
-    if SHORT_SUMS:
+    if INT16_ACCUMULATORS:
         name = "avx512.pmaddubs.w.512" if _IS_512 else "avx2.pmadd.ub.sw"
         both = (builder.bitcast(value, _BYTES) for value in (unsigned, signed))
         # The sum may wrap around on the way: the row's offset brings it back into range.
@@ -84,7 +85,7 @@ def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
 
 def _widened(builder: Any, sums: Any) -> Any:
-    if not SHORT_SUMS:
+    if not INT16_ACCUMULATORS:
         return sums
     name = "avx512.pmaddw.d.512" if _IS_512 else "avx2.pmadd.wd"
     return call_llvm(builder, f"x86.{name}", _REGISTER, sums, _WORDS([1] * 2 * _LANES))
@@ -104,7 +105,7 @@ def _products_of(width: int) -> Any:
         returns = types.UniTuple(floats, ROWS)
         omitted = not isinstance(count, types.Integer)
         count = types.Omitted(width) if omitted else types.intp
-        size, summed = cgutils.intp_t, _WORDS if SHORT_SUMS else _REGISTER
+        size, summed = cgutils.intp_t, _WORDS if INT16_ACCUMULATORS else _REGISTER
 
         def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
             def item(kind: Any, array: Any, *index: Any) -> Any:
@@ -157,7 +158,7 @@ def _products_of(width: int) -> Any:
                         more = _widened(builder, builder.load(slot))
                         builder.store(builder.add(builder.load(place), more), place)
 
-            length = size(RUN // 4) if SHORT_SUMS else groups
+            length = size(RUN // 4) if INT16_ACCUMULATORS else groups
             with rolled_loop(builder, size(0), groups, length) as first:
                 run = builder.udiv(first, length)
                 last = signed_min(builder, builder.add(first, length), groups)
@@ -178,7 +179,7 @@ tile_products = _products_of(Vector(types.float32).count)
 
 
 @intrinsic
-def pair_sizes(_: Any, first: Any, second: Any) -> Any:
+def pair_magnitudes(_: Any, first: Any, second: Any) -> Any:
     """What `PAIR_LIMIT` limits, for each pair of lanes of two vectors, in an unspecified order."""
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
@@ -186,7 +187,7 @@ def pair_sizes(_: Any, first: Any, second: Any) -> Any:
         evens = [i + offset for i in range(0, n, 4) for offset in (0, 2, n, n + 2)]
         sides = (shuffle(builder, x, y, [i + side for i in evens]) for side in (0, 1))
         one, other = (call_llvm(builder, "fabs.{}", side.type, side) for side in sides)
-        if SHORT_SUMS:
+        if INT16_ACCUMULATORS:
             return builder.fadd(one, other)
         return builder.select(builder.fcmp_ordered(">", one, other), one, other)
 
@@ -194,7 +195,7 @@ def pair_sizes(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def short_totals(_: Any, vector: Any) -> Any:
+def accumulator_totals(_: Any, vector: Any) -> Any:
     """Four lanes: the total for the first 16-bit accumulator twice, then that for the second."""
 
     def lower(_context: Any, builder: Any, _: Any, values: Any) -> Any:

@@ -29,7 +29,7 @@ Lanes = Any  # a simd.Vector
 
 
 @inline
-def per_line(array: ndarray) -> int:
+def items_per_line(array: ndarray) -> int:
     """How many items of `array` fill a cache line."""
     return 64 * lanes(array) // VECTOR_BYTES
 
@@ -37,9 +37,9 @@ def per_line(array: ndarray) -> int:
 @inline
 def prefetch_row(rows: ndarray, row: int) -> None:
     """Prefetch the start of a row, to hide memory latency behind arithmetic."""
-    last = min(rows.shape[1], 128 * per_line(rows)) - 1
-    for line in range(last // per_line(rows) + 1):
-        prefetch(rows, (row, line * per_line(rows)))
+    last = min(rows.shape[1], 128 * items_per_line(rows)) - 1
+    for line in range(last // items_per_line(rows) + 1):
+        prefetch(rows, (row, line * items_per_line(rows)))
     prefetch(rows, (row, last))
 
 

@@ -190,7 +190,7 @@ def four_distances(_: Any, tile: Any, centers: Any, listed: Any, start: Any) -> 
 
 
 @intrinsic
-def box_gaps(_: Any, lows: Any, highs: Any, first: Any, low: Any, high: Any) -> Any:
+def box_distances(_: Any, lows: Any, highs: Any, first: Any, low: Any, high: Any) -> Any:
     """Least squared distances from the bounding box (`low`, `high`) to one vector of others.
 
     Their corners are the columns of `lows` and `highs` from `first` on. A point is a box whose

@@ -36,7 +36,7 @@ class LimitedRefiner:
     Weighted rows may be split between clusters, so the SSE is then a lower bound.
     """
 
-    side_by_side = True
+    parallel_candidates = True
     weights: Any
 
     def __init__(

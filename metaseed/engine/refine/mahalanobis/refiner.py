@@ -70,7 +70,7 @@ class CovarianceRefiner:
     Its SSE is measured with covariances of determinant 1, so it falls with the clusters' volume.
     """
 
-    side_by_side, n_threads = False, 1
+    parallel_candidates, n_threads = False, 1
     weights: Any
 
     def __init__(self, points: ndarray, weights: ndarray, k: int, geometry: Mahalanobis) -> None:

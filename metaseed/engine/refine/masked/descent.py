@@ -86,9 +86,9 @@ def lloyd(
             break
         arrays = layout.exact, layout.scaled, layout.half_norms, layout.drift
         move_centers(s.centers, layout.origin, layout.scale, *arrays)
-        b = HamerlyBounds(layout.drift, b.label_bits)
+        b = HamerlyBounds(layout.drift, b.label_mask)
     for i in range(points.shape[0]):
-        s.labels[i] &= b.label_bits
+        s.labels[i] &= b.label_mask
     return work
 
 

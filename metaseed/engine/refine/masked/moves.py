@@ -11,7 +11,7 @@ from metaseed.engine.assign.bounds import (
     CenterLayout,
     ChunkBuffers,
     HamerlyBounds,
-    label_bits,
+    label_mask,
 )
 from metaseed.engine.assign.masked import COUNT, SSE
 from metaseed.engine.refine import constants
@@ -55,7 +55,7 @@ class MaskedSearch:
     def descend(self, target: float, tol: float = TOLERANCE) -> None:
         s, layout, (k, d) = self.clusters, self._layout(), self.clusters.centers.shape
         # Plain labels are read as bounds of zero. Before the first pass there are not even those.
-        bounds = HamerlyBounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_bits(k))
+        bounds = HamerlyBounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_mask(k))
         one_pass = is_wide(len(self._points), d, k)
         limits = tol, float(target), 0.0 if one_pass else self._most_work - self._work
         point_work = self._rows.pass_work(k)

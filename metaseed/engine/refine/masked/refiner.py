@@ -22,8 +22,8 @@ class MaskedRefiner:
 
     weights: Any
 
-    def __init__(self, rows: Rows, side_by_side: bool = True) -> None:
-        self.side_by_side = side_by_side
+    def __init__(self, rows: Rows, parallel_candidates: bool = True) -> None:
+        self.parallel_candidates = parallel_candidates
         # Always float64 and weighted, so that the search's kernels are compiled once.
         values, self.n_threads = np.asarray(rows.block(slice(None)), float), rows.threads
         weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
@@ -54,9 +54,9 @@ class MaskedRefiner:
         deadline: float = np.inf,
     ) -> Refined:
         k, starts = starts.shape[1], np.clip(starts, self.lower, self.upper)
-        rows = self._rows.with_threads(1 if self.side_by_side else self.n_threads)
+        rows = self._rows.with_threads(1 if self.parallel_candidates else self.n_threads)
         # For a single, costly candidate, the first rejected perturbation ends the search.
-        most, patience = (MOST_RELOCATED, PATIENCE) if self.side_by_side else (1, 0)
+        most, patience = (MOST_RELOCATED, PATIENCE) if self.parallel_candidates else (1, 0)
 
         def search(i: int, seed: int, stop: ndarray) -> tuple[ndarray, float, float]:
             one = MaskedSearch(rows, self._frame, starts[i], seed, budget, stop)

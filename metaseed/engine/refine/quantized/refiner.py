@@ -56,7 +56,7 @@ class _Schedule:
 class QuantizedRefiner:
     """A `Refiner` whose threads share one candidate. With `spherical`, rows have norm 1."""
 
-    side_by_side = False
+    parallel_candidates = False
 
     def __init__(self, rows: Rows, *, spherical: bool = False) -> None:
         self._rows, self._points = rows, Points.of(rows, spherical)

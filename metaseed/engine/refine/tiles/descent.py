@@ -35,7 +35,7 @@ from metaseed.engine.jit.simd.intrinsics import (
     where,
 )
 from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two, nearest_two
-from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
+from metaseed.engine.jit.simd.tile_loops import box_distances, four_distances
 from metaseed.engine.refine.constants import LOOKAHEAD, TILE_OVER_RELAXATION
 from metaseed.engine.refine.hartigan import corrected_cost, is_gain
 from metaseed.engine.refine.tiles.packed import TiledPoints
@@ -109,7 +109,7 @@ def _list_near(p: TiledPoints, s: TileSolution, t: int, limit: float) -> int:
     """Fill `s.near` with the centres within `limit` of tile t's box; return how many."""
     count, low, high = 0, p.boxes[np.uint64(t), 0], p.boxes[np.uint64(t), 1]
     for first in range(0, s.columns.shape[1], lanes(s.columns)):
-        gap = box_gaps(s.columns, s.columns, first, low, high)
+        gap = box_distances(s.columns, s.columns, first, low, high)
         count = append_lanes(s.near, count, first, gap <= limit)
     for extra in range(3):
         s.near[np.uint64(count + extra)] = s.sums.shape[0]
@@ -128,7 +128,9 @@ def mark_affected(p: TiledPoints, s: TileSolution, c: int) -> None:
         s.columns[j, np.uint64(c)] = new
     both = full_integer(p.low, _BOTH_METHODS)
     for first in range(0, p.tiles.shape[0] * (low[0] < np.inf), lanes(p.low)):
-        reached = box_gaps(p.low, p.high, first, low, high) <= load(s.radii, (0, first)) * 1.001
+        reached = (
+            box_distances(p.low, p.high, first, low, high) <= load(s.radii, (0, first)) * 1.001
+        )
         store(s.pending, first, load(s.pending, first) | where(reached, both, 0))
     s.counters[WORK] += 15 + d + p.low.shape[1] // lanes(p.low) * (2 + d)
 

@@ -26,7 +26,7 @@ _FLOAT32_RESOLVES = 1e-7
 class TileRefiner:
     """A `Refiner`. If `spherical`, centres have length 1, and the SSE is that about them."""
 
-    side_by_side = True
+    parallel_candidates = True
     weights: Any
 
     def __init__(self, summary: Summary, n_threads: int, spherical: bool = False) -> None:

@@ -1,7 +1,7 @@
 """The perturbation of breathing k-means (Fritzke 2020): add centres, then remove as many.
 
 New centres go into the clusters of highest SSE, and those of least utility are removed. Unlike
-Fritzke's, the scores are randomised, and utility also takes Ward's merging cost into counters.
+Fritzke's, the scores are randomised, and utility also takes Ward's merging cost into account.
 """
 
 import numpy as np

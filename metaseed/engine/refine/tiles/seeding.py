@@ -19,7 +19,7 @@ from metaseed.engine.jit.simd.intrinsics import (
     store,
     total,
 )
-from metaseed.engine.jit.simd.tile_loops import box_gaps, four_distances
+from metaseed.engine.jit.simd.tile_loops import box_distances, four_distances
 from metaseed.engine.refine.constants import LONGEST_CALL
 from metaseed.engine.refine.tiles.packed import TiledPoints
 
@@ -99,7 +99,7 @@ def _seed(
                 least = full(radii, np.inf)
                 for trial in range(group, group + 4):
                     point = p.points[np.uint32(tried[trial])]
-                    least = minimum(box_gaps(p.low, p.high, first, point, point), least)
+                    least = minimum(box_distances(p.low, p.high, first, point, point), least)
                 listed = append_lanes(lists[1 - kept], listed, first, least < load(radii, first))
             g0 = g1 = g2 = g3 = full(nearest, 0.0)
             for position in range(listed):
