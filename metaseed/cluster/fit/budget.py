@@ -51,7 +51,7 @@ _FAST_BALANCED_THOROUGH: dict[str, Any] = {
     "summary_points": (500, 2000, 10_000),
     "recovery_starts": (0, 0.75, 10),
     "min_gain": (3e-5, 1e-6, 1e-7),
-    "rounds": ((1, 1.5), (3.5, 10), (100, 400)),
+    "quantized_iterations": ((1, 1.5), (3.5, 10), (100, 400)),
     "stream_iterations": (2, 2, 10),
     "quantized_min_gain": (2e-2, 5e-4, 1e-6),
     "mahalanobis_candidates": (4, 12, 60),
