@@ -18,7 +18,10 @@ _READING = {
 def add_table_options(parser: ArgumentParser) -> None:
     """Add the table's file, the options for reading it, and --json."""
     parser.add_argument(
-        "file", metavar="FILE", type=Path, help="CSV, text, xlsx, npy, Parquet or its folder."
+        "file",
+        metavar="FILE",
+        type=Path,
+        help="CSV, xlsx, Parquet, npy, JSON lines, SPSS, Stata or SAS.",
     )
     parser.add_argument("--json", action="store_true", help="Print the summary as JSON.")
     add = parser.add_argument_group("reading (by default, worked out from the file)").add_argument
@@ -50,7 +53,10 @@ def reading_options(given: Namespace) -> dict[str, Any]:
 
 def stem(file: Path) -> str:
     """Return the name from which those of the outputs are made, also for a folder such as `.`."""
-    return file.resolve().name if file.is_dir() else file.stem
+    if file.is_dir():
+        return file.resolve().name
+    is_packed = file.suffix.lower() in (".gz", ".bz2", ".xz", ".zip")
+    return Path(file.stem).stem if is_packed else file.stem
 
 
 def flag(name: str) -> str:

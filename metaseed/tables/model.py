@@ -28,7 +28,7 @@ from metaseed.tables.prepare.preparation import Preparation
 from metaseed.tables.read.sources import as_table
 from metaseed.tables.read.table import Table
 from metaseed.tables.sizing import Sizing
-from metaseed.tables.transactions import Aggregation
+from metaseed.tables.transactions import Aggregation, aggregated
 
 _OWN_METHOD = "kmeans"
 _SETTINGS = ("dtype", "n_sampled", "seeks_placeholders", "n_input_columns")
@@ -57,7 +57,7 @@ class TableModel:
         table = as_table(data)
         if self.aggregation is None:
             return table
-        return self.aggregation.matched_to(table, date_format).apply(table)
+        return aggregated(self.aggregation.matched_to(table, date_format), table)
 
     def predict(
         self, data: Any, *, date_format: str | None = None, scratch: Path | None = None

@@ -30,7 +30,13 @@ from metaseed.tables.infer.rules import ANSWER, FLAG
 from metaseed.tables.prepare.columns import Column
 from metaseed.tables.prepare.inputs import to_columns
 from metaseed.tables.read.table import Table
-from metaseed.tables.transactions import Aggregation, AggregationPlan, Source, plan_aggregation
+from metaseed.tables.transactions import (
+    Aggregation,
+    AggregationPlan,
+    Source,
+    aggregated,
+    plan_aggregation,
+)
 from metaseed.tables.transactions.aggregation import NONE, PRICE, QUANTITY
 from metaseed.tables.transactions.evidence import named_role
 
@@ -58,7 +64,7 @@ def plan_per_key(
     ]
     with warnings.catch_warnings(record=True) as held:  # of no use if the key is refused
         made = plan_aggregation(table, key, sources, by)
-        totals = made.aggregation.apply(table)
+        totals = aggregated(made.aggregation, table)
     if all(block.to_series(1).max() == 1 for block in totals.blocks()):
         raise ValueError(
             f"Column {key!r} has one row for each value, so --per has no rows to join."

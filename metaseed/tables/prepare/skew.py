@@ -11,28 +11,31 @@ _LEAST_ROWS, _MOST_ROWS = 50, 2_000
 _LEAST_RATIO = 8  # of the 95th percentile to the 5th; below it, a logarithm changes little
 _LEAST_COUNT = 10  # as a cofactor; a logarithm would make groups of the counts 1, 2 and 3
 _MOST_GROUPS = 5
+_TAIL = 0.05  # a column is judged between this quantile and its mirror image
 
 
 def find_cofactor(values: np.ndarray) -> float:
     """Return the asinh cofactor for a column's finite values, or 0 if they need none."""
     sizes = np.sort(values[values > 0])
-    if len(sizes) < max(_LEAST_ROWS, len(values) / 2) or (values < 0).mean() > 0.05:
+    if len(sizes) < max(_LEAST_ROWS, len(values) / 2):
         return 0.0
-    low, median, high = np.quantile(sizes, [0.05, 0.5, 0.95])
+    is_signed = (values < 0).mean() > _TAIL
+    tested = np.sort(values) if is_signed else sizes
+    low, median, high = np.quantile(tested, [_TAIL, 0.5, 1 - _TAIL])
     if high < _LEAST_RATIO * low or high - median < 2 * (median - low):
         return 0.0
+    # Net amounts: a small cofactor would tear the negative ones far from the rest.
+    cofactor = np.median(np.abs(values[values != 0])) if is_signed else low
     if (sizes % 1 == 0).all():
-        low = max(low, _LEAST_COUNT)
-    # Without the largest few, so that a mistyped amount decides nothing.
-    sizes = sizes[: int(0.97 * len(sizes)) : 1 + len(sizes) // _MOST_ROWS] / low
-    if len(np.unique(sizes)) <= 2 * _MOST_GROUPS:
+        cofactor = max(cofactor, _LEAST_COUNT)
+    # Without the most extreme few, so that a mistyped amount decides nothing.
+    first, last = int(0.03 * len(tested)) * int(is_signed), int(0.97 * len(tested))
+    tested = tested[first : last : 1 + len(tested) // _MOST_ROWS] / cofactor
+    if len(np.unique(tested)) <= 2 * _MOST_GROUPS:
         return 0.0
-    jacobian = np.log(np.hypot(1, sizes)).mean()  # makes the two likelihoods comparable
-    return (
-        float(low)
-        if _neg_log_likelihood(np.arcsinh(sizes)) + jacobian < _neg_log_likelihood(sizes)
-        else 0.0
-    )
+    jacobian = np.log(np.hypot(1, tested)).mean()  # makes the two likelihoods comparable
+    fits_better = _neg_log_likelihood(np.arcsinh(tested)) + jacobian < _neg_log_likelihood(tested)
+    return float(cofactor) if fits_better else 0.0
 
 
 def _neg_log_likelihood(values: np.ndarray) -> float:

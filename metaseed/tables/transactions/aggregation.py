@@ -130,12 +130,6 @@ class Aggregation:
             spread=spread,
         )
 
-    def apply(self, table: Table) -> Table:
-        """Return a table with one row for each key, in the order of their first rows."""
-        from metaseed.tables.transactions.grouping import aggregated  # it imports this module
-
-        return aggregated(self, table)
-
     def _spread_outputs(self) -> list[Output]:
         if self.spread is None:
             return []

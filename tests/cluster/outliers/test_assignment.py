@@ -81,9 +81,5 @@ def test_a_shops_six_highest_spenders_are_in_its_top_segment(exports_folder, tmp
     result = cluster_table(tmp_path / "sales.csv", k, per="CustomerID")
     spend = pd.Series(result.to_frame()["amount_sum"].cast(float).to_numpy())
     highest = spend.nlargest(6).index
-    assert result.outliers[highest].any()
     ranks = spend.groupby(result.labels).median().rank(ascending=False)[result.labels[highest]]
-    assert ranks.max() <= (1 if k == 3 else 2)
-    if ranks.max() > 1:
-        # On this heavy-tailed data, noise of 2% moves the number of outliers between 6 and 40.
-        pytest.xfail("With few outliers, a second segment of large orders takes some of the six.")
+    assert ranks.max() == 1

@@ -9,6 +9,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from metaseed.tables import TableModel, cluster_table, prepare_table
 from metaseed.tables.prepare import filling, preparation
+from metaseed.tables.prepare.skew import find_cofactor
 from metaseed.tables.read import table
 
 ROWS = customers()
@@ -190,3 +191,12 @@ def test_profiles_are_filled_as_scikit_learn_fills():
     rows[:, 1:][RNG.random((80, 5)) < 0.3] = np.nan
     expected = KNNImputer(n_neighbors=3).fit_transform(rows)
     np.testing.assert_allclose(filling._filled_by_neighbours(rows), expected)
+
+
+def test_skewed_net_amounts_take_a_log_scale_and_signed_groups_of_one_spread_none():
+    rng = np.random.default_rng(0)
+    net = rng.lognormal(5, 1.3, 600) * np.where(rng.random(600) < 0.1, -0.2, 1)
+    assert find_cofactor(net) == np.median(np.abs(net))
+    shares = [0.6, 0.3, 0.1]
+    draws = (rng.normal(rng.choice(rng.normal(2, 5, 3), 300, p=shares)) for _ in range(200))
+    assert sum(find_cofactor(x) > 0 for x in draws if (x < 0).mean() > 0.05) <= 4
