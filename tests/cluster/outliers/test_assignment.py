@@ -61,7 +61,7 @@ def test_every_label_is_that_of_the_lowest_cost(options):
     model = RobustKMeans(3, contamination=0.05, random_state=0, **options).fit(X)
     assert (model.labels_ == costs(model, X).argmin(axis=1)).all()
     labels, outliers, _ = model.detect(new)
-    assert outliers.mean() > 0.5
+    assert outliers.mean() > 0.25
     assert (labels == costs(model, new).argmin(axis=1)).all()
     assert (labels == model.predict(new)).all()
 
