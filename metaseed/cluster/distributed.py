@@ -32,14 +32,16 @@ def dask_rows(
         X, sample_weight = both[:, :-1].astype(_precision(X)), both[:, -1]
     elif header is not None:
         X = _numbers(X)
-    X = _in_row_chunks(X)
+    X = _with_known_chunks(X)
+    if not X.size:
+        raise ValueError(f"X has shape {X.shape}, but needs at least one row and one feature.")
     if not holds_numbers(X.dtype):
         raise ValueError(f"X must hold real numbers, not {X.dtype}.")
     if estimator is not None:
         header = np.empty((0, X.shape[1])) if header is None else header
         validate_data(estimator, header, reset=reset, skip_check_array=True)
     weights = None if sample_weight is None else _weight_array(sample_weight, X)
-    return DaskRows(X, weights, n_jobs)
+    return DaskRows(X.rechunk({1: -1}), weights, n_jobs)
 
 
 def by_partition(frame: Any, function: Callable[[Any], ndarray]) -> Any:
@@ -80,21 +82,14 @@ def _with_known_chunks(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def _in_row_chunks(X: Any) -> Any:
-    X = _with_known_chunks(X)
-    if not X.size:
-        raise ValueError(f"X has shape {X.shape}, but needs at least one row and one feature.")
-    return X.rechunk({1: -1})
-
-
-def _weight_array(given: Any, X: Any) -> Any:
-    if np.isscalar(given):
-        given = da.full(len(X), given, chunks=X.chunks[:1])
-    elif hasattr(given, "to_dask_array"):
-        given = _as_array(given.astype(float))
-    elif not isinstance(given, da.Array):
-        given = np.asarray(given)
-    weights = _with_known_chunks(da.asarray(given)).astype(float)
+def _weight_array(weights: Any, X: Any) -> Any:
+    if np.isscalar(weights):
+        weights = da.full(len(X), weights, chunks=X.chunks[:1])
+    elif hasattr(weights, "to_dask_array"):
+        weights = _as_array(weights.astype(float))
+    elif not isinstance(weights, da.Array):
+        weights = np.asarray(weights)
+    weights = _with_known_chunks(da.asarray(weights)).astype(float)
     if weights.shape != X.shape[:1]:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}!")
     return weights.rechunk(X.chunks[:1])

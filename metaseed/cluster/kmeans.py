@@ -25,14 +25,8 @@ from metaseed.cluster.limits import PARAMETER_CONSTRAINTS, Constraints
 from metaseed.cluster.model import FittedModel
 from metaseed.cluster.onnx.export import OnnxExport
 from metaseed.cluster.outliers.model import OutlierModel
-from metaseed.cluster.streaming import Stream, first_budget
-from metaseed.cluster.validation import (
-    as_rows,
-    check_cluster_count,
-    check_same_columns,
-    is_lazy,
-    is_lazy_frame,
-)
+from metaseed.cluster.streaming import BatchSearch, Stream, first_budget
+from metaseed.cluster.validation import as_rows, check_cluster_count, is_lazy, is_lazy_frame
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
@@ -42,7 +36,9 @@ from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
 _CHOOSING_K = 0.6  # the largest share of a time limit that the choice of k takes
+_LATER_BATCH = 0.8  # the share for a later batch's search
 _FIRST_BATCH = 0.9  # the share for a first batch's fit; its micro-clusters take the rest
+COUNT = Interval(Integral, 1, None, closed="left")
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clusterer):
@@ -133,7 +129,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), range],
+        "n_clusters": [COUNT, StrOptions({"auto"}), range],
         "optimizer": "no_validation",
         "effort": [StrOptions(set(EFFORTS))],
         "time_limit": [Interval(Real, 0, np.inf, closed="neither"), None],
@@ -142,18 +138,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         "missing": [StrOptions({"error", "ignore"})],
         **PARAMETER_CONSTRAINTS,
         "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
-        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "n_init": [StrOptions({"auto"}), COUNT],
+        "max_iter": [COUNT],
         "tol": [Interval(Real, 0, None, closed="left"), None],
         "verbose": ["verbose", StrOptions({"bar"})],
         "random_state": ["random_state", np.random.Generator],
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
-        "n_jobs": [
-            Interval(Integral, None, -1, closed="right"),
-            Interval(Integral, 1, None, closed="left"),
-            None,
-        ],
+        "n_jobs": [Interval(Integral, None, -1, closed="right"), COUNT, None],
     }
 
     _fitted: FittedModel
@@ -228,9 +220,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
 
     def _takes_batches(self) -> bool:
         if not isinstance(self.n_clusters, Integral) or self.metric == "mahalanobis":
-            raise AttributeError(
-                "partial_fit needs a fixed k, and a metric other than Mahalanobis."
-            )
+            raise AttributeError("partial_fit needs a fixed k and a metric other than Mahalanobis.")
         if Constraints.of(self).given:
             raise AttributeError("partial_fit is not offered with size limits or fixed_centers.")
         return True
@@ -250,7 +240,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
             budget = first_budget(budget)
             self._set_fit(self._pipeline(rows, budget.share(_FIRST_BATCH), rng).fit())
             if self._relocates() and (stream := self._fitted.stream):
-                stream = stream.remembering(rows, self.model_.geometry, budget, rng)
+                search = BatchSearch(None, budget, rng)
+                stream = stream.with_micro_clusters(rows, self.model_.geometry, search)
                 self._fitted = replace(self._fitted, stream=stream)
         if is_lazy_frame(X):
             self.labels_ = self.predict(X)
@@ -266,17 +257,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
                 "and without size limits. To start from other centres, pass them as init."
             )
         budget = Budget.of(self.effort, self.time_limit)
-        rows = as_rows(
-            X, sample_weight, self.n_jobs, self, False, model.geometry, allow_zero_weights=True
-        )
+        rows = self._new_rows(X, sample_weight, allow_zero_weights=True)
         if sample_weight is not None and rows.weight_range()[1] == 0:
             self.labels_, self.inertia_ = model.labels(rows), 0.0
             return
-        stream, geometry = model.stream.at(model.centers, model.geometry)
+        stream, geometry = model.stream.aligned_to(model.centers, model.geometry)
+        rng = as_generator(self.random_state if stream.seed is None else stream.seed)
         optimizer = self.optimizer if self._relocates() else None
-        stream, batch, geometry = stream.add(
-            rows, model.centers, geometry, optimizer, budget, self.random_state
-        )
+        search = BatchSearch(optimizer, budget.share(_LATER_BATCH), rng)
+        stream, batch, geometry = stream.add(rows, model.centers, geometry, search)
         self._set_model(FittedModel(batch.centers, geometry, stream=stream))
         self.labels_, self.inertia_ = batch.labels, batch.sse
 
@@ -352,8 +341,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
     def _validate_params(self) -> None:
         # Checking every default again would take a fifth of a small fit.
         defaults = defaults_of(cast(Any, type(self)))
-        given = {name: v for name in defaults if (v := getattr(self, name)) is not defaults[name]}
-        validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
+        args = {name: v for name in defaults if (v := getattr(self, name)) is not defaults[name]}
+        validate_parameter_constraints(self._parameter_constraints, args, type(self).__name__)
         if is_array(self.init) and self.n_init not in ("auto", 1):
             message = (
                 "Explicit initial center position passed: performing only one init in "
@@ -369,14 +358,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         self._validate_params()
         budget = Budget.of(self.effort, self.time_limit)
         rows = as_rows(X, sample_weight, self.n_jobs, self, geometry=self._unfitted_geometry())
+        # Centres are read by position, so a frame of them must not order X's columns otherwise.
+        names = list(getattr(self, "feature_names_in_", ()))
         for name in "init", "fixed_centers":
-            check_same_columns(self, name)
+            own = list(getattr(getattr(self, name), "columns", ()))
+            if own != names and set(own) & set(names):
+                raise ValueError(f"{name} has the columns {own}, but X has {names}, in that order.")
         return budget, rows, as_generator(self.random_state)
 
     def _settings(self) -> Settings:
-        return Settings(
-            self.optimizer, self.init, self.n_init, self.max_iter, self.tol, self.verbose
-        )
+        return Settings(*(getattr(self, name) for name in Settings._fields))
 
     def _unfitted_geometry(self) -> Geometry:
         return Limited(self._metric()) if Constraints.of(self).given else self._metric()
@@ -420,7 +411,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
     def _set_fit(self, fit: Fit, outliers: OutlierModel | None = None) -> None:
         solution, geometry, self.history_ = fit
         can_stream = outliers is None and not (geometry.adaptive or geometry.constrained)
-        stream = Stream.after(solution) if can_stream else None
+        stream = Stream.from_solution(solution) if can_stream else None
         self._set_model(FittedModel(solution.centers, geometry, outliers, stream))
         self.labels_, self.inertia_ = solution.labels, solution.sse
         self.n_iter_, self.converged_ = solution.n_iter, solution.converged
@@ -435,7 +426,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
 
     def _set_model(self, model: FittedModel) -> None:
         self._fitted = model
-        self._fitted = self.model_  # spares each later call that adjustment
+        self._fitted = self.model_  # so that later calls need not adjust its geometry again
         self.n_clusters_ = self._n_features_out = len(model.centers)
 
     def _renumber(self, order: ndarray) -> None:
@@ -443,13 +434,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         model = self._fitted
         self._set_model(model.renumbered(order))
         for name in "size_min", "size_max", "init", "fixed_centers":
-            given = getattr(self, name)
+            value = getattr(self, name)
             entries = model.fixed_order(order) if name == "fixed_centers" else order
-            if np.ndim(given) and len(given) == len(entries):
-                setattr(self, name, _taken(given, entries))
+            if np.ndim(value) and len(value) == len(entries):
+                setattr(self, name, _taken(value, entries))
 
-    def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
-        return as_rows(X, sample_weight, self.n_jobs, self, False, self.model_.geometry)
+    def _new_rows(self, X: Any, sample_weight: Any = None, **options: bool) -> Rows:
+        return as_rows(X, sample_weight, self.n_jobs, self, False, self.model_.geometry, **options)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -462,11 +453,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         return tags
 
 
-def _taken(given: Any, entries: ndarray) -> Any:
+def _taken(value: Any, entries: ndarray) -> Any:
     """These entries of a parameter. A list stays a list, and a pandas frame a frame."""
-    if isinstance(given, list | tuple | range):
-        return [given[entry] for entry in entries]
-    return getattr(given, "iloc", given)[entries]
+    if isinstance(value, list | tuple | range):
+        return [value[entry] for entry in entries]
+    return getattr(value, "iloc", value)[entries]
 
 
 def seed_centers(

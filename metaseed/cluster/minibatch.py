@@ -1,15 +1,14 @@
 """scikit-learn's MiniBatchKMeans, on the engine of `KMeans`."""
 
 import math
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 from metaseed._sklearn import Interval
 from metaseed.cluster.fit.pipeline import Settings
-from metaseed.cluster.kmeans import KMeans
+from metaseed.cluster.kmeans import COUNT, KMeans
 
-_COUNT = Interval(Integral, 1, None, closed="left")
+_SHARED = "init", "max_iter", "verbose", "random_state", "n_init"  # checked as in `KMeans`
 
 
 class MiniBatchKMeans(KMeans):
@@ -40,16 +39,13 @@ class MiniBatchKMeans(KMeans):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{
-            name: KMeans._parameter_constraints[name]
-            for name in ("init", "max_iter", "verbose", "random_state", "n_init")
-        },
-        "n_clusters": [_COUNT],
-        "batch_size": [_COUNT],
+        **{name: KMeans._parameter_constraints[name] for name in _SHARED},
+        "n_clusters": [COUNT],
+        "batch_size": [COUNT],
         "compute_labels": ["boolean"],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
-        "init_size": [_COUNT, None],
+        "init_size": [COUNT, None],
         "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
     }
 
@@ -105,7 +101,7 @@ class MiniBatchKMeans(KMeans):
         return self
 
     def _settings(self) -> Settings:
-        return replace(super()._settings(), tol=self.tol or None)
+        return super()._settings()._replace(tol=self.tol or None)
 
     def _relocates(self) -> bool:
         return self.reassignment_ratio > 0

@@ -21,6 +21,7 @@ from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
 from metaseed.engine.geometry.spherical import project_onto_sphere
 from metaseed.engine.limits.sizes import Limits
+from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
 
 EDIT_REFUSED = (
@@ -34,8 +35,8 @@ EDIT_REFUSED = (
 class FittedModel:
     """Centres, and everything else that was fitted along with them.
 
-    Nothing in it is ever changed, with one exception for scikit-learn's programs: they may edit
-    the array of centres of a plain Euclidean model, from which no other part is derived.
+    Nothing in it is ever changed, with one exception for code written for scikit-learn: it may
+    edit the array of centres of a plain Euclidean model, from which no other part is derived.
 
     Attributes
     ----------
@@ -74,7 +75,7 @@ class FittedModel:
         return self.geometry.sse(rows, self.centers)
 
     def labels_with_centers(self, X: Any, centers: ndarray) -> ndarray:
-        """The labels of X if the centres were these, with this model's covariances or prices."""
+        """The labels of X under other centres, but this model's covariances or dual variables."""
         geometry = self.geometry
         centers = geometry.as_centers(np.array(centers, self.centers.dtype))
         if isinstance(geometry, Mahalanobis):
@@ -102,17 +103,14 @@ class FittedModel:
 
     def renumbered(self, order: ndarray) -> "FittedModel":
         """With the number i for cluster `order[i]`."""
-        geometry, outliers, stream = self.geometry.reordered(order), self.outliers, self.stream
+        geometry = self.geometry.reordered(order)
         if isinstance(self.geometry, Limited) and self.geometry.limits is not None:
             limits = Limits(*(bound[order] for bound in self.geometry.limits))
             fixed = self.geometry.fixed[self.fixed_order(order)]
             geometry = replace(geometry, limits=limits, fixed=fixed)  # type: ignore[call-arg]
-        return FittedModel(
-            self.centers[order],
-            geometry,
-            None if outliers is None else outliers.renumbered(order),
-            None if stream is None else stream.reordered(order, stream.means[order]),
-        )
+        outliers = self.outliers and self.outliers.renumbered(order)
+        stream = self.stream and self.stream.reordered(order)
+        return FittedModel(self.centers[order], geometry, outliers, stream)
 
     def fixed_order(self, order: ndarray) -> ndarray:
         """The order that the fixed centres have among themselves, after this renumbering."""
@@ -131,11 +129,11 @@ class FittedModel:
         return self.outliers is not None or self.geometry.adaptive or self.geometry.constrained
 
 
-def _refusing_edits(method: Any) -> Any:
+def _refusing_edits(name: str) -> Any:
     def checked(self: ndarray, *args: Any, **kwargs: Any) -> Any:
         if not self.flags.writeable:
             raise ValueError(EDIT_REFUSED)
-        return method(self, *args, **kwargs)
+        return getattr(ndarray, name)(self, *args, **kwargs)
 
     return checked
 
@@ -143,19 +141,13 @@ def _refusing_edits(method: Any) -> Any:
 class ReadOnlyCenters(ndarray):
     """A read-only view whose error says what to do instead. Copies of it are writable."""
 
-    __setitem__, sort, fill = map(
-        _refusing_edits, [ndarray.__setitem__, ndarray.sort, ndarray.fill]
-    )
-    __iadd__, __isub__, __imul__, __itruediv__ = map(
-        _refusing_edits,
-        [ndarray.__iadd__, ndarray.__isub__, ndarray.__imul__, ndarray.__itruediv__],
-    )
+    __setitem__, sort, fill = map(_refusing_edits, ["__setitem__", "sort", "fill"])
+    __iadd__, __isub__ = map(_refusing_edits, ["__iadd__", "__isub__"])
+    __imul__, __itruediv__ = map(_refusing_edits, ["__imul__", "__itruediv__"])
 
     @classmethod
     def of(cls, centers: ndarray) -> ndarray:
-        view = centers.view(cls)
-        view.flags.writeable = False
-        return view
+        return frozen(centers).view(cls)
 
     # In results of arithmetic, in print and in pickles, it is a plain array.
 

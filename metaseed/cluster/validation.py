@@ -71,14 +71,6 @@ def is_lazy_frame(X: Any) -> bool:
     return is_lazy(X) and hasattr(X, "columns")
 
 
-def check_same_columns(estimator: Any, parameter: str) -> None:
-    """Centres are read by position, so a frame of them must not order X's columns otherwise."""
-    given = list(getattr(getattr(estimator, parameter), "columns", ()))
-    names = list(getattr(estimator, "feature_names_in_", ()))
-    if given != names and set(given) & set(names):
-        raise ValueError(f"{parameter} has the columns {given}, but X has {names}, in that order.")
-
-
 def check_center_width(estimator: Any, rows: Rows) -> None:
     """The kernels trust this width, and users may replace the centres."""
     centers, d = estimator.cluster_centers_, rows.n_features
@@ -176,10 +168,10 @@ def _converted(rows: Rows, keep_small_types: bool) -> Rows:
     return Rows.like(rows, np.ascontiguousarray(X, dtype))
 
 
-def _weight_array(given: Any, n_rows: int) -> ndarray:
-    if isinstance(given, Number):
-        return np.full(n_rows, given, float)
-    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+def _weight_array(weights: Any, n_rows: int) -> ndarray:
+    if isinstance(weights, Number):
+        return np.full(n_rows, weights, float)
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weights.ndim != 1:
         raise ValueError(f"Sample weights must be 1D array or scalar, got {weights.ndim}D array.")
     if len(weights) != n_rows:

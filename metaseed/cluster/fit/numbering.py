@@ -39,6 +39,8 @@ def numbered(
             moved = again != labels[some]
             relabelled |= bool((moved if rows.weights is None else rows.weights[some][moved]).any())
             labels[some] = again
-    if geometry.blank_label or not geometry.constrained:  # under limits, a row of zeros takes room
+    # Rows with no observed value, or no direction, have no nearest centre and get a fixed label.
+    # Under size limits, though, a row of zeros counts towards a cluster's size and stays there.
+    if geometry.blank_label or not geometry.constrained:
         labels[rows.blank] = geometry.blank_label
     return solution, geometry, relabelled

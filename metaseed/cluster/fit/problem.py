@@ -1,6 +1,7 @@
 """Clustering as a problem for any optimizer."""
 
 import copy
+from collections.abc import Iterator
 from functools import cached_property
 from time import perf_counter
 from typing import Any, Self
@@ -16,7 +17,7 @@ from metaseed.engine.refine.crossover import Assigning, taken_regions
 from metaseed.engine.refine.matching import match_centers
 from metaseed.engine.refine.refiner import Refiner
 from metaseed.engine.refine.tiles.refiner import TileRefiner
-from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.blocks import frozen, sub_spans
 from metaseed.optimize import Problem
 
 MAX_CANDIDATE_ITERATIONS = 300  # past that, a new candidate gains more than further iterations
@@ -91,8 +92,8 @@ class CentroidProblem(Problem):
         check_cluster_count(n_clusters, rows)
         refuse_wide_sparse(rows, "CentroidProblem", "pass the optimizer to KMeans")
         if np.ndim(refine) or refine not in _PROTOCOLS:
-            given = "an array; known classes go in labels=" if np.ndim(refine) else repr(refine)
-            raise ValueError(f'refine must be True, False, "step" or "final", not {given}.')
+            found = "an array; known classes go in labels=" if np.ndim(refine) else repr(refine)
+            raise ValueError(f'refine must be True, False, "step" or "final", not {found}.')
         title = objective_title(objective, n_clusters)
         size = max(_MAX_EXACT_ROWS // 2, 100 * n_clusters)
         refiner = TileRefiner(summarise(rows, size, np.random.default_rng(0)), rows.threads)
@@ -121,7 +122,7 @@ class CentroidProblem(Problem):
         return frozen(points if points.dtype.kind == "f" else points.astype(np.float32))
 
     def _set_up(self, refiner: Refiner, k: int) -> None:
-        lower, upper = np.array([[refiner.lower], [refiner.upper]]).repeat(k, axis=1).reshape(2, -1)
+        lower, upper = np.tile([refiner.lower, refiner.upper], k)
         super().__init__(None, lower, upper, name=f"SSE, k={k}")
         self.n_clusters, self.n_features = int(k), len(refiner.lower)
         self.refine, self.objective, self.labels = True, "sse", None
@@ -147,32 +148,27 @@ class CentroidProblem(Problem):
 
     def sample(self, m: int, rng: np.random.Generator) -> ndarray:
         """Candidates to begin from: k-means++ seeds, or without refinement random rows."""
-        given = self.first_candidates[self._sampled : self._sampled + m]
+        supplied = self.first_candidates[self._sampled : self._sampled + m]
         self._sampled += m
-        count = m - len(given)
+        count = m - len(supplied)
         if not count:
-            return given.copy()
+            return supplied.copy()
         if self.refine is True:
             centers = self._seeds(count, rng)
         else:
             points, k = self._refiner.points, self.n_clusters
-            centers = points[
-                [rng.choice(len(points), k, replace=k > len(points)) for _ in range(count)]
-            ]
-        return np.concatenate([given, centers.reshape(count, self.dim)])
+            chosen = [rng.choice(len(points), k, replace=k > len(points)) for _ in range(count)]
+            centers = points[chosen]
+        return np.concatenate([supplied, centers.reshape(count, self.dim)])
 
     def _seeds(self, count: int, rng: np.random.Generator) -> ndarray:
         """k-means++ seeds. Once they have taken half of the time left, the rest are repeats."""
         halfway, found = (perf_counter() + self.deadline) / 2, list[ndarray]()
-        step = (
-            count
-            if halfway == np.inf
-            else self._refiner.n_threads * self._refiner.parallel_candidates
-        )
-        while len(found) < count and not (found and perf_counter() > halfway):
-            some = min(step or 1, count - len(found))
-            seeds = self._refiner.seed(self.n_clusters, some, rng, deadline=self.deadline)
-            found, self.work = [*found, *seeds.centers], self.work + seeds.work
+        for span in timed_batches(self._refiner, count, halfway):
+            size = span.stop - span.start
+            seeds = self._refiner.seed(self.n_clusters, size, rng, deadline=self.deadline)
+            found.extend(seeds.centers)
+            self.work += seeds.work
         return np.array(found)[np.arange(count) % len(found)]
 
     def evaluate(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
@@ -232,11 +228,9 @@ class CentroidProblem(Problem):
         return np.where(kept[:, None], candidates, improved), np.where(kept, before, after)
 
     def _refined(self, candidates: ndarray) -> tuple[ndarray, ndarray]:
-        starts = self.centers(candidates)
+        starts, work = self.centers(candidates), self.candidate_work
         rng = self._rng or np.random.default_rng(0)
-        refined = self._refiner.refine(
-            starts, rng, budget=self.candidate_work, deadline=self.deadline
-        )
+        refined = self._refiner.refine(starts, rng, budget=work, deadline=self.deadline)
         self.work += refined.work + _CANDIDATE_OVERHEAD * len(starts)
         improved = refined.centers.reshape(candidates.shape)
         for i in refined.sse.argsort():
@@ -281,15 +275,25 @@ class CentroidProblem(Problem):
         return parents[0].ravel() if is_new else None
 
 
+def timed_batches(refiner: Refiner, count: int, deadline: float) -> Iterator[slice]:
+    """Spans of `count` candidates, as many at a time as run at once, until the deadline.
+
+    The first span is always given. Without a deadline, it holds them all.
+    """
+    at_once = refiner.n_threads if refiner.parallel_candidates else 1
+    for span in sub_spans(slice(0, count), count if deadline == np.inf else at_once):
+        yield span
+        if perf_counter() > deadline:
+            return
+
+
 def _class_numbers(labels: Any, n_rows: int) -> ndarray:
     """The classes as numbers from 0, and −1 where a row's is not known."""
-    given = np.asarray(labels, object)
-    if given.shape != (n_rows,):
-        raise ValueError(
-            f"labels must have shape ({n_rows},), one for each row, not {given.shape}."
-        )
+    labels = np.asarray(labels, object)
+    if labels.shape != (n_rows,):
+        raise ValueError(f"labels must have shape ({n_rows},), one per row, not {labels.shape}.")
     numbers: dict[Any, int] = {}
-    codes = [-1 if _is_unknown(c) else numbers.setdefault(c, len(numbers)) for c in given]
+    codes = [-1 if _is_unknown(c) else numbers.setdefault(c, len(numbers)) for c in labels]
     if len(numbers) < 2:
         raise ValueError(f"labels must hold at least two classes, not {len(numbers)}.")
     return np.array(codes)

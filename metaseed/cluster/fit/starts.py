@@ -33,8 +33,6 @@ def initial_centers(init: Any, rows: Rows, k: int, rng: np.random.Generator) -> 
         raise ValueError("init holds values so large that their squares overflow float64.")
     if centers.shape != (k, rows.n_features):
         wanted = f"clusters {k}" if len(centers) != k else f"features of the data {rows.n_features}"
-        raise ValueError(
-            f"The shape of the initial centers {centers.shape} does not match "
-            f"the number of {wanted}."
-        )
+        shape = f"The shape of the initial centers {centers.shape}"
+        raise ValueError(f"{shape} does not match the number of {wanted}.")
     return centers

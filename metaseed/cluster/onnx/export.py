@@ -15,9 +15,7 @@ _OPSET, _IR_VERSION = 15, 8  # of 2021, so that old runtimes read the model too
 class OnnxExport:
     """For KMeans and its subclasses."""
 
-    @property
-    def model_(self) -> FittedModel:
-        raise NotImplementedError
+    model_: Any  # a `FittedModel`
 
     def to_onnx(self) -> Any:
         """This fitted model as an `onnx.ModelProto`. It needs the extra "onnx".
@@ -34,17 +32,16 @@ class OnnxExport:
             ) from error
 
         def declared(name: str, kind: str, *width: int) -> Any:
-            return helper.make_tensor_value_info(
-                name, getattr(TensorProto, kind.upper()), ["rows", *width]
-            )
+            element_type = getattr(TensorProto, kind.upper())
+            return helper.make_tensor_value_info(name, element_type, ["rows", *width])
 
-        outputs, name = _outputs(self.model_), type(self).__name__
-        graph = _graph_of(self.model_, "", ["X"], [each[0] for each in outputs])
+        outputs = _outputs(self.model_)
+        graph = _graph_of(self.model_, "", ["X"], list(outputs))
         body = helper.make_graph(
             [helper.make_node(*node[:3], **node.attributes) for node in graph.nodes],
-            name,
+            type(self).__name__,
             [declared("X", "Float", self.model_.centers.shape[1])],
-            [declared(*each) for each in outputs],
+            [declared(name, *form) for name, form in outputs.items()],
             [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
         )
         return helper.make_model(
@@ -57,17 +54,15 @@ class OnnxExport:
 
     def onnx_parser(self) -> Callable[..., list[str]]:
         """For skl2onnx: names the outputs."""
-        return lambda scope=None, inputs=None: [each[0] for each in _outputs(self.model_)]
+        return lambda scope=None, inputs=None: list(_outputs(self.model_))
 
     def onnx_shape_calculator(self) -> Callable[[Any], None]:
         """For skl2onnx: gives the outputs their types."""
         from skl2onnx.common import data_types
 
         def declare(operator: Any) -> None:
-            rows = operator.inputs[0].get_first_dimension()
-            for variable, (_, kind, *width) in zip(
-                operator.outputs, _outputs(self.model_), strict=True
-            ):
+            rows, forms = operator.inputs[0].get_first_dimension(), _outputs(self.model_).values()
+            for variable, (kind, *width) in zip(operator.outputs, forms, strict=True):
                 name = "Boolean" if kind == "Bool" else kind
                 variable.type = getattr(data_types, f"{name}TensorType")([rows, *width])
 
@@ -92,23 +87,22 @@ class OnnxExport:
         return convert
 
 
-def _outputs(model: FittedModel) -> list[tuple[Any, ...]]:
-    """The name, the type and any width of each."""
-    outputs = [("labels", "Int64"), ("distances", "Float", len(model.centers))]
-    robust = [("outliers", "Bool"), ("outlier_scores", "Float")]
-    return outputs + robust * (model.outliers is not None)
+def _outputs(model: FittedModel) -> dict[str, list[Any]]:
+    """The type and any width of each, by its name."""
+    robust = {"outliers": ["Bool"], "outlier_scores": ["Float"]} if model.outliers else {}
+    return {"labels": ["Int64"], "distances": ["Float", len(model.centers)], **robust}
 
 
 def _in_fitted_order(estimator: Any, inputs: list[Any]) -> list[str]:
     """The names of skl2onnx's inputs, of which it makes one for each column of a frame."""
-    widths = [each.type.shape[-1] for each in inputs]
+    widths = [variable.type.shape[-1] for variable in inputs]
     needed = estimator.model_.centers.shape[1]
     if all(isinstance(width, Integral) for width in widths) and sum(widths) != needed:
         raise ValueError(f"The input has {sum(widths)} features, but the model expects {needed}.")
-    by_name = {each.raw_name: each for each in inputs}
+    by_name = {variable.raw_name: variable for variable in inputs}
     if set(names := getattr(estimator, "feature_names_in_", [])) == set(by_name):
         inputs = [by_name[name] for name in names]
-    return [each.full_name for each in inputs]
+    return [variable.full_name for variable in inputs]
 
 
 def _graph_of(model: FittedModel, prefix: str, inputs: list[str], outputs: list[str]) -> Graph:

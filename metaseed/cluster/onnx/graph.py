@@ -25,7 +25,7 @@ class Graph:
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> "Tensor":
         """Add a node, and return its output. Inputs that are no tensors become constants."""
         name = f"{self.prefix}{kind}{len(self.nodes)}"
-        self.nodes.append(Node(kind, [self._name(each) for each in inputs], [name], attributes))
+        self.nodes.append(Node(kind, [*map(self._name, inputs)], [name], attributes))
         return Tensor(self, name)
 
     def output(self, tensor: "Tensor", name: str) -> None:

@@ -31,12 +31,12 @@ def answers(rows: Tensor, model: FittedModel) -> list[Tensor]:
         # Rounded as `predict` rounds the directions of float32 rows.
         rows = (rows / lengths.apply("Max", _TINY)).cast(FLOAT32).cast(FLOAT64)
 
-    prices = getattr(geometry, "prices", None)
+    duals = getattr(geometry, "prices", None)
     if isinstance(geometry, Mahalanobis):
         squares = _mahalanobis(rows, geometry.ellipsoids)
     else:
-        squares = _euclidean(rows, observed, centers, prices)
-    labels = (squares if prices is None else squares + prices).argmin()
+        squares = _euclidean(rows, observed, centers, duals)
+    labels = (squares if duals is None else squares + duals).argmin()
     distances = squares * 0.5 if geometry.spherical else squares.apply("Sqrt")
 
     more = []
@@ -53,11 +53,11 @@ def answers(rows: Tensor, model: FittedModel) -> list[Tensor]:
     return [labelled.where(labels, _NO_LABEL), distances, *more]
 
 
-def _euclidean(rows: Tensor, observed: Tensor | None, centers: ndarray, prices: Any) -> Tensor:
+def _euclidean(rows: Tensor, observed: Tensor | None, centers: ndarray, duals: Any) -> Tensor:
     """Squared distances over the `observed` values, by one matrix product.
 
     Where cancellation could spoil one, or it competes for a row's lowest, it is recomputed from
-    differences.
+    differences. Any dual variables of size limits count in that competition.
     """
     origin = np.median(centers, axis=0)
     offsets, centred = rows - origin, centers - origin
@@ -69,16 +69,15 @@ def _euclidean(rows: Tensor, observed: Tensor | None, centers: ndarray, prices: 
     unit = 2 * (centers.shape[1] + 4) * np.finfo(float).eps
     nearest, inexact_below = estimates.min(), lengths * (3 * unit * _EXACT_BELOW)
     costs, lowest, farthest = estimates, nearest, nearest.apply("Abs")
-    if prices is not None:
-        lowest = (costs := estimates + prices).min()
-        farthest = lowest.apply("Abs") + np.abs(prices).max()
+    if duals is not None:
+        lowest = (costs := estimates + duals).min()
+        farthest = lowest.apply("Abs") + np.abs(duals).max()
     competing = costs <= (lowest + (lengths * 3.0 + farthest * 2.0) * (3 * unit)).expanded()
     n_competing = competing.cast(FLOAT32).sum().cast(FLOAT64)
 
     # Few rows are uncertain, as a rule, so the slow operators see little.
-    uncertain = (
-        (n_competing > 1.0).apply("Or", nearest < inexact_below).nonzero().apply("Squeeze", [1])
-    )
+    is_uncertain = (n_competing > 1.0).apply("Or", nearest < inexact_below)
+    uncertain = is_uncertain.nonzero().apply("Squeeze", [1])
     inexact = estimates.take(uncertain) < inexact_below.take(uncertain).expanded()
     pairs = competing.take(uncertain).apply("Or", inexact).nonzero()
     which, clusters = uncertain.take(pairs.take(0, axis=1)), pairs.take(1, axis=1)

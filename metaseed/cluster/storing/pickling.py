@@ -66,6 +66,9 @@ _RECORDS: dict[str, tuple[Any, dict[str, str | list[str]]]] = {
     "k_selection": (KSelection, {}),
     "history": (as_history, {}),
 }
+# Fields that are stored under another name than they have in the code.
+_STORED_AS = {"micro_clusters": "pieces", "baseline_inertia": "usual_cost"}
+_FIELD_OF = {stored: field for field, stored in _STORED_AS.items()}
 _NAMES = {kind: name for name, (kind, _) in _RECORDS.items()}
 
 
@@ -106,7 +109,7 @@ def restored(record: dict[str, Any], sizes: dict[str, int], outer_means: Any = N
             # A copy of the centres, since users may edit those.
             outer_means = parts[name].astype(float, copy=name == "centers")
     try:
-        value = make(**parts)
+        value = make(**{_FIELD_OF.get(name, name): part for name, part in parts.items()})
     except TypeError:  # an unknown field, or an absent one
         raise unusable(kind) from None
     if kind == "model" and value.geometry.spherical:  # earlier versions took centres of any length
@@ -146,8 +149,8 @@ def _plain(value: Any, outer_means: ndarray | None = None) -> Any:
         return {"record": "history", "entries": np.array(value.tolist())}
     if type(value) not in _NAMES:
         return value
-    names = [each.name for each in fields(value)] if is_dataclass(value) else value._fields
-    parts = {name: getattr(value, name) for name in names}
+    names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+    parts = {_STORED_AS.get(name, name): getattr(value, name) for name in names}
     means: Any = parts.get("centers", parts.get("means", outer_means))
     if "means" in parts and outer_means is not None and np.array_equal(means, outer_means):
         del parts["means"]

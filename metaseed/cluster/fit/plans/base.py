@@ -44,13 +44,15 @@ class Start(NamedTuple):
 class Plan(ABC):
     """A reduction of the rows, the local search on it, and their cost. It knows no optimizer.
 
-    A subclass must define `reduce`. One that changes coordinates also defines `project` and `lift`.
+    A subclass must define `reduce`. One that changes coordinates also sets `subspace` there, or
+    else defines `project` and `lift`.
     """
 
     final_iterations = 10  # Lloyd iterations on all rows, for which a time limit leaves room
     recovery = 0.0  # the fraction of a time limit that is kept for `recover`
     problem = CentroidProblem
     exact = False  # whether every candidate is refined to the global optimum
+    subspace: Any = None  # what `project` and `lift` map through, if anything
     refiner: Any  # what `reduce` returned; only the result of `reduced` has it
 
     def __init__(self, rows: Rows, k: int, geometry: Geometry, budget: Budget) -> None:
@@ -73,11 +75,11 @@ class Plan(ABC):
 
     def project(self, centers: ndarray) -> ndarray:
         """Map centres of the rows into the reduced problem."""
-        return centers
+        return self.subspace.project(centers) if self.subspace else centers
 
     def lift(self, centers: ndarray, budget: Budget) -> Start:
         """Map centres of the reduced problem back to the rows."""
-        return Start(centers, self.geometry)
+        return Start(self.subspace.lift(centers) if self.subspace else centers, self.geometry)
 
     def recover(self, found: SearchResult, budget: Budget, rng: np.random.Generator) -> Start:
         """Lift the search's result, and improve it where the reduction has lost detail."""

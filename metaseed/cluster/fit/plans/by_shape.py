@@ -82,14 +82,8 @@ class RowSpacePlan(SummaryPlan):
         return int(self.rows.n_rows)
 
     def reduce(self, rng: np.random.Generator) -> TileRefiner:
-        self._space = RowSpace(self.rows, self.geometry.spherical)
-        return _tile_refiner(summarise(self._space.rows, self.size, rng), self)
-
-    def project(self, centers: ndarray) -> ndarray:
-        return self._space.project(centers)
-
-    def lift(self, centers: ndarray, budget: Budget) -> Start:
-        return Start(self._space.lift(centers), self.geometry)
+        self.subspace = RowSpace(self.rows, self.geometry.spherical)
+        return _tile_refiner(summarise(self.subspace.rows, self.size, rng), self)
 
     def search_bytes(self) -> float:
         return 32 * self.rows.n_rows**2 + super().search_bytes()
@@ -109,21 +103,15 @@ class SketchPlan(Plan):
         return rank_for(self.k)
 
     def reduce(self, rng: np.random.Generator) -> TileRefiner:
-        self._sketch = sketch = Sketch(self.rows, self.n_features, rng, self.geometry.spherical)
+        self.subspace = sketch = Sketch(self.rows, self.n_features, rng, self.geometry.spherical)
         summary = summarise(sketch.rows, self.size, rng)
         return _tile_refiner(summary._replace(residual=summary.residual + sketch.residual), self)
-
-    def project(self, centers: ndarray) -> ndarray:
-        return self._sketch.project(centers)
-
-    def lift(self, centers: ndarray, budget: Budget) -> Start:
-        return Start(self._sketch.lift(centers), self.geometry)
 
     def recover(self, found: SearchResult, budget: Budget, rng: np.random.Generator) -> Start:
         """Apply Hartigan's method to the sparse matrix itself."""
         # One of its passes costs less than a Lloyd iteration, so a smaller gain repays it.
         min_gain = self.effort.min_gain / 8
-        return Start(self._sketch.lift(found.centers, min_gain, budget.deadline), self.geometry)
+        return Start(self.subspace.lift(found.centers, min_gain, budget.deadline), self.geometry)
 
 
 class QuantizedPlan(Plan):
@@ -143,12 +131,12 @@ class QuantizedPlan(Plan):
         return QuantizedRefiner(rows, spherical=self.geometry.spherical)
 
     def allowance(self, n_points: int) -> Allowance:
-        each = costs.iteration_work(n_points, self.n_features, self.k)
+        iteration = costs.iteration_work(n_points, self.n_features, self.k)
         # Many clusters converge more slowly, and where iterations are cheap there are more of them.
         least, most = self.effort.quantized_iterations
         n_iter = least + (most - least) * min(self.k / _MANY_CLUSTERS, 1)
-        n_iter = max(n_iter, min(most * _CHEAP_ITERATION / each, 2 * most))
-        return Allowance(n_iter * each, 1, math.ceil(n_iter / MAX_CANDIDATE_ITERATIONS))
+        n_iter = max(n_iter, min(most * _CHEAP_ITERATION / iteration, 2 * most))
+        return Allowance(n_iter * iteration, 1, math.ceil(n_iter / MAX_CANDIDATE_ITERATIONS))
 
     def search_bytes(self) -> float:
         return costs.needed_bytes(self.rows, self.size, self.k)

@@ -47,7 +47,7 @@ class CovariancePlan(Plan):
         origin = self._origin
         scales = np.where(np.ptp(uniform.points, axis=0) > 0, self._scales, _CONSTANT_SCALE)
         standardised = self.rows.transformed(
-            lambda given: MappedRows(given, lambda block: (block - origin) / scales, float)
+            lambda rows: MappedRows(rows, lambda block: (block - origin) / scales, float)
         )
         pilot_weights = uniform.weights * uniform.row_weight * uniform.stands_for
         pilot = Rows((uniform.points - origin) / scales, pilot_weights, 1)

@@ -31,8 +31,8 @@ class ObservedPlan(Plan):
 
     @property
     def size(self) -> int:
-        each = _PASSES_PER_CANDIDATE * masked.pass_work(self.n_features, self.k)
-        affordable = max(int(self._work / each), _MIN_ROWS_PER_CLUSTER * self.k)
+        per_row = _PASSES_PER_CANDIDATE * masked.pass_work(self.n_features, self.k)
+        affordable = max(int(self._work / per_row), _MIN_ROWS_PER_CLUSTER * self.k)
         return min(2 * super().size, affordable)
 
     def reduce(self, rng: np.random.Generator) -> MaskedRefiner:
@@ -42,14 +42,13 @@ class ObservedPlan(Plan):
     def allowance(self, n_points: int) -> Allowance:
         if self._is_single(n_points):
             return Allowance(self._work * _SINGLE_WORK, 1, 1)
-        return Allowance(
-            self._work, min(math.ceil(self._candidates(n_points)), self.effort.candidates)
-        )
+        affordable = math.ceil(self._candidates(n_points))
+        return Allowance(self._work, min(affordable, self.effort.candidates))
 
     def _candidates(self, n_points: int) -> float:
         """How many the work pays for."""
-        each = _PASSES_PER_CANDIDATE * n_points * masked.pass_work(self.n_features, self.k)
-        return self._work / each
+        candidate = _PASSES_PER_CANDIDATE * n_points * masked.pass_work(self.n_features, self.k)
+        return self._work / candidate
 
     def _is_single(self, n_points: int) -> bool:
         """Whether all threads had better finish one candidate than each leave one unfinished."""
