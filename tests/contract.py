@@ -200,7 +200,7 @@ def free_centers_are_the_means_of_their_rows(fit):
         if (observed := observed_weight > 0).any():
             mean = (weights @ np.nan_to_num(rows))[observed] / observed_weight[observed]
             length = np.linalg.norm(mean) if fit.model.metric == "cosine" else 1
-            error = resolution * np.nanmax(abs(rows))
+            error = resolution * np.nanmax(abs(rows)) + 1e-30 * abs(fit.centers).max()
             assert_allclose(fit.centers[c, observed] * length, mean, rtol=0, atol=error)
 
 

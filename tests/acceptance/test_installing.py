@@ -40,6 +40,7 @@ def test_skops_stores_a_model(estimator):
     np.testing.assert_array_equal(loaded.predict(ROWS), model.labels_)
 
 
+@pytest.mark.fixed_seed
 def test_a_zip_without_entry_points_fits(tmp_path):
     expected = KMeans(3, random_state=0).fit(ROWS).inertia_  # which also fills the cache
     with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:
