@@ -191,7 +191,7 @@ class Stream:
             quick = Rows(points.X.astype(rows.dtype, copy=False), weights, rows.threads)
             refiner = QuantizedRefiner(quick, spherical=geometry.spherical)
             start = search.best_centers(refiner, self.means[None])
-            labels, parents = refiner.cut(start, count, rng, search.budget.deadline)
+            labels, parents = refiner.micro_clusters(start, count, rng, search.budget.deadline)
             micro_clusters = MicroClusters.of(points, within, labels, parents, self.means)
             means, mass, sse = micro_clusters.clusters()
             sse += mass @ squared_shifts(means, geometry.as_centers(means))

@@ -56,9 +56,8 @@ class StoredArray:
             if step == 1 and start < stop:
                 return self._between(start, stop)
             span = np.arange(start, stop, step)
-        slabs, places = np.divmod(
-            np.flatnonzero(span) if span.dtype == bool else span, self._height
-        )
+        rows = np.flatnonzero(span) if span.dtype == bool else span
+        slabs, places = np.divmod(rows, self._height)
         out, order = np.empty((len(slabs), self.shape[1]), self.dtype), slabs.argsort()
         numbers, starts = np.unique(slabs[order], return_index=True)
         for number, some in zip(numbers.tolist(), np.split(order, starts)[1:], strict=True):

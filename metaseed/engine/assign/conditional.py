@@ -12,19 +12,8 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    bits,
-    fma,
-    full,
-    lane_count,
-    lanes,
-    largest,
-    load,
-    lowest_bit,
-    minimum,
-    store,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
+from metaseed.engine.jit.simd.intrinsics import fma
 
 _ROUNDING = 1e-3  # more than float32 loses in a product with 100 columns
 _LEAST_PIVOT = 1e-14  # of the diagonal entry: a smaller pivot is rounding error
@@ -33,7 +22,7 @@ _LEAST_PIVOT = 1e-14  # of the diagonal entry: a smaller pivot is rounding error
 def padded(array: ndarray, dtype: type = np.float64) -> ndarray:
     """A copy whose last axis is filled up with zeros to whole vectors."""
     *leading, width = array.shape
-    out = aligned_zeros((*leading, width + -width % lane_count(dtype)), dtype)
+    out = simd.aligned_zeros((*leading, width + -width % simd.lane_count(dtype)), dtype)
     out[..., :width] = array
     return out
 
@@ -72,11 +61,11 @@ def _quadratic_form(
     matrix: ndarray, count: int, product: ndarray, w: ConditionalWorkspace
 ) -> float:
     """r' A r, for the offsets in `w`. `product` receives A r."""
-    for start in range(0, matrix.shape[0], lanes(matrix)):
-        sums = full(matrix, 0)
+    for start in range(0, matrix.shape[0], simd.lanes(matrix)):
+        sums = simd.full(matrix, 0)
         for t in range(count):
-            sums = fma(load(matrix, (w.observed[t], start)), w.offsets[t], sums)
-        store(product, start, sums)
+            sums = fma(simd.load(matrix, (w.observed[t], start)), w.offsets[t], sums)
+        simd.store(product, start, sums)
     form = 0.0
     for t in range(count):
         form += w.offsets[t] * product[w.observed[t]]
@@ -90,7 +79,7 @@ def _marginal_distance(
     """The squared distance over the `count` observed features. Leaves y and the factor in `w`."""
     for t in range(count):
         w.offsets[t] = row[w.observed[t]] - mean[w.observed[t]]
-    width, square = lanes(precision), _quadratic_form(precision, count, w.product, w)
+    width, square = simd.lanes(precision), _quadratic_form(precision, count, w.product, w)
     for a in range(row.shape[0] - count):
         j = w.missing[a]
         y = w.product[j]
@@ -98,10 +87,10 @@ def _marginal_distance(
             w.multipliers[b] = w.factor[b, j] * w.inverse_pivots[b]
             y -= w.multipliers[b] * w.solved[b]
         for start in range(j - j % width, row.shape[0], width):  # earlier columns are eliminated
-            sums = load(precision, (j, start))
+            sums = simd.load(precision, (j, start))
             for b in range(a):
-                sums = fma(load(w.factor, (b, start)), -w.multipliers[b], sums)
-            store(w.factor, (a, start), sums)
+                sums = fma(simd.load(w.factor, (b, start)), -w.multipliers[b], sums)
+            simd.store(w.factor, (a, start), sums)
         w.inverse_pivots[a] = 1 / max(w.factor[a, j], _LEAST_PIVOT * precision[j, j])
         w.solved[a] = y
         square -= y * y * w.inverse_pivots[a]
@@ -160,31 +149,32 @@ def nearest_marginals(
     The standardised distance over the largest eigenvalue is a lower bound that rules out most
     Gaussians, and is exact for diagonal ones. `bounds`, (panels, lanes), is overwritten with it.
     """
-    width = lanes(bounds)
+    width = simd.lanes(bounds)
     for i in range(rows.shape[0]):
         row = rows[i]
-        count, lowest = _split_features(row, w), full(bounds, np.inf)
+        count, lowest = _split_features(row, w), simd.full(bounds, np.inf)
         for panel in range(bounds.shape[0]):
-            sums = full(bounds, 0)
+            sums = simd.full(bounds, 0)
             for t in range(count):
                 at = panel, w.observed[t], 0
-                z = (load(g.mean_panels, at) - row[w.observed[t]]) * load(g.scale_panels, at)
+                offsets = simd.load(g.mean_panels, at) - row[w.observed[t]]
+                z = offsets * simd.load(g.scale_panels, at)
                 sums = fma(z, z, sums)
-            store(bounds, (panel, 0), sums)
-            lowest = minimum(sums, lowest)
-        least, first = -largest(0.0 - lowest), 0
+            simd.store(bounds, (panel, 0), sums)
+            lowest = simd.minimum(sums, lowest)
+        least, first = -simd.largest(0.0 - lowest), 0
         for panel in range(bounds.shape[0] - 1, -1, -1):
-            found = bits(load(bounds, (panel, 0)) == least)
-            first = panel * width + lowest_bit(found) if found else first
+            found = simd.bits(simd.load(bounds, (panel, 0)) == least)
+            first = panel * width + simd.lowest_bit(found) if found else first
         costs[i] = least
         if not g.precisions.shape[0] or not least < np.inf:
             continue
         precision = g.precisions[first % g.precisions.shape[0]]
         cost = max(_marginal_distance(row, count, g.means[first], precision, w), least)
         for panel in range(bounds.shape[0]):
-            candidates = bits(load(bounds, (panel, 0)) < cost)
+            candidates = simd.bits(simd.load(bounds, (panel, 0)) < cost)
             while candidates:
-                lane = lowest_bit(candidates)
+                lane = simd.lowest_bit(candidates)
                 c, candidates = panel * width + lane, candidates & (candidates - 1)
                 if c == first or c >= g.means.shape[0] or _lower_bound(row, count, g, c, w) > cost:
                     continue

@@ -5,23 +5,14 @@ and where it could change a label, a float64 distance without cancellation decid
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine import threads
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    fma,
-    full,
-    lane_count,
-    lanes,
-    load,
-    store,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
+from metaseed.engine.jit.simd.intrinsics import fma
 from metaseed.engine.rows.blocks import frozen
 
 _EPSILON = 2.0**-23
@@ -82,13 +73,13 @@ class Centers(NamedTuple):
 
 
 def padded_width(count: int, dtype: Any = np.float32) -> int:
-    return -(-count // lane_count(dtype)) * lane_count(dtype)
+    return count + -count % simd.lane_count(dtype)
 
 
 def as_table(centers: ndarray, scale: float, dtype: Any = np.float32) -> ndarray:
     """`centers.T * scale`, padded so that a vector can be read past its end."""
     k, d = centers.shape
-    table = aligned_zeros((d + -(-lane_count(dtype) // k), k), dtype)
+    table = simd.aligned_zeros((d + -(-simd.lane_count(dtype) // k), k), dtype)
     _transpose(centers, scale, table)
     return table
 
@@ -141,13 +132,13 @@ def _distance(m: Matrix, row: int, centers: Centers, c: int) -> float:
 def products(m: Matrix, row: int, table: ndarray, scale: float, out: ndarray) -> float:
     """Multiply the row, times `scale`, with each column of `table`; return its squared norm."""
     start, stop, square = m.starts[row], m.starts[row + 1], 0.0
-    for first in range(0, table.shape[1], lanes(table)):
-        sums, square = full(table, 0.0), 0.0
+    for first in range(0, table.shape[1], simd.lanes(table)):
+        sums, square = simd.full(table, 0.0), 0.0
         for entry in range(start, stop):
             value = m.values[np.uint64(entry)] * scale
             square += value * value
-            sums = fma(load(table, (m.columns[np.uint64(entry)], first)), value, sums)
-        store(out, first, sums)
+            sums = fma(simd.load(table, (m.columns[np.uint64(entry)], first)), value, sums)
+        simd.store(out, first, sums)
     return square
 
 
@@ -207,33 +198,9 @@ def fill_distances(
             out[row, c] = math.sqrt(cost if cost > 1e-4 * both else _distance(m, row, centers, c))
 
 
-def by_cluster(
-    function: Callable[[int, ndarray], None], rows: ndarray, labels: ndarray, k: int, n_threads: int
-) -> None:
-    """Call `function` with each cluster and its share of `rows`: one centre stays in the cache."""
-    own = labels[rows]
-    order = rows[own.astype(np.min_scalar_type(k)).argsort(kind="stable")]
-    members = np.split(order, np.bincount(own, minlength=k).cumsum()[:-1])
-    threads.run(lambda c: function(c, members[c]), range(k), n_threads if len(rows) > 2000 else 1)
-
-
-def add_to_clusters(
-    m: Matrix,
-    weights: ndarray,
-    rows: ndarray,
-    labels: ndarray,
-    sign: int,
-    out: ndarray,
-    n_threads: int,
-) -> None:
-    """Add `rows`, times `sign`, to a table of sums, weights and counts: see `move_row`."""
-    by_cluster(
-        lambda c, some: _add(m, some, weights, sign, out[c]), rows, labels, len(out), n_threads
-    )
-
-
 @kernel
-def _add(m: Matrix, order: ndarray, weights: ndarray, sign: int, out: ndarray) -> None:
+def add_rows(m: Matrix, order: ndarray, weights: ndarray, sign: int, out: ndarray) -> None:
+    """Add the rows in `order`, times `sign`, to a cluster's sums, weight and count."""
     for row in order:
         weight = sign * (weights[row] if weights.shape[0] else 1.0)
         for entry in range(m.starts[row], m.starts[row + 1]):
@@ -254,7 +221,6 @@ def add_offsets(
     m: Matrix, order: ndarray, weights: ndarray, center: ndarray, stored: ndarray, out: ndarray
 ) -> None:
     """Add the weighted offsets from `center` of the rows in `order`; `stored` comes as zeros."""
-    total_weight = 0.0
     for row in order:
         weight = weights[row] if weights.shape[0] else 1.0
         for entry in range(m.starts[row], m.starts[row + 1]):
@@ -262,7 +228,7 @@ def add_offsets(
             out[j] += weight * (m.values[np.uint64(entry)] - center[j])
             stored[j] += weight
         stored[-1] += weight  # in the columns' order of addition, so that a full one cancels
-        total_weight = stored[-1]
+    total_weight = stored[-1]
     for j in range(center.shape[0]):
         out[j] -= center[j] * (total_weight - stored[j])
 

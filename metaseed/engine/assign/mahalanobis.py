@@ -9,24 +9,11 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    bits,
-    fma,
-    full,
-    full_integer,
-    lane_count,
-    lanes,
-    load,
-    maximum,
-    minimum,
-    sqrt,
-    store,
-    where,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
+from metaseed.engine.jit.simd.intrinsics import fma
 from metaseed.engine.rows.blocks import frozen
 
-_WIDTH = lane_count(np.float64)
+_WIDTH = simd.lane_count(np.float64)
 
 
 def nearest_ellipsoids(
@@ -40,41 +27,24 @@ def nearest_ellipsoids(
     padded = np.zeros((k, d + 3, d))
     padded[:, :d] = whiteners
     labels, costs = np.empty(len(rows) + _WIDTH, np.int64), np.empty(len(rows) + _WIDTH)
-    tile, offsets = aligned_zeros((2, d, _WIDTH), np.float64)
-    rows, means = np.ascontiguousarray(rows, float), np.array(means, float, order="C")
-    _nearest_ellipsoids(rows, means, padded, tile, offsets, labels, costs)
+    rows, means = frozen(np.ascontiguousarray(rows, float)), np.array(means, float, order="C")
+    tiles = simd.aligned_zeros((2, d, _WIDTH), np.float64)
+    _nearest_ellipsoids(rows, means, padded, tiles, (labels, costs))
     return labels[: len(rows)].astype(np.int32), costs[: len(rows)]
-
-
-def nearest_within_bounds(
-    rows: ndarray,
-    means: ndarray,
-    whiteners: ndarray,
-    bounds: ndarray,
-    labels: ndarray,
-    costs: ndarray,
-) -> None:
-    """As `nearest_ellipsoids`, into `labels` and `costs`, given (rows, k) lower bounds on costs."""
-    means, whiteners = map(_as_input, (means, whiteners))
-    _nearest_within_bounds(rows, means, whiteners, bounds, np.empty(rows.shape[1]), labels, costs)
 
 
 def neighbor_distances(rows: ndarray, references: ndarray, count: int) -> ndarray:
     """Each float64 row's summed distance to its `count` nearest references."""
     sums = np.empty(len(rows) + _WIDTH)
     references = np.pad(references, [(0, -len(references) % 4), (0, 0)], constant_values=np.inf)
-    tile = aligned_zeros((rows.shape[1], _WIDTH), np.float64)
-    _neighbor_distances(rows, references, tile, aligned_zeros((count, _WIDTH), np.float64), sums)
+    tile, nearest = (simd.aligned_zeros((n, _WIDTH), float) for n in (rows.shape[1], count))
+    _neighbor_distances(rows, references, tile, nearest, sums)
     return sums[: len(rows)]
-
-
-def _as_input(array: ndarray) -> ndarray:
-    return frozen(np.ascontiguousarray(array, float))
 
 
 @inline
 def _transpose(rows: ndarray, first: int, tile: ndarray) -> None:
-    for lane in range(lanes(tile)):
+    for lane in range(simd.lanes(tile)):
         row = np.uint64(min(first + lane, rows.shape[0] - 1))
         for j in range(rows.shape[1]):
             tile[j, lane] = rows[row, j]
@@ -82,35 +52,29 @@ def _transpose(rows: ndarray, first: int, tile: ndarray) -> None:
 
 @kernel
 def _nearest_ellipsoids(
-    rows: ndarray,
-    means: ndarray,
-    whiteners: ndarray,
-    tile: ndarray,
-    offsets: ndarray,
-    labels: ndarray,
-    costs: ndarray,
+    rows: ndarray, means: ndarray, whiteners: ndarray, tiles: ndarray, out: tuple
 ) -> None:
-    k, d = means.shape
-    for first in range(0, rows.shape[0], lanes(tile)):
+    (k, d), tile, offsets, (labels, costs) = means.shape, tiles[0], tiles[1], out
+    for first in range(0, rows.shape[0], simd.lanes(tile)):
         _transpose(rows, first, tile)
-        best, label = full(tile, np.inf), full_integer(tile, 0)
+        best, label = simd.full(tile, np.inf), simd.full_integer(tile, 0)
         for c in range(k):
-            cost = full(tile, 0.0)
+            cost = simd.full(tile, 0.0)
             for i in range(0, d, 4):
                 w, stop = whiteners[c, i:], min(i + 4, d)
                 for j in range(np.uint64(i), np.uint64(stop)):
-                    store(offsets, (j, 0), load(tile, (j, 0)) - means[c, j])
-                s0 = s1 = s2 = s3 = full(tile, 0.0)
+                    simd.store(offsets, (j, 0), simd.load(tile, (j, 0)) - means[c, j])
+                s0 = s1 = s2 = s3 = simd.full(tile, 0.0)
                 for j in range(np.uint64(stop)):
-                    x = load(offsets, (j, 0))
+                    x = simd.load(offsets, (j, 0))
                     s0, s1 = fma(x, w[0, j], s0), fma(x, w[1, j], s1)
                     s2, s3 = fma(x, w[2, j], s2), fma(x, w[3, j], s3)
                 cost = fma(s0, s0, fma(s1, s1, fma(s2, s2, fma(s3, s3, cost))))
-                if not bits(cost < best):  # the sum only grows
+                if not simd.bits(cost < best):  # the sum only grows
                     break
-            best, label = minimum(cost, best), where(cost < best, c, label)
-        store(labels, first, label)
-        store(costs, first, best)
+            best, label = simd.minimum(cost, best), simd.where(cost < best, c, label)
+        simd.store(labels, first, label)
+        simd.store(costs, first, best)
 
 
 @inline
@@ -122,16 +86,11 @@ def _whitened(whitener: ndarray, offset: ndarray, i: int) -> float:
 
 
 @kernel
-def _nearest_within_bounds(
-    rows: ndarray,
-    means: ndarray,
-    whiteners: ndarray,
-    bounds: ndarray,
-    offset: ndarray,
-    labels: ndarray,
-    costs: ndarray,
+def nearest_within_bounds(
+    rows: ndarray, means: ndarray, whiteners: ndarray, bounds: ndarray, offset: ndarray, out: tuple
 ) -> None:
-    k, d = means.shape
+    """As `nearest_ellipsoids`, into `out`, given (rows, k) lower bounds. `offset` is scratch."""
+    (k, d), (labels, costs) = means.shape, out
     for row in range(rows.shape[0]):
         first, lowest = 0, np.inf
         for c in range(k):
@@ -157,11 +116,11 @@ def _nearest_within_bounds(
 @inline
 def _insert(nearest: ndarray, cost: Any, worst: Any) -> Any:
     """An insertion sort in every lane at once. Takes and returns the last of `nearest`."""
-    if bits(cost < worst):
+    if simd.bits(cost < worst):
         for place in range(nearest.shape[0]):
-            held = load(nearest, (place, 0))
-            worst, cost = minimum(cost, held), maximum(cost, held)
-            store(nearest, (place, 0), worst)
+            held = simd.load(nearest, (place, 0))
+            worst, cost = simd.minimum(cost, held), simd.maximum(cost, held)
+            simd.store(nearest, (place, 0), worst)
     return worst
 
 
@@ -170,22 +129,22 @@ def _neighbor_distances(
     rows: ndarray, references: ndarray, tile: ndarray, nearest: ndarray, sums: ndarray
 ) -> None:
     count = nearest.shape[0]
-    for first in range(0, rows.shape[0], lanes(tile)):
+    for first in range(0, rows.shape[0], simd.lanes(tile)):
         _transpose(rows, first, tile)
-        worst = full(tile, np.inf)
+        worst = simd.full(tile, np.inf)
         for place in range(count):
-            store(nearest, (place, 0), worst)
+            simd.store(nearest, (place, 0), worst)
         for r in range(0, references.shape[0], 4):  # four sums hide each other's latency
-            s0 = s1 = s2 = s3 = full(tile, 0.0)
+            s0 = s1 = s2 = s3 = simd.full(tile, 0.0)
             for j in range(tile.shape[0]):
-                x = load(tile, (j, 0))
+                x = simd.load(tile, (j, 0))
                 a, b = x - references[r, j], x - references[r + 1, j]
                 c, e = x - references[r + 2, j], x - references[r + 3, j]
-                s0, s1, s2, s3 = fma(a, a, s0), fma(b, b, s1), fma(c, c, s2), fma(e, e, s3)
-            if bits(minimum(minimum(s0, s1), minimum(s2, s3)) < worst):
+                s0, s1, s2, s3 = (fma(a, a, s0), fma(b, b, s1), fma(c, c, s2), fma(e, e, s3))
+            if simd.bits(simd.minimum(simd.minimum(s0, s1), simd.minimum(s2, s3)) < worst):
                 worst = _insert(nearest, s1, _insert(nearest, s0, worst))
                 worst = _insert(nearest, s3, _insert(nearest, s2, worst))
-        summed = full(tile, 0.0)
+        summed = simd.full(tile, 0.0)
         for place in range(count):
-            summed = summed + sqrt(load(nearest, (place, 0)))
-        store(sums, first, summed)
+            summed = summed + simd.sqrt(simd.load(nearest, (place, 0)))
+        simd.store(sums, first, summed)

@@ -11,20 +11,8 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    bits,
-    fma,
-    full,
-    full_integer,
-    lane_count,
-    lanes,
-    load,
-    lowest_bit,
-    sqrt,
-    store,
-    total,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
+from metaseed.engine.jit.simd.intrinsics import fma
 from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two
 
 # What `score` computes. MEANS and MEDIANS move the centres instead: Lloyd's and Weiszfeld's step.
@@ -52,19 +40,19 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, X: ndarray, weights: ndarray | None) -> "Layout":
-        (n, d), width = X.shape, lane_count(np.float32)
-        padded = -(-n // width) * width
-        rows = aligned_zeros((n * d + width,), float)[: n * d].reshape(n, d)
+        (n, d), width = X.shape, simd.lane_count(np.float32)
+        padded = n + -n % width
+        rows = simd.aligned_zeros((n * d + width,), float)[: n * d].reshape(n, d)
         rows[:] = X
-        shares = aligned_zeros((padded,), float)
+        shares = simd.aligned_zeros((padded,), float)
         shares[:n] = 1 if weights is None else weights
         origin = rows[0] + shares[:n] @ (rows - rows[0]) / shares.sum()
         scale = 1 / max(float(np.ptp(rows, axis=0).max()), 1e-300)
         scaled, offsets = np.zeros((padded, d), np.float32), rows - origin
         scaled[:n], scatter = offsets * scale, float(shares[:n] @ np.vecdot(offsets, offsets))
-        tiles = aligned_zeros((padded // width, d, width), np.float32)
+        tiles = simd.aligned_zeros((padded // width, d, width), np.float32)
         tiles[:] = scaled.reshape(-1, width, d).swapaxes(1, 2)
-        negated = -1.0 * (np.arange(-(-d // lane_count(float)) * lane_count(float)) < d)
+        negated = -1.0 * (np.arange(d + -d % simd.lane_count(float)) < d)
         return cls(tiles, np.vecdot(scaled, scaled), rows, shares, negated, origin, scale, scatter)
 
 
@@ -80,9 +68,9 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, k: int) -> "Scratch":
-        n, scaled = len(layout.weights), (-(-k // _GROUP) * _GROUP, len(layout.origin) + 1)
-        wide = [aligned_zeros((k, len(layout.negated)), float) for _ in range(2)]
-        by_row = aligned_zeros((n,), np.int32), aligned_zeros((n,), float)
+        n, scaled = len(layout.weights), (k + -k % _GROUP, len(layout.origin) + 1)
+        wide = [simd.aligned_zeros((k, len(layout.negated)), float) for _ in range(2)]
+        by_row = simd.aligned_zeros((n,), np.int32), simd.aligned_zeros((n,), float)
         return cls._make([*by_row, np.zeros(scaled, np.float32), *wide, np.zeros((2, k))])
 
 
@@ -99,16 +87,17 @@ def _assign(p: Layout, s: Scratch) -> None:
     rounding = np.float32((d + 4) * _EPSILON)
     min_margin = np.float32(2 * rounding * max_square + _UNDERFLOW)
     for t in range(p.tiles.shape[0]):
-        best = second = full(scaled, np.inf)
-        label = full_integer(scaled, 0)
+        best = second = simd.full(scaled, np.inf)
+        label = simd.full_integer(scaled, 0)
         for group in range(scaled.shape[0] // _GROUP):
             c = group * _GROUP
             c0, c1, c2 = scaled[c], scaled[c + 1], scaled[c + 2]
             c3, c4 = scaled[c + 3], scaled[c + 4]
-            s0, s1, s2 = full(scaled, c0[d]), full(scaled, c1[d]), full(scaled, c2[d])
-            s3, s4 = full(scaled, c3[d]), full(scaled, c4[d])
+            s0, s1 = simd.full(scaled, c0[d]), simd.full(scaled, c1[d])
+            s2, s3 = simd.full(scaled, c2[d]), simd.full(scaled, c3[d])
+            s4 = simd.full(scaled, c4[d])
             for j in range(d):
-                x = load(p.tiles, (t, j, 0))
+                x = simd.load(p.tiles, (t, j, 0))
                 s0, s1, s2 = fma(x, c0[j], s0), fma(x, c1[j], s1), fma(x, c2[j], s2)
                 s3, s4 = fma(x, c3[j], s3), fma(x, c4[j], s4)
             best, second, label = keep_two(s0, c, best, second, label)
@@ -116,12 +105,12 @@ def _assign(p: Layout, s: Scratch) -> None:
             best, second, label = keep_two(s2, c + 2, best, second, label)
             best, second, label = keep_two(s3, c + 3, best, second, label)
             best, second, label = keep_two(s4, c + 4, best, second, label)
-        first = t * lanes(scaled)
-        store(s.labels, first, label)
-        certain = second - best > fma(load(p.norms, first), rounding, min_margin)
-        ambiguous = ~bits(certain) & ((1 << min(lanes(scaled), n - first)) - 1)
+        first = t * simd.lanes(scaled)
+        simd.store(s.labels, first, label)
+        certain = second - best > fma(simd.load(p.norms, first), rounding, min_margin)
+        ambiguous = ~simd.bits(certain) & ((1 << min(simd.lanes(scaled), n - first)) - 1)
         while ambiguous:
-            row, least = first + lowest_bit(ambiguous), np.inf
+            row, least = first + simd.lowest_bit(ambiguous), np.inf
             ambiguous &= ambiguous - 1
             s.labels[row] = 0
             for c in range(k):
@@ -134,32 +123,32 @@ def _assign(p: Layout, s: Scratch) -> None:
 def _squared_offsets(p: Layout, s: Scratch, row: int, last: int, negated: Lanes) -> Lanes:
     """Lanes that add up to a row's squared distance. Its last vector starts at `last`."""
     c = np.uint32(s.labels[row])
-    offset = fma(load(p.rows, (row, last)), negated, load(s.centers, (c, last)))
+    offset = fma(simd.load(p.rows, (row, last)), negated, simd.load(s.centers, (c, last)))
     square, j = offset * offset, 0
     while j < last:  # LLVM unrolls a counted loop, which on short rows costs more than it saves
-        offset = load(p.rows, (row, j)) - load(s.centers, (c, j))
-        square, j = fma(offset, offset, square), j + lanes(p.rows)
+        offset = simd.load(p.rows, (row, j)) - simd.load(s.centers, (c, j))
+        square, j = fma(offset, offset, square), j + simd.lanes(p.rows)
     return square
 
 
 @part
 def _sse(p: Layout, s: Scratch) -> float:
-    last = p.negated.shape[0] - lanes(p.rows)
-    negated, summed = load(p.negated, last), full(p.rows, 0.0)
+    last = p.negated.shape[0] - simd.lanes(p.rows)
+    negated, summed = simd.load(p.negated, last), simd.full(p.rows, 0.0)
     for i in range(p.rows.shape[0]):
         summed = fma(_squared_offsets(p, s, i, last, negated), p.weights[i], summed)
-    return total(summed)
+    return simd.total(summed)
 
 
 @part
 def _fill_distances(p: Layout, s: Scratch) -> None:
     """Fill `s.distances`."""
-    last = p.negated.shape[0] - lanes(p.rows)
-    negated = load(p.negated, last)
+    last = p.negated.shape[0] - simd.lanes(p.rows)
+    negated = simd.load(p.negated, last)
     for i in range(p.rows.shape[0]):
-        s.distances[i] = total(_squared_offsets(p, s, i, last, negated))
-    for first in range(0, s.distances.shape[0], lanes(s.distances)):
-        store(s.distances, first, sqrt(load(s.distances, first)))
+        s.distances[i] = simd.total(_squared_offsets(p, s, i, last, negated))
+    for first in range(0, s.distances.shape[0], simd.lanes(s.distances)):
+        simd.store(s.distances, first, simd.sqrt(simd.load(s.distances, first)))
 
 
 @part
@@ -173,10 +162,11 @@ def _move_to_means(p: Layout, s: Scratch, row_weights: ndarray) -> int:
     for i in range(p.rows.shape[0]):
         label = np.uint32(s.labels[i])
         s.by_cluster[0, label] += row_weights[i]
-        for vector in range(s.sums.shape[1] // lanes(p.rows)):
-            j = vector * lanes(p.rows)
-            offset = load(p.rows, (i, j)) - load(s.centers, (label, j))
-            store(s.sums, (label, j), fma(offset, row_weights[i], load(s.sums, (label, j))))
+        for vector in range(s.sums.shape[1] // simd.lanes(p.rows)):
+            j = vector * simd.lanes(p.rows)
+            at = label, j
+            offset = simd.load(p.rows, (i, j)) - simd.load(s.centers, at)
+            simd.store(s.sums, at, fma(offset, row_weights[i], simd.load(s.sums, at)))
     for c in range(k):
         if s.by_cluster[0, c] > 0:
             for j in range(p.rows.shape[1]):

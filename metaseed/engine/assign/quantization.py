@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.int8 import (
     INT16_ACCUMULATORS,
     PAIR_LIMIT,
@@ -16,19 +17,7 @@ from metaseed.engine.jit.simd.int8 import (
     pair_magnitudes,
     store_last_bytes,
 )
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    fma,
-    full,
-    full_integer,
-    lane_of,
-    lanes,
-    largest,
-    load,
-    maximum,
-    reinterpreted,
-    total,
-)
+from metaseed.engine.jit.simd.intrinsics import fma
 from metaseed.engine.jit.simd.tile import Lanes
 
 _ROUNDER = 1.5 * 2.0**23  # float32 keeps no fraction beside this
@@ -63,7 +52,7 @@ class Codes(NamedTuple):
     @classmethod
     def empty(cls, n: int, d: int, offsets: bool = True) -> "Codes":
         """Codes that only ever go into panels need no offsets."""
-        values = aligned_zeros((n, d + -d % RUN), np.int8)
+        values = simd.aligned_zeros((n, d + -d % RUN), np.int8)
         steps, errors, squares = np.empty((3, n), np.float32)
         return cls(values, steps, errors, squares, np.empty((n, offsets * _runs(d)), np.int32))
 
@@ -77,7 +66,7 @@ class Codes(NamedTuple):
 
     def fill(self, rows: ndarray, grid: Grid) -> bool:
         """Encode the rows; return False if one is not finite, or is too far out for the grid."""
-        buffer = aligned_zeros((self.values.shape[1],), np.float32)
+        buffer = simd.aligned_zeros((self.values.shape[1],), np.float32)
         origin = grid.origin.astype(np.result_type(rows, grid.origin))
         return bool(_encode(rows, origin, grid.scale, buffer, self))
 
@@ -85,26 +74,27 @@ class Codes(NamedTuple):
 @inline
 def _step(row: ndarray) -> tuple[np.float32, np.float32]:
     """The finest step at which `int8.products` is exact, and the row's squared length."""
-    widest_pair = zero = full(row, 0.0)
+    widest_pair = zero = simd.full(row, 0.0)
     square = longest = accumulator_totals(zero)
     for first in range(0, row.shape[0], RUN):
         squares = zero
-        for j in range(0, RUN, 2 * lanes(row)):
-            x, y = load(row, first + j), load(row, first + j + lanes(row))
-            widest_pair = maximum(pair_magnitudes(x, y), widest_pair)
+        for j in range(0, RUN, 2 * simd.lanes(row)):
+            x, y = simd.load(row, first + j), simd.load(row, first + j + simd.lanes(row))
+            widest_pair = simd.maximum(pair_magnitudes(x, y), widest_pair)
             squares = fma(x, x, fma(y, y, squares))
         sums = accumulator_totals(squares)
-        square, longest = square + sums, maximum(sums, longest)
-    step = max(largest(widest_pair) * _STEP_PER_PAIR, np.sqrt(largest(longest)) * _STEP_PER_NORM)
-    return max(step, _MIN_STEP), lane_of(square, 0) + lane_of(square, 2)
+        square, longest = square + sums, simd.maximum(sums, longest)
+    for_pairs = simd.largest(widest_pair) * _STEP_PER_PAIR
+    step = max(for_pairs, np.sqrt(simd.largest(longest)) * _STEP_PER_NORM)
+    return max(step, _MIN_STEP), simd.lane_of(square, 0) + simd.lane_of(square, 2)
 
 
 @inline
 def _rounded(row: ndarray, j: int, inverse: np.float32) -> tuple[Lanes, Lanes]:
     """Integers whose last bytes are the codes, and the quantization errors."""
-    x = load(row, j)
+    x = simd.load(row, j)
     shifted = fma(x, inverse, _ROUNDER)  # vector operators are never reassociated
-    return reinterpreted(shifted), fma(x, inverse, _ROUNDER - shifted)
+    return simd.reinterpreted(shifted), fma(x, inverse, _ROUNDER - shifted)
 
 
 @inline
@@ -115,23 +105,24 @@ def encode_row(row: ndarray, codes: Codes, i: int, with_error: bool = True) -> b
     `with_error=False` is quicker, and sets the error to infinity.
     """
     step, square = _step(row)
-    inverse, offset, lost = np.float32(1) / step, 0, full(row, 0.0)
+    inverse, offset, lost = np.float32(1) / step, 0, simd.full(row, 0.0)
     for run in range(row.shape[0] // RUN):
-        sums = full_integer(row, 0)
-        for j in range(0, RUN, 2 * lanes(row)):
+        sums = simd.full_integer(row, 0)
+        for j in range(0, RUN, 2 * simd.lanes(row)):
             x, rest = _rounded(row, run * RUN + j, inverse)
-            y, other_rest = _rounded(row, run * RUN + j + lanes(row), inverse)
+            y, other_rest = _rounded(row, run * RUN + j + simd.lanes(row), inverse)
             store_last_bytes(codes.values, (i, run * RUN + j), x, y)
-            lost, sums = fma(rest, rest, fma(other_rest, other_rest, lost)), sums + (x + y)
+            lost, sums = (fma(rest, rest, fma(other_rest, other_rest, lost)), sums + (x + y))
         if codes.offsets.shape[1]:
             totals = accumulator_totals(sums) * -128  # the bits of `_ROUNDER` overflow and are gone
+            low, high = simd.lane_of(totals, 0), simd.lane_of(totals, 2)
             if INT16_ACCUMULATORS:
-                codes.offsets[i, run] = lane_of(totals, 0) & 0xFFFF | lane_of(totals, 2) << 16
+                codes.offsets[i, run] = low & 0xFFFF | high << 16
             else:
-                codes.offsets[i, 0] = offset = offset + lane_of(totals, 0) + lane_of(totals, 2)
+                codes.offsets[i, 0] = offset = offset + low + high
     error = np.float32(np.inf)
     if with_error:  # the last term covers float32's own rounding, on the way to the grid and above
-        in_steps = np.sqrt(total(lost)) * _RELATIVE_MARGIN + _ROUNDING_ERROR
+        in_steps = np.sqrt(simd.total(lost)) * _RELATIVE_MARGIN + _ROUNDING_ERROR
         error = step * in_steps + np.sqrt(square) * _ROUNDING_ERROR
     fits = bool((step < _MAX_STEP) & (square < np.inf))
     codes.steps[i], codes.errors[i] = (step, error) if fits else (np.float32(0), np.float32(0))
@@ -165,9 +156,9 @@ class Panels(NamedTuple):
     @classmethod
     def empty(cls, k: int, d: int) -> "Panels":
         count = -(-k // PANEL)
-        base, gain = aligned_zeros((2, count * PANEL), np.float32)
+        base, gain = simd.aligned_zeros((2, count * PANEL), np.float32)
         base[:] = np.inf
-        return cls(aligned_zeros((count, -(-d // 4), PANEL), np.int32), base, gain)
+        return cls(simd.aligned_zeros((count, -(-d // 4), PANEL), np.int32), base, gain)
 
     def fill(self, centers: Codes) -> "Panels":
         _fill_panels(centers.values.view(np.int32), centers, self)

@@ -11,7 +11,7 @@ from numpy import ndarray
 from scipy import sparse
 
 from metaseed.engine.assign.mahalanobis import nearest_ellipsoids
-from metaseed.engine.rows.blocks import frozen
+from metaseed.engine.rows.blocks import sub_spans
 
 WIDEST_FULL = 100  # columns; wider data gets diagonal covariances
 _ROUNDING = 1e-14  # of a mean, relative to it
@@ -50,10 +50,7 @@ class Moments(NamedTuple):
         mass = np.bincount(labels, weights, k)
         centers = np.asarray(centers, float)
         if sparse.issparse(block):
-            members = sparse.csr_array(
-                (weights, (labels, np.arange(len(labels)))), (k, len(labels))
-            )
-            values = block.astype(float)
+            members, values = _membership(weights, labels, k), block.astype(float)
             sums, squares = (members @ values).toarray(), (members @ values.power(2)).toarray()
             offsets = sums - mass[:, None] * centers
             return cls(mass, offsets, squares - centers * (sums + offsets))
@@ -126,8 +123,7 @@ class Ellipsoids(NamedTuple):
         """Proportional covariances, for clusters with too few rows to estimate their own."""
         k = len(centers)
         mass, offsets = np.bincount(labels, weights, k), block - centers[labels]
-        members = sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
-        shifts = members @ offsets / np.where(mass > 0, mass, 1)[:, None]
+        shifts = _membership(weights, labels, k) @ offsets / np.where(mass > 0, mass, 1)[:, None]
         offsets -= shifts[labels]
         offsets[(weights == 0)[:, None] | (np.abs(offsets) <= _ROUNDING * np.abs(block))] = 0
         dof, scatter = np.maximum(mass - 1, 0), (offsets.T * weights) @ offsets
@@ -172,22 +168,15 @@ class Ellipsoids(NamedTuple):
 
     def nearest(self, block: Any) -> tuple[ndarray, ndarray]:
         """Each row's nearest ellipsoid, and its squared distance."""
-        if self.diagonal or sparse.issparse(block):
-            return self._nearest_by_tables(block)
-        labels, costs = nearest_ellipsoids(frozen(block), self.means, self.whiteners)
-        return labels, finite(costs)
-
-    def _nearest_by_tables(self, block: Any) -> tuple[ndarray, ndarray]:
-        n = block.shape[0]
+        if not (self.diagonal or sparse.issparse(block)):
+            labels, costs = nearest_ellipsoids(block, self.means, self.whiteners)
+            return labels, finite(costs)
+        (n, d), measure = block.shape, self._distance_function(block)
         labels, costs = np.empty(n, np.int32), np.empty(n)
-        width = max(
-            len(self.means), 0 if sparse.issparse(block) and self.diagonal else block.shape[1]
-        )
-        step, measure = max(1, _MAX_TABLE // width), self._distance_function(block)
-        for start in range(0, n, step):
-            table = measure(block[start : start + step])
-            labels[start : start + step] = table.argmin(1)
-            costs[start : start + step] = table.min(1)
+        width = max(len(self.means), 0 if sparse.issparse(block) and self.diagonal else d)
+        for span in sub_spans(slice(0, n), max(1, _MAX_TABLE // width)):
+            table = measure(block[span])
+            labels[span], costs[span] = table.argmin(1), table.min(1)
         return labels, costs
 
     def squared_distances(self, block: Any) -> ndarray:
@@ -225,6 +214,11 @@ def finite(costs: ndarray) -> ndarray:
     return costs
 
 
+def _membership(weights: ndarray, labels: ndarray, k: int) -> Any:
+    """The sparse (k, n) matrix that sums each cluster's weighted rows."""
+    return sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
+
+
 def _correlations(scatter: ndarray, dof: float, variances: ndarray) -> ndarray:
     shape = scatter / dof / np.outer(variances**0.5, variances**0.5)
     shape *= correlation_shrinkage(len(shape), dof)
@@ -239,7 +233,7 @@ def _variance_ratios(squares: ndarray, dof: ndarray) -> ndarray:
 
 def _whiteners(shapes: ndarray, variances: ndarray) -> ndarray:
     """Of covariances in units of `variances`."""
-    return np.asarray(np.tril(np.linalg.inv(np.linalg.cholesky(shapes))) / variances**0.5)
+    return np.tril(np.linalg.inv(np.linalg.cholesky(shapes))) / variances**0.5
 
 
 def _floored(variances: ndarray, floors: ndarray, means: ndarray) -> ndarray:

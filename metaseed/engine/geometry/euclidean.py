@@ -22,9 +22,7 @@ class Geometry:
     adaptive: ClassVar[bool] = False  # whether the distance is learnt along with the centres
     blank_label: ClassVar[int] = 0  # of a row with no direction, or no observed value
     # The error message for data that has only such rows.
-    all_blank: ClassVar[str] = (
-        "X holds only rows of zeros, which have no direction for metric='cosine'."
-    )
+    all_blank = "X holds only rows of zeros, which have no direction for metric='cosine'."
     constrained: ClassVar[bool] = False  # whether a row may go to another centre than its nearest
 
     def view(self, rows: Rows) -> Rows:
@@ -64,7 +62,12 @@ class Geometry:
         centers = self.as_centers(centers).astype(rows.dtype)
         if stopping.tol:
             stopping = stopping._replace(tol=stopping.tol * rows.mean_variance())
-        return lloyd(self.step(rows, centers), centers, stopping), self
+        step = self.step(rows, centers)
+        return lloyd(step, centers, stopping), self.after(step)
+
+    def after(self, step: Any) -> Self:
+        """This geometry, with what it keeps of the step that has converged."""
+        return self
 
     def step(self, rows: Rows, centers: ndarray) -> Step:
         """The assignment step for Lloyd's loop from `centers`."""

@@ -73,8 +73,8 @@ class Mahalanobis(Geometry):
         return replace(self, ellipsoids=self.ellipsoids.select(order))
 
     def covariances(self) -> ndarray:
-        each = self.ellipsoids.covariances()
-        return each.repeat(len(self.ellipsoids.means) // len(each), axis=0)
+        distinct = self.ellipsoids.covariances()
+        return distinct.repeat(len(self.ellipsoids.means) // len(distinct), axis=0)
 
     def cluster_moments(self, rows: Rows) -> tuple[Moments, ndarray]:
         """Moments and summed squared distances of the rows nearest to each mean."""
@@ -123,16 +123,14 @@ def _block_moments(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarra
     if len(ellipsoids.whiteners) > 1 or ellipsoids.diagonal or k < _MIN_K_TO_WHITEN:
         labels, costs = ellipsoids.nearest(values)
         sse_by_cluster = np.bincount(labels, weights * costs, k)
-        return Moments.of(values, weights, labels, ellipsoids.means), sse_by_cluster
-    # Under one covariance the whitened rows are Euclidean: k d operations a row, and not k d² / 2.
-    (whitener,), origin = ellipsoids.whiteners, np.median(ellipsoids.means, axis=0)
-    with np.errstate(all="ignore"):
-        whitened = (values - origin) @ whitener.T
-    finite(np.vdot(whitened, whitened))
-    whitened_means = (ellipsoids.means - origin) @ whitener.T
-    euclidean = Rows(whitened, weights, 1)
-    labels = euclidean.nearest(whitened_means)
-    sse_by_cluster = euclidean.measure(whitened_means, labels).errors
+    else:  # whitened rows are Euclidean, and take k d operations each, not k d² / 2
+        (whitener,), origin = ellipsoids.whiteners, np.median(ellipsoids.means, axis=0)
+        with np.errstate(all="ignore"):
+            whitened = (values - origin) @ whitener.T
+        finite(np.vdot(whitened, whitened))
+        whitened_means = (ellipsoids.means - origin) @ whitener.T
+        labels, totals = Rows(whitened, weights, 1).labels_and_totals(whitened_means)
+        sse_by_cluster = totals.errors
     return Moments.of(values, weights, labels, ellipsoids.means), sse_by_cluster
 
 
@@ -169,7 +167,7 @@ class _MahalanobisStep:
         if gain < overshoot**2 * self._last_gain:
             overshoot = 0.0
         self._last_gain = gain
-        return np.asarray(new.means + overshoot * (new.means - centers))
+        return new.means + overshoot * (new.means - centers)
 
     def measure(self, centers: ndarray) -> Totals:
         return Totals(self._moments.offsets, self.mass, self._sse)

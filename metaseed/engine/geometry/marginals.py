@@ -3,14 +3,10 @@
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.assign.conditional import (
-    ConditionalWorkspace,
-    Gaussians,
-    nearest_marginals,
-    padded,
-)
+from metaseed.engine.assign import conditional
+from metaseed.engine.assign.conditional import ConditionalWorkspace, Gaussians, padded
 from metaseed.engine.assign.distances import as_panels
-from metaseed.engine.geometry.ellipsoids import Ellipsoids, NotFinite
+from metaseed.engine.geometry.ellipsoids import Ellipsoids, finite
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import frozen
 
@@ -38,7 +34,5 @@ class Marginals:
         panels, d, width = gaussians.mean_panels.shape
         workspace = ConditionalWorkspace.of(d, is_diagonal=not len(gaussians.precisions))
         bounds = aligned_zeros((panels, width), float)
-        nearest_marginals(rows, gaussians, bounds, costs, workspace)
-        if not costs.max(initial=0) < np.inf:
-            raise NotFinite("Input X contains infinity.")
-        return costs
+        conditional.nearest_marginals(rows, gaussians, bounds, costs, workspace)
+        return finite(costs)

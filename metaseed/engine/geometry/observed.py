@@ -11,7 +11,6 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping, lloyd
 from metaseed.engine.rows import masked
 from metaseed.engine.rows.dense import Rows
 
@@ -34,13 +33,8 @@ class Observed(Geometry):
     def complete(self, rows: Rows) -> Rows:
         return masked.filled(rows, masked.column_means(rows))
 
-    def converge(
-        self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING
-    ) -> tuple[Solution, Self]:
-        step: Any = self.step(rows, centers := centers.astype(rows.dtype))
-        tol = stopping.tol and stopping.tol * rows.mean_variance()
-        solution = lloyd(step, centers, stopping._replace(tol=tol))
-        return solution, replace(self, cell_mass=np.array(step.totals.observed))
+    def after(self, step: Any) -> Self:
+        return replace(self, cell_mass=np.array(step.totals.observed))
 
     def reordered(self, order: ndarray) -> Self:
         return self if self.cell_mass is None else replace(self, cell_mass=self.cell_mass[order])

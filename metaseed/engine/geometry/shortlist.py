@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 
 from metaseed.engine.assign.mahalanobis import nearest_within_bounds
 from metaseed.engine.geometry.ellipsoids import Ellipsoids, finite
+from metaseed.engine.rows.blocks import frozen, sub_spans
 
 # With fewer clusters, or fewer values in their whiteners, measuring them all is quicker.
 _MIN_CLUSTERS, _MIN_VALUES = 8, 60_000
@@ -27,12 +28,12 @@ class Shortlist:
         self._terms: ndarray | None = None
         if ellipsoids.diagonal or k < _MIN_CLUSTERS or k * d * d < _MIN_VALUES:
             return
-        self._whiteners = np.broadcast_to(ellipsoids.whiteners, (k, d, d))
         with np.errstate(all="ignore"):
             scales = np.exp(np.broadcast_to(ellipsoids.log_volumes(), k))
         if not np.isfinite(scales).all():  # a stored whitener need not be invertible
             return
-        self._whiteners = np.ascontiguousarray(self._whiteners, float)
+        whiteners = np.broadcast_to(ellipsoids.whiteners, (k, d, d))
+        self._whiteners = frozen(np.ascontiguousarray(whiteners, float))
         self._common = np.tensordot(scales / k, self._whiteners, 1)
         self._origin = np.median(ellipsoids.means, axis=0)
         means = (ellipsoids.means - self._origin) @ self._common.T
@@ -41,12 +42,12 @@ class Shortlist:
 
     def _min_singular_values_squared(self, scales: ndarray) -> ndarray:
         rounding = _ROUNDING * np.abs(self._common)
-        each = zip(self._whiteners, scales, strict=True)
-        if all((np.abs(own * size - self._common) <= rounding).all() for own, size in each):
+        pairs = zip(self._whiteners, scales, strict=True)
+        if all((np.abs(own * size - self._common) <= rounding).all() for own, size in pairs):
             return scales**-2  # proportional covariances
         ratios = self._whiteners @ solve_triangular(self._common, np.eye(len(rounding)), lower=True)
         squares = np.linalg.eigvalsh(ratios @ ratios.transpose(0, 2, 1))
-        return np.asarray(np.maximum(squares[:, 0] - (1 - _ROUND_DOWN) * squares[:, -1], 0))
+        return np.maximum(squares[:, 0] - (1 - _ROUND_DOWN) * squares[:, -1], 0)
 
     def work(self) -> float:
         """Of one row, in rough nanoseconds."""
@@ -58,15 +59,13 @@ class Shortlist:
         if self._terms is None or issparse(block):
             return self._ellipsoids.nearest(block)
         labels, costs = np.empty(len(block), np.int32), np.empty(len(block))
-        step = _MAX_TABLE // max(self._terms.shape) + 1
-        for span in (slice(start, start + step) for start in range(0, len(block), step)):
+        means, offset = np.array(self._ellipsoids.means, float, order="C"), np.empty(block.shape[1])
+        for span in sub_spans(slice(0, len(block)), _MAX_TABLE // max(self._terms.shape) + 1):
             rows = np.array(block[span], float, order="C")
             with np.errstate(all="ignore"):
                 whitened = (rows - self._origin) @ self._common.T
                 squared_norms = np.einsum("ij,ij->i", whitened, whitened)
-                bounds = (
-                    np.column_stack([whitened, np.ones(len(rows)), squared_norms]) @ self._terms
-                )
-            means = self._ellipsoids.means
-            nearest_within_bounds(rows, means, self._whiteners, bounds, labels[span], costs[span])
+                terms = np.column_stack([whitened, np.ones(len(rows)), squared_norms])
+                bounds, out = terms @ self._terms, (labels[span], costs[span])
+            nearest_within_bounds(rows, means, self._whiteners, bounds, offset, out)
         return labels, finite(costs)

@@ -12,7 +12,6 @@ from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Step
-from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import squared_shifts
 from metaseed.engine.rows.unit import directions, normalised, unit_rows
@@ -57,7 +56,7 @@ class _SphericalStep:
     """A Euclidean step whose centres stay on the sphere."""
 
     def __init__(self, step: Step) -> None:
-        self._step, self.assignment = step, step.assignment
+        self._step, self.assignment, self.measure = step, step.assignment, step.measure
 
     @property
     def mass(self) -> ndarray:
@@ -73,6 +72,3 @@ class _SphericalStep:
         stays |= squared_shifts(centers, means) <= (2 * float(np.finfo(centers.dtype).eps)) ** 2
         means[stays] = centers[stays]
         return means
-
-    def measure(self, centers: ndarray) -> Totals:
-        return self._step.measure(centers)

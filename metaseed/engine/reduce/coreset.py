@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.masked import column_means
 
 
-def coreset(rows: Rows, size: int, rng: np.random.Generator, pilot: Rows | None = None) -> Rows:
+def coreset(rows: Rows, size: int, rng: Generator, pilot: Rows | None = None) -> Rows:
     """About `size` rows in memory: half drawn by weight, half by squared distance from the mean.
 
     With a `pilot`, a sample whose weights stand for all rows, one pass over them is enough.
@@ -35,7 +36,7 @@ def coreset(rows: Rows, size: int, rng: np.random.Generator, pilot: Rows | None 
     return Rows(*rows.reduce(draw, join), rows.threads)
 
 
-def masked_coreset(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
+def masked_coreset(rows: Rows, size: int, rng: Generator) -> Rows:
     """The same, but up to `size` rows are taken as they are."""
     if rows.n_rows > size:
         return coreset(rows, size, rng)

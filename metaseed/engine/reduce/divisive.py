@@ -20,6 +20,8 @@ _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, as 
 
 
 class _Leaves(NamedTuple):
+    rows: ndarray
+    weights: ndarray  # empty where all are one
     order: ndarray  # row numbers, leaf by leaf and ascending in each
     costs: ndarray  # beside `order`: weight times squared distance to the leaf's seed
     spans: ndarray  # (leaves, 3): start and stop in `order`, and the seed row
@@ -48,20 +50,16 @@ def divide_into_micro_clusters(
     n = len(order)
     if not n:
         return np.empty((0, d)), np.empty(0), 0.0
-    leaves = _Leaves(order, np.empty(n), np.empty((size, 3), np.int32), np.zeros(2 * size))
+    spans = np.empty((size, 3), np.int32)
+    leaves = _Leaves(rows, weights, order, np.empty(n), spans, np.zeros(2 * size))
     table = np.empty((4, max(_WIDTH, _MAX_CHILDREN + 4)), np.int32)
     table[0] = np.arange(table.shape[1])
-    scratch = _SplitScratch(
-        np.empty(n, np.int32),
-        np.empty(n + _WIDTH, np.float32),
-        np.empty(n + _WIDTH, np.int32),
-        aligned_zeros((d, _WIDTH), np.float32),
-        np.empty((_MAX_CHILDREN, d), np.float32),
-        table,
-        np.empty(_MAX_CHILDREN),
-    )
+    old_order, labels = np.empty((2, n + _WIDTH), np.int32)
+    tile, centers = aligned_zeros((d, _WIDTH), np.float32), np.empty((_MAX_CHILDREN, d), np.float32)
+    costs, sums = np.empty(n + _WIDTH, np.float32), np.empty(_MAX_CHILDREN)
+    scratch = _SplitScratch(old_order, costs, labels, tile, centers, table, sums)
     points, total_weights = np.zeros((size, d)), np.zeros(size)
-    count, residual = _grow(rows, weights, rng.random(size), leaves, scratch, points, total_weights)
+    count, residual = _grow(leaves, scratch, rng.random(size), points, total_weights)
     return points[:count], total_weights[:count], residual
 
 
@@ -107,16 +105,10 @@ def _set_sse(sse_tree: ndarray, leaf: int, sse: float) -> None:
 
 @inline
 def _split(
-    rows: ndarray,
-    weights: ndarray,
-    leaf: int,
-    count: int,
-    n_children: int,
-    draw: float,
-    c: _Leaves,
-    s: _SplitScratch,
+    c: _Leaves, s: _SplitScratch, leaf: int, count: int, n_children: int, draw: float
 ) -> int:
     """Split `leaf` into up to `n_children`; return the new number of leaves."""
+    rows, weights = c.rows, c.weights
     start, stop, origin = c.spans[leaf, 0], c.spans[leaf, 1], rows[c.spans[leaf, 2]]
     size, sse, seeds, next_free = stop - start, c.sse_tree[1], s.table[1], s.table[2]
     # The old seed stays. Of the others, half come evenly by cost and half evenly by position.
@@ -173,21 +165,13 @@ def _split(
 
 @kernel
 def _grow(
-    rows: ndarray,
-    weights: ndarray,
-    draws: ndarray,
-    c: _Leaves,
-    s: _SplitScratch,
-    points: ndarray,
-    total_weights: ndarray,
+    c: _Leaves, s: _SplitScratch, draws: ndarray, points: ndarray, total_weights: ndarray
 ) -> tuple[int, float]:
-    size, d = points.shape
-    sse = 0.0
+    rows, weights, (size, d), sse = c.rows, c.weights, points.shape, 0.0
     for i in range(c.order.shape[0]):
         row = np.uint32(c.order[i])
-        c.costs[i] = distance(rows, row, rows, c.order[0]) * (
-            weights[row] if weights.shape[0] else 1.0
-        )
+        w = weights[row] if weights.shape[0] else 1.0
+        c.costs[i] = distance(rows, row, rows, c.order[0]) * w
         sse += c.costs[i]
     if not sse < np.inf:
         return 0, sse
@@ -199,7 +183,7 @@ def _grow(
             node = 2 * node + (c.sse_tree[2 * node] < c.sse_tree[node])
         # Small last splits even out the leaves.
         n_children = _MAX_CHILDREN if (count + 1) * _MAX_CHILDREN <= size else 4
-        count = _split(rows, weights, node - size, count, n_children, draws[count], c, s)
+        count = _split(c, s, node - size, count, n_children, draws[count])
     residual = 0.0
     for leaf in range(count):
         seed, weight, spread = np.uint32(c.spans[leaf, 2]), 0.0, 0.0

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.jit.simd.tile import distance
+from metaseed.engine.rows.blocks import sub_spans
 from metaseed.engine.rows.dense import Rows
 
 
@@ -38,28 +39,22 @@ class MicroClusters(NamedTuple):
         k, count = len(centers), len(parents)
         first = points.block(points.first_rows(labels, count) % points.n_rows)
         totals = points.measure(first, labels)
-        mass, shifts = (
-            totals.mass,
-            totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None],
-        )
+        mass = totals.mass
+        shifts = totals.offsets / np.where(mass > 0, mass, 1)[:, None]
         errors = (totals.errors - np.einsum("ij,ij->i", shifts, totals.offsets)).clip(0)
         errors += np.bincount(labels, within, count)
         varied, constant = np.flatnonzero(errors > 0), np.flatnonzero((errors == 0) & (mass > 0))
         empty = np.setdiff1d(np.arange(k), parents[varied])
-        order, zeros = (
-            np.argsort(np.r_[parents[varied], empty], kind="stable"),
-            np.zeros(len(empty)),
-        )
-        means = first + shifts
+        order = np.argsort(np.r_[parents[varied], empty], kind="stable")
+        means, zeros = first + shifts, np.zeros(len(empty))
         kept = cls(
             np.concatenate([means[varied], centers[empty]])[order],
             np.r_[mass[varied], zeros][order],
             np.r_[errors[varied], zeros][order],
             np.r_[0, np.bincount(parents[varied], minlength=k).clip(1).cumsum()],
         )
-        return kept.joined_by(
-            Rows(means[constant], mass[constant], 1), parents[constant].astype(np.int32)
-        )
+        repeated_rows = Rows(means[constant], mass[constant], 1)
+        return kept.joined_by(repeated_rows, parents[constant].astype(np.int32))
 
     def clusters(self) -> tuple[ndarray, ndarray, float]:
         """Their means and masses, and the SSE of all."""
@@ -80,8 +75,7 @@ class MicroClusters(NamedTuple):
     def joined_by(self, rows: Rows, labels: ndarray) -> "MicroClusters":
         """After each row has joined, within its cluster, the one whose SSE it raises least."""
         after = MicroClusters(self.means.copy(), self.mass.copy(), self.errors.copy(), self.edges)
-        for start in range(0, rows.n_rows, size := min(rows.block_rows, 1 << 16)):
-            span = slice(start, start + size)
+        for span in sub_spans(slice(0, rows.n_rows), min(rows.block_rows, 1 << 16)):
             _absorb(rows.block(span), rows.block_weights(span), labels[span], after)
         return after
 

@@ -20,9 +20,7 @@ _RCOND_OF_BASIS = 1e-11  # float32 vectors, whose Gram matrix is taken in float6
 
 @blas.one_thread()
 def randomized_svd(
-    gram_times: Callable[[ndarray], ndarray],
-    start: ndarray,
-    shares: ndarray | None = None,
+    gram_times: Callable[[ndarray], ndarray], start: ndarray, shares: ndarray | None = None
 ) -> tuple[ndarray, ndarray]:
     """The coordinates (n, rank) of the rows of X on its leading right singular vectors.
 

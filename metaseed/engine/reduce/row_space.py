@@ -14,27 +14,27 @@ from scipy.linalg.lapack import dpstrf
 
 from metaseed.engine import blas, threads
 from metaseed.engine.refine.refiner import Unresolved
+from metaseed.engine.rows.blocks import sub_spans
 from metaseed.engine.rows.dense import Rows
 
 _STRIP_VALUES = 1 << 20  # multiplied at a time, so that the rows are never copied whole
 _RANK_TOLERANCE = 1e-6  # of the largest pivot; the Gram matrix is float32
-_ALL = slice(None)
 _MIN_RESOLVED = 1e-3  # of the total SSE; float32 cannot resolve an SSE below this
 
 
 class RowSpace:
-    """`rows` holds the coordinates of the given rows that have a positive weight.
+    """`rows` holds the coordinates of the original rows that have a positive weight.
 
     If `spherical`, the origin stays where it is, so that norms are kept too.
     """
 
-    def __init__(self, given: Rows, spherical: bool = False) -> None:
-        kept = slice(None) if given.weights is None else np.flatnonzero(given.weights)
-        self._given = given.part(kept, given.threads)
-        X, weights = self._given.X, self._given.weights
+    def __init__(self, rows: Rows, spherical: bool = False) -> None:
+        kept = slice(None) if rows.weights is None else np.flatnonzero(rows.weights)
+        self._original = rows.part(kept, rows.threads)
+        X, weights = self._original.X, self._original.weights
         low, high = float(X.min()), float(X.max())
         if not -1e150 < low <= high < 1e150:
-            given.raise_not_finite()
+            rows.raise_not_finite()
         self._scale = 2.0 ** min(-math.frexp(high - low or high)[1], np.finfo(X.dtype).maxexp - 2)
         origin = np.zeros(X.shape[1]) if spherical else X.mean(axis=0, dtype=float)
         self._origin = (origin * self._scale).astype(X.dtype)
@@ -47,14 +47,13 @@ class RowSpace:
         unexplained = squares - np.einsum("ij,ij->i", coordinates, coordinates)
         rounding = _MIN_RESOLVED * squares + 100 * np.maximum(unexplained, 0)
         self._min_sse = float(rounding.sum() if weights is None else (rounding * weights).sum())
-        self.rows = Rows(coordinates / self._scale, weights, given.threads)
+        self.rows = Rows(coordinates / self._scale, weights, rows.threads)
 
     @blas.one_thread()
     def project(self, centers: ndarray) -> ndarray:
         """The nearest points of the space."""
-        pairs = zip(
-            self._strips(self._given.X), self._strips(centers, len(self._given.X)), strict=True
-        )
+        span = slice(0, centers.shape[1])
+        pairs = zip(self._strips(self._original.X, span), self._strips(centers, span), strict=True)
         products = sum(rows.astype(float)[self._pivots] @ some.T for rows, some in pairs)
         if not (len(self._pivots) and np.isfinite(products).all()):
             raise Unresolved
@@ -62,12 +61,12 @@ class RowSpace:
         return solve_triangular(axes, products, lower=True).T / self._scale
 
     def lift(self, centers: ndarray) -> ndarray:
-        """The means of the given rows' clusters about `centers`."""
+        """The means of the original rows' clusters about `centers`."""
         labels = self.rows.nearest(centers)
         sse = self.rows.measure(centers, labels).errors.sum() * self._scale * self._scale
         if not sse > self._min_sse:
             raise Unresolved
-        return self._given.means(labels, len(centers))
+        return self._original.means(labels, len(centers))
 
     @blas.one_thread()
     def _gram_matrix(self, X: ndarray) -> ndarray:
@@ -75,18 +74,16 @@ class RowSpace:
 
         def of_span(span: slice) -> ndarray:
             gram = np.zeros((len(X), len(X)), np.float32)
-            for strip in self._strips(X, span=span):
+            for strip in self._strips(X, span):
                 gram += strip @ strip.T
             return gram
 
         spans = threads.split(X.shape[1], X.size * len(X) / 80, most=4)
-        return threads.summed(of_span, spans, self._given.threads, most=4)
+        return threads.summed(of_span, spans, self._original.threads, most=4)
 
-    def _strips(self, points: ndarray, height: int = 0, span: slice = _ALL) -> Iterator[ndarray]:
-        width = max(256, _STRIP_VALUES // (height or len(points)))
-        first, stop, _ = span.indices(points.shape[1])
-        for start in range(first, stop, width):
-            columns = slice(start, min(start + width, stop))
+    def _strips(self, points: ndarray, span: slice) -> Iterator[ndarray]:
+        width = max(256, _STRIP_VALUES // self._original.n_rows)
+        for columns in sub_spans(span, width):
             with np.errstate(over="ignore"):
                 strip = points[:, columns] * self._scale
                 strip -= self._origin[columns]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 from scipy import sparse
 
 from metaseed.engine import memory
@@ -40,14 +41,14 @@ class Sample(NamedTuple):
     observed: ndarray | None = None  # False where a value is missing (NaN), or has been imputed
 
     @classmethod
-    def of(cls, rows: Rows, size: int, rng: np.random.Generator) -> "Sample":
+    def of(cls, rows: Rows, size: int, rng: Generator) -> "Sample":
         """Up to `size` rows of positive weight, uniformly. ValueError if one is not finite."""
         drawn, count = rows.draw(size, rng)
         points = drawn.values().astype(float)
         values = points.data if sparse.issparse(points) else points
         if not np.vdot(values, values) < 1e300:
             rows.raise_not_finite()
-        weights = np.ones(drawn.n_rows) if drawn.weights is None else drawn.weights
+        weights = _weights(drawn)
         return cls(points, weights / weights.mean(), count / drawn.n_rows, float(weights.mean()))
 
     @classmethod
@@ -70,9 +71,8 @@ class Sample(NamedTuple):
 
     def subset(self, kept: ndarray) -> "Sample":
         observed = None if self.observed is None else self.observed[kept]
-        return self._replace(
-            points=self.points[kept], weights=self.weights[kept], observed=observed
-        )
+        points, weights = self.points[kept], self.weights[kept]
+        return self._replace(points=points, weights=weights, observed=observed)
 
     def repeated(self, size: int, repeats: ndarray | None = None) -> "Sample":
         """Each point split into `repeats` copies (its weight by default); about `size` at most."""
@@ -80,9 +80,8 @@ class Sample(NamedTuple):
         copies = np.maximum(repeats * (size / max(repeats.sum(), size)), 1).round().astype(int)
         if copies.max() == 1:
             return self
-        return self._replace(weights=self.weights / copies).subset(
-            np.arange(len(copies)).repeat(copies)
-        )
+        originals = np.arange(len(copies)).repeat(copies)
+        return self._replace(weights=self.weights / copies).subset(originals)
 
     def nearest(self, centers: ndarray) -> ndarray:
         return in_memory(self.points).nearest(centers)
@@ -93,7 +92,7 @@ class Sample(NamedTuple):
 
     def middle(self) -> ndarray:
         """The columns' medians over about 64 dense points: an origin that outliers do not move."""
-        return np.asarray(np.median(self.points[:: 1 + len(self.points) // 64], axis=0))
+        return np.median(self.points[:: 1 + len(self.points) // 64], axis=0)
 
     def deviations(self) -> ndarray:
         """Each dense column's winsorised standard deviation about its median, or 1 if that is 0."""
@@ -114,9 +113,9 @@ class Sample(NamedTuple):
 
     def dense_or(self, projected: "Sample") -> ndarray:
         """The points in their own features if they are dense, or else those of `projected`."""
-        return np.asarray(projected.points if sparse.issparse(self.points) else self.points)
+        return projected.points if sparse.issparse(self.points) else self.points
 
-    def projected(self, rng: np.random.Generator, residual: bool = False) -> "Sample":
+    def projected(self, rng: Generator, residual: bool = False) -> "Sample":
         """Dense points with much the same distances: a truncated SVD of sparse or wide ones.
 
         With `residual`, a last column holds each point's distance from the subspace.
@@ -220,7 +219,7 @@ def _thinned(rows: Rows, size: int) -> tuple[Rows, float]:
     origin, thinning = drawn.block(slice(1)).astype(float), count / drawn.n_rows
 
     def costs(block: Rows) -> ndarray:
-        return np.asarray(_weights(block) * block.distances(origin)[:, 0] ** 2)
+        return _weights(block) * block.distances(origin)[:, 0] ** 2
 
     def costliest(block: Rows) -> tuple[Any, ndarray]:
         own = costs(block)
@@ -252,7 +251,7 @@ def _projections(rows: Rows, mantissas: bool = False) -> ndarray:
             return (values @ direction,)
         return (np.einsum("ij,j->i", values, direction),)  # BLAS rounds by a row's position
 
-    return np.asarray(rows.per_row(project, rows.n_features)[0])
+    return rows.per_row(project, rows.n_features)[0]
 
 
 def _deduplicated(rows: Rows) -> tuple[ndarray, ndarray]:

@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 from scipy.sparse import csr_array
 
 from metaseed.engine import blas, threads
 from metaseed.engine.assign import csr
-from metaseed.engine.assign.csr import product_error, products
+from metaseed.engine.assign.csr import Matrix, product_error, products
 from metaseed.engine.jit.compiling import kernel
 from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.reduce.randomized_svd import randomized_svd
-from metaseed.engine.rows.blocks import frozen
 from metaseed.engine.rows.dense import Rows
+from metaseed.engine.rows.sparse import WideSparseRows
 
 _MAX_PASSES = 100
 
@@ -43,27 +44,23 @@ class Sketch:
         The SSE that lies off the axes.
     """
 
-    def __init__(
-        self, given: Rows, rank: int, rng: np.random.Generator, spherical: bool = False
-    ) -> None:
-        X, weights = given.X, given.weights
+    def __init__(self, rows: Rows, rank: int, rng: Generator, spherical: bool = False) -> None:
+        X, weights = rows.X, rows.weights
         self.kept = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
         X = X if isinstance(self.kept, slice) else X[self.kept]
         weights = np.ones(X.shape[0]) if weights is None else weights[self.kept].astype(float)
-        self.threads, self.shares = given.threads, weights / weights.sum()
-        self._given, self._spherical = given, spherical
+        self.threads, self.shares = rows.threads, weights / weights.sum()
+        self._original, self._spherical = rows, spherical
         self._compact(X)
         start = aligned_zeros((len(weights), rank), np.float32)
         rng.random(dtype=np.float32, out=start)
-        points, self.rotation = randomized_svd(
-            self._gram_times, start, self.shares.astype(np.float32)
-        )
+        shares = self.shares.astype(np.float32)
+        points, self.rotation = randomized_svd(self._gram_times, start, shares)
         mean = np.einsum("i,ij->j", self.shares, points)
         explained = np.einsum("i,ij,ij->", self.shares, points, points) - mean @ mean
-        self.residual = (
-            max(self.variance - explained, 0.0) * weights.sum() / self.scale / self.scale
-        )
-        self._mean_off_axes = math.sqrt(max(self._mean_square - mean @ mean, 0.0)) / self.scale
+        unexplained = max(self.variance - explained, 0.0)
+        self.residual = unexplained * weights.sum() / self.scale / self.scale
+        self._mean_off_axes = math.sqrt(max(self._squared_mean - mean @ mean, 0.0)) / self.scale
         points = self._with_mean_axis(np.divide(points, self.scale, dtype=float))
         self.rows = Rows(points, weights, self.threads)
 
@@ -87,16 +84,14 @@ class Sketch:
         scaled = np.multiply(values, np.float64(self.scale), out=np.empty(X.nnz, np.float32))
         starts = X.indptr.astype(np.int32 if X.nnz < 2**31 else np.int64)
         compact = csr_array((scaled, columns, starts), shape=(X.shape[0], len(self.used)))
-        self.matrix, self.transposed = (csr.as_matrix(A) for A in (compact, compact.tocsc()))
-        self.squares = np.empty(X.shape[0])
-        _sum_squares(self.matrix, self.squares)
+        self._scaled = WideSparseRows(compact, self.shares * X.shape[0], self.threads)
+        squares = csr_array((np.square(scaled, dtype=float), columns, starts), compact.shape).sum(1)
+        self.transposed = csr.as_matrix(compact.tocsc())
         mean = self.shares.astype(np.float32) @ compact
-        self._mean_square = float(np.einsum("j,j->", mean, mean))
-        self.variance = max(
-            float(np.einsum("i,i->", self.shares, self.squares)) - self._mean_square, 0
-        )
+        self._squared_mean = float(np.einsum("j,j->", mean, mean))
+        self.variance = max(np.einsum("i,i->", self.shares, squares) - self._squared_mean, 0.0)
 
-    def _product(self, matrix: csr.Matrix, table: ndarray) -> ndarray:
+    def _product(self, matrix: Matrix, table: ndarray) -> ndarray:
         count = len(matrix.starts) - 1
         out = aligned_zeros((count, table.shape[1]), np.float32)
         spans = threads.split(count, len(matrix.values) * table.shape[1] / 16)
@@ -106,79 +101,57 @@ class Sketch:
     def _gram_times(self, basis: ndarray) -> ndarray:
         """Keeps the middle product: the principal axes are `span @ rotation`."""
         self.span = self._product(self.transposed, basis)
-        return self._product(self.matrix, self.span)
+        return self._product(self._scaled.matrix, self.span)
 
     @blas.one_thread()
     def project(self, centers: ndarray) -> ndarray:
-        return self._with_mean_axis(
-            (centers[:, self.used] - self.origin) @ self.span @ self.rotation
-        )
+        offsets = centers[:, self.used] - self.origin
+        return self._with_mean_axis(offsets @ self.span @ self.rotation)
 
     def lift(self, centers: ndarray, min_gain: float = np.inf, deadline: float = np.inf) -> ndarray:
-        """The means of the given rows' clusters about `centers`.
+        """The means of the original rows' clusters about `centers`.
 
         Hartigan's method runs first, while a pass lowers the SSE by more than the share `min_gain`.
         """
-        given, k, found = self._given, len(centers), self.rows.nearest(centers)
+        rows, k, found = self._original, len(centers), self.rows.nearest(centers)
         if min_gain < 1:
             self._hartigan(found, k, min_gain, deadline)
-        labels = np.zeros(given.n_rows, np.int32)
+        labels = np.zeros(rows.n_rows, np.int32)
         labels[self.kept] = found
-        table = given.sum_changes(labels, np.full(given.n_rows, -1, np.int32), k, given.n_rows)
+        table = _cluster_sums(rows, labels, k)
         # An empty cluster starts on another one's centre, and Lloyd's loop then refills it.
         table[table[:, -1] == 0] = table[found[0]]
         return table[:, :-2] / table[:, -2:-1]
 
     def _hartigan(self, labels: ndarray, k: int, min_gain: float, deadline: float) -> None:
-        sums = np.zeros((k, len(self.used) + 2))
-        weights = frozen(self.shares * len(labels))
-        csr.add_to_clusters(
-            self.matrix, weights, np.arange(len(labels)), labels, 1, sums, self.threads
-        )
-        cluster_weights, counts = sums[:, -2].copy(), sums[:, -1].copy()
-        table = csr.as_table(sums, 1.0)
+        rows, spherical = self._scaled, self._spherical
+        sums = _cluster_sums(rows, labels, k)
         squared_norms = np.einsum("ij,ij->i", sums[:, :-2], sums[:, :-2])
-        spherical = self._spherical
+        clusters = csr.as_table(sums, 1.0), squared_norms, sums[:, -2].copy(), sums[:, -1].copy()
         min_decrease = min_gain * len(labels) * self.variance / (2 * self.scale if spherical else 1)
-        clusters = table, squared_norms, cluster_weights, counts
+        args = rows.matrix, rows.weights, labels, clusters, spherical
         dots = np.empty(csr.padded_width(k), np.float32)
         for _ in range(_MAX_PASSES):
-            if perf_counter() > deadline:
-                break
-            if (
-                _hartigan_pass(self.matrix, weights, labels, *clusters, spherical, dots)
-                <= min_decrease
-            ):
+            if perf_counter() > deadline or _hartigan_pass(*args, dots) <= min_decrease:
                 break
 
 
-@kernel
-def _sum_squares(m: csr.Matrix, out: ndarray) -> None:
-    for row in range(out.shape[0]):
-        square = 0.0
-        for entry in range(m.starts[row], m.starts[row + 1]):
-            square += np.float64(m.values[np.uint64(entry)]) ** 2
-        out[row] = square
+def _cluster_sums(rows: Rows, labels: ndarray, k: int) -> ndarray:
+    """For each cluster: the weighted sum of its rows, their weight and their count."""
+    return rows.sum_changes(labels, np.full(rows.n_rows, -1, np.int32), k, rows.n_rows)
 
 
 @kernel
 def _hartigan_pass(
-    m: csr.Matrix,
-    weights: ndarray,
-    labels: ndarray,
-    sums: ndarray,
-    squared_norms: ndarray,
-    cluster_weights: ndarray,
-    counts: ndarray,
-    spherical: bool,
-    dots: ndarray,
+    m: Matrix, weights: ndarray, labels: ndarray, clusters: tuple, spherical: bool, dots: ndarray
 ) -> float:
     """One pass of Hartigan's moves; returns its gain.
 
-    `sums` is the table of the clusters' weighted sums, with their `squared_norms`. The SSE is a
-    constant less each squared norm over its cluster's weight or, on the sphere, twice each norm.
+    It works on the clusters' weighted sums, of which a sparse row changes few entries, and not on
+    their means. The SSE is a constant less each sum's squared norm over its cluster's weight or, on
+    the sphere, twice each norm.
     """
-    gained = 0.0
+    (sums, squared_norms, cluster_weights, counts), gained = clusters, 0.0
     for row in range(labels.shape[0]):
         old, w = labels[row], weights[row]
         if counts[old] < 2 or not cluster_weights[old] > w * (1 + 1e-6):
@@ -188,9 +161,8 @@ def _hartigan_pass(
         if spherical:
             loss = math.sqrt(squared_norms[old]) - math.sqrt(without_row)
         else:
-            loss = squared_norms[old] / cluster_weights[old] - without_row / (
-                cluster_weights[old] - w
-            )
+            weight = cluster_weights[old]
+            loss = squared_norms[old] / weight - without_row / (weight - w)
         best, new = loss + product_error(m, row) * abs(loss), old
         for c in range(cluster_weights.shape[0]):
             with_row = max(squared_norms[c] + 2 * w * dots[c] + own, 0.0)

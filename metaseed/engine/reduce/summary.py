@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 from metaseed.engine import threads
 from metaseed.engine.reduce.divisive import divide_into_micro_clusters, merge_equal
@@ -21,7 +22,7 @@ class Summary(NamedTuple):
     residual: float  # the SSE within the micro-clusters, a constant in every solution's SSE
 
 
-def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
+def summarise(rows: Rows, size: int, rng: Generator) -> Summary:
     """At most about `size` weighted float64 points that stand for the rows of positive weight.
 
     Up to twice as many rows are returned as they are, with duplicates merged.
@@ -37,22 +38,21 @@ def summarise(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
     if not rows.resident:
         return _summarise_by_blocks(rows, size, rng)
     count = max(rows.n_rows // max(4 * size, 1 << 16), 2 if rows.n_rows > 4 * size else 1)
-    edges = [rows.n_rows * i // count for i in range(count + 1)]
-    tasks = list(zip(map(slice, edges, edges[1:]), rng.spawn(count), strict=True))
+    generators = rng.spawn(count)
 
-    def summarise_span(task: tuple[slice, np.random.Generator]) -> Summary:
-        block = rows.block(task[0])
+    def summarise_span(i: int) -> Summary:
+        span = slice(rows.n_rows * i // count, rows.n_rows * (i + 1) // count)
+        block, weights = rows.block(span), rows.block_weights(span)
         n_points = _block_share(len(block), rows.n_rows, size)
-        weights = rows.block_weights(task[0])
-        return Summary(*divide_into_micro_clusters(block, weights, n_points, task[1]))
+        return Summary(*divide_into_micro_clusters(block, weights, n_points, generators[i]))
 
-    parts = _concatenated(threads.run(summarise_span, tasks, rows.threads))
+    parts = _concatenated(threads.run(summarise_span, range(count), rows.threads))
     if not parts.residual < np.inf:
         rows.raise_not_finite()
     return parts if count <= 2 else _reduced([parts], size, rng, rows.threads)
 
 
-def _summarise_by_blocks(rows: Rows, size: int, rng: np.random.Generator) -> Summary:
+def _summarise_by_blocks(rows: Rows, size: int, rng: Generator) -> Summary:
     """In memory that does not grow with the rows."""
     seed, n_rows = int(rng.integers(2**63)), rows.n_rows
     n_jobs = rows.threads if rows.local else 1
@@ -77,7 +77,7 @@ def _concatenated(parts: Sequence[Summary]) -> Summary:
     return Summary(np.concatenate(points), np.concatenate(weights), sum(residuals))
 
 
-def _reduced(parts: Sequence[Summary], size: int, rng: np.random.Generator, n_jobs: int) -> Summary:
+def _reduced(parts: Sequence[Summary], size: int, rng: Generator, n_jobs: int) -> Summary:
     """One summary of about `size` points, from several."""
     whole = _concatenated(parts)
     if not len(whole.points):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.refine.refiner import Refined, Unresolved
@@ -31,46 +32,43 @@ def distinct_values(rows: Rows, most: float) -> Values:
     """Those of rows with one feature. Raises Unresolved as soon as there are more than `most`."""
 
     def of_block(block: Rows) -> Values:
-        values = np.asarray(block.block(slice(None))[:, 0], float)
-        # Where values seldom repeat, a short stretch shows that there are too many.
-        ends = [2 * most] if len(values) > 4 * most else []
-        for some in *(slice(int(end)) for end in ends), slice(None):
-            found = _tallied(values[some], None if block.weights is None else block.weights[some])
-            if len(found.values) > most:
-                raise Unresolved
+        values, weights = np.asarray(block.block(slice(None))[:, 0], float), block.weights
+        if len(values) > 4 * most:  # if values seldom repeat, the first few already are too many
+            head = slice(int(2 * most))
+            _distinct(values[head], None if weights is None else weights[head], most)
+        found = _distinct(values, weights, most)
         if len(found.values) and not np.abs(found.values[[0, -1]]).max() < 1e150:
             block.raise_not_finite()
         return found
 
     def merge(parts: Sequence[Values]) -> Values:
-        found = _tallied(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
-        if len(found.values) > most:
-            raise Unresolved
-        return found
+        if len(parts) == 1:
+            return parts[0]
+        values, weights = map(np.concatenate, zip(*parts, strict=True))
+        return _distinct(values, weights, most)
 
     return rows.reduce(of_block, merge)
 
 
-def _tallied(values: ndarray, weights: ndarray | None) -> Values:
+def _distinct(values: ndarray, weights: ndarray | None = None, most: float = np.inf) -> Values:
     if weights is None:
-        values = np.sort(values)
+        values, weights = np.sort(values), np.ones(len(values))
     else:
         order = np.flatnonzero(weights)
         order = order[values[order].argsort()]
         values, weights = values[order], np.asarray(weights[order], float)
     is_new = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    is_new[1:] = values[1:] != values[:-1]
+    if np.count_nonzero(is_new) > most:
+        raise Unresolved
     if is_new.all():
-        return Values(values, np.ones(len(values)) if weights is None else weights)
-    starts = np.flatnonzero(is_new)
-    if weights is None:
-        return Values(values[starts], np.diff(starts, append=len(values)).astype(float))
-    return Values(values[starts], np.add.reduceat(weights, starts))
+        return Values(values, weights)
+    return Values(values[is_new], np.add.reduceat(weights, np.flatnonzero(is_new)))
 
 
 def kmeans_1d(values: ndarray, k: int) -> ndarray:
     """The optimal centres of finite values, ascending: k, or one for each distinct value."""
-    return _PenaltySearch(_tallied(np.asarray(values, float), None)).split(k).means
+    return _PenaltySearch(_distinct(np.asarray(values, float))).split(k).means
 
 
 class IntervalRefiner:
@@ -88,10 +86,10 @@ class IntervalRefiner:
     def pass_work(self, k: int) -> float:
         return VALUE_WORK * len(self.points)
 
-    def seed(self, k: int, count: int, rng: np.random.Generator, **_: Any) -> Refined:
+    def seed(self, k: int, count: int, rng: Generator, **_: Any) -> Refined:
         return Refined(np.array([self._centers] * count), np.full(count, self._sse), 0.0)
 
-    def refine(self, starts: ndarray, rng: np.random.Generator, **_: Any) -> Refined:
+    def refine(self, starts: ndarray, rng: Generator, **_: Any) -> Refined:
         return self.seed(len(self._centers), len(starts), rng)
 
 
@@ -139,8 +137,8 @@ class _PenaltySearch:
         begins = np.zeros(len(values), bool)
         begins[::_BIN_SIZE] = begins[values.searchsorted(edges)] = True
         starts = np.flatnonzero(begins)
-        mass = np.add.reduceat(weights, starts)
-        bins = Values(np.add.reduceat(weights * values, starts) / mass, mass)
+        totals = np.add.reduceat(weights, starts)
+        bins = Values(np.add.reduceat(weights * values, starts) / totals, totals)
         return _PenaltySearch(bins).split(k, roughly=True).penalty
 
     def _best_at(self, penalty: float) -> _Split:
@@ -158,10 +156,8 @@ def _spliced(few: ndarray, many: ndarray, k: int) -> ndarray:
     It follows the finer, then the coarser, from where an interval of one lies within the other's.
     """
     lead = k - (len(few) - 1)
-    within = (few[:-1] <= many[lead : lead + len(few) - 1]) & (
-        many[lead + 1 : lead + len(few)] <= few[1:]
-    )
-    joint = int(within.argmax())
+    shifted = many[lead : lead + len(few)]
+    joint = ((few[:-1] <= shifted[:-1]) & (shifted[1:] <= few[1:])).argmax()
     return np.concatenate([many[: joint + lead + 1], few[joint + 1 :]])
 
 
@@ -202,8 +198,8 @@ def _solve_run(first: int, last: int, penalty: float, sums: ndarray, places: nda
         while head < tail and since[head + 1] <= end:
             head += 1
         begins[end] = begin = queue[head]
-        total, mass = sums[1, end] - sums[1, begin], sums[0, end] - sums[0, begin]
-        sums[2, end] = sums[2, begin] + penalty - (total * (total / mass) if mass > 0 else 0.0)
+        total, weight = sums[1, end] - sums[1, begin], sums[0, end] - sums[0, begin]
+        sums[2, end] = sums[2, begin] + penalty - (total * (total / weight) if weight > 0 else 0.0)
         if end == last:
             return
         while tail >= head and _is_better(sums, end, queue[tail], max(since[tail], end + 1)):
@@ -233,11 +229,11 @@ def _solve_penalised(
             left, right = weights[last - 1], weights[last]
             if (values[last] - values[last - 1]) ** 2 * left * right <= penalty * (left + right):
                 continue
-        origin, mass, total = values[(first + last) >> 1], 0.0, 0.0
+        origin, weight, total = values[(first + last) >> 1], 0.0, 0.0
         sums[0, first] = sums[1, first] = sums[2, first] = 0.0
         for i in range(first, last):
-            mass, total = mass + weights[i], total + weights[i] * (values[i] - origin)
-            sums[0, i + 1], sums[1, i + 1] = mass, total
+            weight, total = weight + weights[i], total + weights[i] * (values[i] - origin)
+            sums[0, i + 1], sums[1, i + 1] = weight, total
         _solve_run(np.int64(first), last, penalty, sums, places)
         first = last
     places[1, 0], count = n, 1
@@ -250,11 +246,11 @@ def _solve_penalised(
 def _measure(values: ndarray, weights: ndarray, cuts: ndarray, means: ndarray) -> float:
     sse = 0.0
     for c in range(means.shape[0]):
-        some, their_weights = values[cuts[c] : cuts[c + 1]], weights[cuts[c] : cuts[c + 1]]
-        origin, mass, total = some[some.shape[0] >> 1], 0.0, 0.0
+        some, w = values[cuts[c] : cuts[c + 1]], weights[cuts[c] : cuts[c + 1]]
+        origin, weight, total = some[some.shape[0] >> 1], 0.0, 0.0
         for i in range(some.shape[0]):
-            mass, total = mass + their_weights[i], total + their_weights[i] * (some[i] - origin)
-        means[c] = mean = origin + total / mass
+            weight, total = weight + w[i], total + w[i] * (some[i] - origin)
+        means[c] = mean = origin + total / weight
         for i in range(some.shape[0]):
-            sse += their_weights[i] * (some[i] - mean) ** 2
+            sse += w[i] * (some[i] - mean) ** 2
     return sse

@@ -8,7 +8,7 @@ from metaseed.engine.jit.simd.tile import distance
 from metaseed.engine.rows.dense import Rows
 
 _SCALAR_WORK = 300_000  # products up to which the chain alone is quicker than vector passes
-_PRODUCTS_PER_CALL = 50_000_000  # products between looks at Ctrl-C
+_PRODUCTS_PER_CALL = 50_000_000  # between checks for Ctrl-C
 
 
 def match_centers(reference: ndarray, centers: ndarray, n_threads: int = 1) -> ndarray:
@@ -31,19 +31,13 @@ def match_centers(reference: ndarray, centers: ndarray, n_threads: int = 1) -> n
             break
     chain, depth = np.empty(2 * left, np.int64), 0
     while left:
-        left, depth = _match(sides[0], sides[1], order, free, chain, left, depth)
+        left, depth = _match(sides, order, free, chain, left, depth)
     return order
 
 
 @kernel
 def _match(
-    reference: ndarray,
-    centers: ndarray,
-    order: ndarray,
-    free: ndarray,
-    chain: ndarray,
-    left: int,
-    depth: int,
+    sides: ndarray, order: ndarray, free: ndarray, chain: ndarray, left: int, depth: int
 ) -> tuple[int, int]:
     """Follow nearest neighbours from side to side until two are each other's, and pair those.
 
@@ -51,17 +45,17 @@ def _match(
     """
     work = 0
     while left and work < _PRODUCTS_PER_CALL:
-        work += left * centers.shape[1]
+        work += left * sides.shape[2]
         if not depth:
             chain[0], depth = free[0, 0], 1
         side, tip = (depth - 1) % 2, chain[depth - 1]
-        own, others = (reference, centers) if side == 0 else (centers, reference)
+        own, others = sides[side], sides[1 - side]
         nearest = chain[depth - 2] if depth > 1 else free[1, 0]
         least = distance(own, tip, others, nearest) * (1 - 1e-9)
         for i in range(left):
-            gap = distance(own, tip, others, free[1 - side, i])
-            if gap < least:
-                nearest, least = free[1 - side, i], gap
+            square = distance(own, tip, others, free[1 - side, i])
+            if square < least:
+                nearest, least = free[1 - side, i], square
         if depth == 1 or nearest != chain[depth - 2]:
             chain[depth], depth = nearest, depth + 1
             continue

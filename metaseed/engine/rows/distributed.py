@@ -1,7 +1,6 @@
 """Rows in a Dask array. Each chunk gets the passes of `Rows`; only their results travel."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Self
 
 import dask
@@ -15,22 +14,13 @@ from metaseed.engine.rows.dense import Rows
 _FAN_IN = 16  # results that one task merges
 
 
-def _on_chunk(
-    function: Callable[[Rows], Outcome],
-    transform: Callable[[Rows], Rows] | None,
-    X: Any,
-    weights: Any,
-    first_row: int,
-    shape: tuple[int, int],
-) -> Outcome:
+def _checked_chunk(X: Any, weights: Any, first_row: int, shape: tuple[int, int]) -> Rows:
     if not isinstance(X, ndarray):
         raise ValueError(f"The chunks of X must be numpy arrays, not {type(X).__name__}.")
     if X.shape != shape:  # Dask does not check, and the kernels trust it
         raise ValueError(f"The chunk at row {first_row} has shape {X.shape}, but X states {shape}.")
     check_not_masked(X)
-    block = Rows(X, weights, 1)  # Dask runs the threads
-    block = transform(block) if transform else block
-    return function(block._replace(first_row=first_row))
+    return Rows(X, weights, 1)  # Dask runs the threads
 
 
 class DaskRows(Rows):
@@ -65,9 +55,14 @@ class DaskRows(Rows):
         return self._replace(transform=function)
 
     def _tasks(self, function: Callable[[Rows], Any]) -> list[Any]:
+        def on_chunk(X: Any, weights: Any, first_row: int, shape: tuple[int, int]) -> Any:
+            block = _checked_chunk(X, weights, first_row, shape)
+            block = transform(block) if transform else block
+            return function(block._replace(first_row=first_row))
+
+        transform = self.transform  # a task that referred to `self` would carry the whole graph
         weights = None if self.weights is None else self.weights.to_delayed(optimize_graph=False)
         weights = [None] * len(self._chunks) if weights is None else weights
-        on_chunk = partial(_on_chunk, function, self.transform)
         task = dask.delayed(on_chunk, pure=False, traverse=False)
         shapes = [(n, self.n_features) for n in self.X.chunks[0]]
         return list(map(task, self._chunks, weights, self._starts, shapes))

@@ -11,18 +11,18 @@ from metaseed.engine.rows.dense import Rows
 
 
 class MappedRows(Rows):
-    """`function` maps a block of the given rows to a new one of the same shape, in `dtype`."""
+    """`function` maps a block of the `source` rows to a new one of the same shape, in `dtype`."""
 
     in_kernel_layout = False
 
-    def __init__(self, given: Rows, function: Callable[[ndarray], ndarray], dtype: Any) -> None:
-        super().__init__(given.X, None, given.threads)
-        self._carry_from(given)
+    def __init__(self, source: Rows, function: Callable[[ndarray], ndarray], dtype: Any) -> None:
+        super().__init__(source.X, None, source.threads)
+        self._carry_from(source)
         vars(self).update(dtype=np.dtype(dtype))
-        self._given, self._function = given, function
+        self._source, self._function = source, function
 
     def copy_for_user(self) -> Any:
         return np.array(self.block(slice(None)))
 
     def block(self, span: slice | ndarray) -> ndarray:
-        return frozen(self._function(self._given.block(span)))
+        return frozen(self._function(self._source.block(span)))

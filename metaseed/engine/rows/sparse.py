@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from metaseed.engine.assign import csr
 from metaseed.engine.rows.blocks import Totals, frozen
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import LabelDiffTracker, Tracker
+
+_MIN_PARALLEL_ROWS = 2000  # fewer are done sooner than a second thread wakes
 
 
 def is_wide(X: Any) -> bool:
@@ -65,6 +67,13 @@ class WideSparseRows(SparseRows):
         spans = threads.split(self.n_rows, self.n_rows * self.pass_work(k))
         threads.run(lambda span: function(self.matrix.part(span), span), spans, self.threads)
 
+    def _by_cluster(self, function: Callable, chosen: ndarray, labels: ndarray, k: int) -> None:
+        """Call `function` with each cluster and its `chosen` rows: one centre stays in cache."""
+        own, n_threads = labels[chosen], self.threads if len(chosen) > _MIN_PARALLEL_ROWS else 1
+        order = chosen[own.astype(np.min_scalar_type(k)).argsort(kind="stable")]
+        members = np.split(order, np.bincount(own, minlength=k).cumsum()[:-1])
+        threads.run(lambda c: function(c, members[c]), range(k), n_threads)
+
     def _table(self, centers: csr.Centers, scale: float, dtype: Any) -> ndarray:
         """The centres, transposed for the kernels; empty if the rows are too few to repay that."""
         if self.X.nnz < self.n_features / 4:
@@ -106,9 +115,12 @@ class WideSparseRows(SparseRows):
     def sum_changes(self, labels: ndarray, counted: ndarray, k: int, changed: int) -> ndarray:
         table = np.zeros((k, self.n_features + 2))
         weights, moved = self.block_weights(slice(None)), np.flatnonzero(labels != counted)
-        csr.add_to_clusters(self.matrix, weights, moved, labels, 1, table, self.threads)
-        left = moved[counted[moved] >= 0]
-        csr.add_to_clusters(self.matrix, weights, left, counted, -1, table, self.threads)
+
+        def add(sign: int, c: int, members: ndarray) -> None:
+            csr.add_rows(self.matrix, members, weights, sign, table[c])
+
+        self._by_cluster(partial(add, 1), moved, labels, k)
+        self._by_cluster(partial(add, -1), moved[counted[moved] >= 0], counted, k)
         counted[moved] = labels[moved]
         return table
 
@@ -125,7 +137,7 @@ class WideSparseRows(SparseRows):
                 stored, center = np.zeros(self.n_features + 1), packed.exact[c]
                 csr.add_offsets(self.matrix, members, weights, center, stored, offsets[c])
 
-        csr.by_cluster(measure_cluster, np.arange(self.n_rows), labels, k, self.threads)
+        self._by_cluster(measure_cluster, np.arange(self.n_rows), labels, k)
         return np.bincount(labels, costs if self.weights is None else costs * weights, k)
 
     def measure(

@@ -77,18 +77,18 @@ def directions(points: ndarray) -> ndarray:
 def _normalise(values: ndarray, starts: ndarray, out: ndarray, blank: ndarray) -> None:
     """Scale each row to length 1. One that is not finite is copied, for a later pass to report."""
     for row in range(blank.shape[0]):
-        given, unit = values[starts[row] : starts[row + 1]], out[starts[row] : starts[row + 1]]
+        source, unit = values[starts[row] : starts[row + 1]], out[starts[row] : starts[row + 1]]
         scale, square = 1.0, 0.0
-        for j in range(given.shape[0]):
-            square += np.float64(given[j]) * given[j]
+        for j in range(source.shape[0]):
+            square += np.float64(source[j]) * source[j]
         if not 1e-280 < square < 1e280:  # rescale, since the squares underflow or overflow
             scale, square = 2.0**-600 if square > 1 else 2.0**600, 0.0
-            for j in range(given.shape[0]):
-                unit[j] = given[j] * scale if given.itemsize == 8 else given[j]
-            for j in range(given.shape[0]):
+            for j in range(source.shape[0]):
+                unit[j] = source[j] * scale if source.itemsize == 8 else source[j]
+            for j in range(source.shape[0]):
                 square += np.float64(unit[j]) * unit[j]
-            given = unit
+            source = unit
         factor = 1 / np.sqrt(square) if 0 < square < np.inf else 1.0
-        for j in range(given.shape[0]):
-            unit[j] = given[j] * factor
+        for j in range(source.shape[0]):
+            unit[j] = source[j] * factor
         blank[row] = square == 0

@@ -27,28 +27,22 @@ class PooledDescent:
         self, points: ndarray, weights: ndarray, k: int, ridge: ndarray, shrinkage: float
     ) -> None:
         n, d = points.shape
-        self._columns = np.zeros((d, n + k))  # the points, then the means
-        self._columns[:, :n] = points.T
-        self._shares, self._ridge = weights / weights.sum(), ridge + _MIN_VARIANCE
-        self._shrinkage, self.work = float(shrinkage), 0.0
+        columns = np.zeros((d, n + k))  # the points, then the means
+        columns[:, :n] = points.T
+        self._problem = columns, weights / weights.sum(), ridge + _MIN_VARIANCE, float(shrinkage)
+        self._factor, self.work = np.zeros((d, d if shrinkage else 1)), 0.0
+        self._scratch = np.empty_like(columns), self._factor, np.empty(k), np.empty((2, n))
         self.pass_work = n * (5 + d * (4 + (k + (d if shrinkage else 0)) / 4))
-        self._scratch = (
-            np.empty_like(self._columns),
-            np.zeros((d, d if shrinkage else 1)),
-            np.empty(k),
-            np.empty((2, n)),
-        )
 
     def __call__(
         self, labels: ndarray, max_iter: int, deadline: float = np.inf
     ) -> tuple[float, ndarray]:
         """The mean log variance that is reached from `labels`, and the labels that reach it."""
         labels = labels.astype(np.int64)
-        arguments = self._columns, self._shares, self._ridge, self._shrinkage, labels
         while True:
             n_iter = min(max_iter, 1 + int(LONGEST_CALL / self.pass_work))
             n_iter *= perf_counter() < deadline
-            log_variance, unused = _descend(*arguments, n_iter, *self._scratch)
+            log_variance, unused = _descend(self._problem, labels, n_iter, self._scratch)
             self.work += (1 + n_iter - unused) * self.pass_work
             max_iter -= n_iter
             if unused or not (n_iter and max_iter):
@@ -56,26 +50,15 @@ class PooledDescent:
 
     def whitener(self) -> ndarray:
         """For the last call's covariance: a lower triangle, or else the diagonal alone."""
-        factor = self._scratch[1]
-        if factor.shape[1] == 1:
-            return 1 / factor[:, 0]
-        return np.linalg.inv(np.tril(factor, -1) + np.diag(factor[:, -1]))
+        if self._factor.shape[1] == 1:
+            return 1 / self._factor[:, 0]
+        return np.linalg.inv(np.tril(self._factor, -1) + np.diag(self._factor[:, -1]))
 
 
 @kernel
-def _descend(
-    columns: ndarray,
-    shares: ndarray,
-    ridge: ndarray,
-    shrinkage: float,
-    labels: ndarray,
-    max_iter: int,
-    buffer: ndarray,
-    factor: ndarray,
-    cluster_shares: ndarray,
-    costs: ndarray,
-) -> tuple[float, int]:
+def _descend(problem: tuple, labels: ndarray, max_iter: int, scratch: tuple) -> tuple[float, int]:
     """Returns the mean log variance, and the iterations that were not needed."""
+    (columns, shares, ridge, shrinkage), (buffer, factor, cluster_shares, costs) = problem, scratch
     log_variance = np.inf
     for remaining in range(max_iter, -1, -1):
         _update_means(columns, shares, labels, cluster_shares, buffer)

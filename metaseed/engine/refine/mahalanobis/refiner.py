@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 from metaseed.engine.geometry.ellipsoids import Moments, correlation_shrinkage, is_diagonal
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
@@ -41,12 +42,7 @@ class _WhitenedPoints:
         return self._rows.nearest(self._whitened(centers))
 
     def kmeans(
-        self,
-        start: ndarray | None,
-        k: int,
-        rng: np.random.Generator,
-        budget: float,
-        deadline: float,
+        self, start: ndarray | None, k: int, rng: Generator, budget: float, deadline: float
     ) -> tuple[ndarray, float]:
         """The partition that K-means reaches from `start`, or from seeds; and the work."""
         tiles = TileRefiner(Summary(self._rows.X, self._weights, 0.0), 1)
@@ -81,10 +77,8 @@ class CovarianceRefiner:
         # The floors are added, as if each column had rounding noise. Otherwise a cluster for
         # each category would shrink the determinant more than any real groups could.
         self._descent = PooledDescent(points, weights, k, geometry.floors, shrinkage)
-        self._views = [
-            _WhitenedPoints(points, weights, each)
-            for each in _initial_whiteners(points, geometry.floors)
-        ]
+        whiteners = _initial_whiteners(points, geometry.floors)
+        self._views = [_WhitenedPoints(points, weights, whitener) for whitener in whiteners]
         self._seeding_views = cycle(self._views)
         self._best_view: list[_WhitenedPoints] = []  # under the best partition's covariance
         self._best_log_variance = np.inf
@@ -93,21 +87,14 @@ class CovarianceRefiner:
     def pass_work(self, k: int) -> float:
         return self._descent.pass_work
 
-    def seed(
-        self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
-    ) -> Refined:
+    def seed(self, k: int, count: int, rng: Generator, *, deadline: float = np.inf) -> Refined:
         """Euclidean K-means optima, in each view in turn."""
         found = [next(self._seeding_views).kmeans(None, k, rng, 0, deadline) for _ in range(count)]
         centers = np.array([self._rows.means(labels, k) for labels, _ in found])
         return Refined(centers, np.full(count, np.inf), sum(work for _, work in found))
 
     def refine(
-        self,
-        starts: ndarray,
-        rng: np.random.Generator,
-        *,
-        budget: float = np.inf,
-        deadline: float = np.inf,
+        self, starts: ndarray, rng: Generator, *, budget: float = np.inf, deadline: float = np.inf
     ) -> Refined:
         before = self._descent.work
         solutions = [self._refine_one(start, rng, budget, deadline) for start in starts]
@@ -122,7 +109,7 @@ class CovarianceRefiner:
         return self._solution(self._descend(self._initial_labels(centers), deadline), deadline)[2]
 
     def _refine_one(
-        self, start: ndarray, rng: np.random.Generator, budget: float, deadline: float
+        self, start: ndarray, rng: Generator, budget: float, deadline: float
     ) -> tuple[float, ndarray, ndarray]:
         best = self._descend(self._initial_labels(start), deadline)
         if budget and perf_counter() < deadline:
@@ -147,9 +134,8 @@ class CovarianceRefiner:
 
     def _descend(self, labels: ndarray, deadline: float) -> _LocalOptimum:
         log_variance, labels = self._descent(labels, _MAX_ITER, deadline)
-        return _LocalOptimum(
-            round(log_variance, _DIGITS), labels.astype(np.int32), self._descent.whitener()
-        )
+        whitener = self._descent.whitener()
+        return _LocalOptimum(round(log_variance, _DIGITS), labels.astype(np.int32), whitener)
 
     def _solution(self, pooled: _LocalOptimum, deadline: float) -> tuple[float, ndarray, ndarray]:
         """The SSE, centres and labels, after a descent with per-cluster covariances if any."""

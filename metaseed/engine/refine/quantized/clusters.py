@@ -79,26 +79,19 @@ def prefetch_values(rows: ndarray, row: int, start: int, like: ndarray) -> None:
 
 @inline
 def subtract(
-    rows: ndarray,
-    row: int,
-    factor: float,
-    later: int,
-    centers: ndarray,
-    center: int,
-    scale: float,
-    out: ndarray,
+    rows: ndarray, row: int, factor: float, later: int, center: ndarray, scale: float, out: ndarray
 ) -> np.float32:
     """Write `(factor * row - center) * scale`; return its squared norm. Prefetches row `later`."""
     d, squares = rows.shape[1], full(out, 0.0)
     whole = d - d % lanes(out)
     for j in range(0, whole, lanes(out)):
         prefetch_values(rows, later, j, out)
-        x = difference(rows, (row, j), centers, (center, j), factor, scale, None)
+        x = difference(rows, (row, j), center, j, factor, scale, None)
         store(out, j, x)
         squares = fma(x, x, squares)
     prefetch(rows, (later, d - 1))
     if whole < d:
-        x = difference(rows, (row, whole), centers, (center, whole), factor, scale, d - whole)
+        x = difference(rows, (row, whole), center, whole, factor, scale, d - whole)
         store(out, whole, x)
         squares = fma(x, x, squares)
     return total(squares)
@@ -109,7 +102,8 @@ def residual(
     g: GroupedRows, position: int, centers: ndarray, cluster: int, out: ndarray
 ) -> np.float32:
     row, later = g.order[np.uint64(position)], g.order[np.uint64(position + PREFETCH_DISTANCE)]
-    return subtract(g.rows, row, inverse_norm_of(g, row), later, centers, cluster, g.scale, out)
+    center = centers[np.uint64(cluster)]
+    return subtract(g.rows, row, inverse_norm_of(g, row), later, center, g.scale, out)
 
 
 @inline
@@ -120,20 +114,15 @@ def add_scaled(sums: ndarray, values: ndarray, factor: np.float32, d: int) -> No
 
 @part
 def compute_stats(
-    g: GroupedRows,
-    clusters: Clusters,
-    cluster: int,
-    start: int,
-    total_weight: float,
-    square: float,
-    buffers: tuple,
+    g: GroupedRows, clusters: Clusters, cluster: int, known: tuple, buffers: tuple
 ) -> None:
     """Compute a cluster's mean, weight and SSE.
 
-    `buffers[0]`, `total_weight` and `square` hold the totals of its rows before position `start`.
+    `known` holds a position, and the weight and summed squares of the cluster's rows before it.
+    Their summed residuals are in `buffers[0]`.
     """
-    (sums, block, row), stop = buffers, clusters.spans[cluster, 2]
-    d, mean = g.rows.shape[1], clusters.means[cluster]
+    (start, total_weight, square), (sums, block, row) = known, buffers
+    d, mean, stop = g.rows.shape[1], clusters.means[cluster], clusters.spans[cluster, 2]
     for j in range(d):
         mean[j] = clusters.centers[cluster, j]
     for _ in range(2):
@@ -169,7 +158,7 @@ def update_stats(
             weight, square = weight + unmoved.weights[batch], square + unmoved.squares[batch]
             for j in range(g.rows.shape[1]):
                 buffers[0][j] += unmoved.residuals[batch, j]
-        compute_stats(g, clusters, cluster, clusters.spans[cluster, 1], weight, square, buffers)
+        compute_stats(g, clusters, cluster, (clusters.spans[cluster, 1], weight, square), buffers)
 
 
 @kernel

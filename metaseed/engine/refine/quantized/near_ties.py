@@ -40,6 +40,9 @@ class NearTies(NamedTuple):
         positions, runners_up = np.arange(n, dtype=np.int32), np.empty((n, 3), np.int32)
         return cls(positions, runners_up, np.empty(n, np.float32), np.empty(n, np.int8))
 
+    def part(self, span: slice) -> "NearTies":
+        return self._replace(positions=self.positions[span], proposals=self.proposals[span])
+
 
 @kernel
 def keep_closest(ties: NearTies, max_ratio: float) -> int:
@@ -74,27 +77,17 @@ def _insertion_cost(
 
 @kernel
 def propose_moves(
-    g: GroupedRows,
-    centers: ndarray,
-    inverse_weights: ndarray,
-    ties: NearTies,
-    start: int,
-    stop: int,
+    g: GroupedRows, centers: ndarray, inverse_weights: ndarray, ties: NearTies
 ) -> None:
-    """Write the proposals and cost ratios of the rows at `ties.positions[start:stop]`."""
+    """Write the proposals and cost ratios of the rows at `ties.positions`."""
     d, zero, width = g.rows.shape[1], full(inverse_weights, 0.0), lanes(inverse_weights)
-    whole, runners_up = d - d % width, ties.runners_up
-    for i in range(start, stop):
+    whole, count = d - d % width, ties.positions.shape[0]
+    for i in range(count):
         at = np.uint32(ties.positions[np.uint64(i)])
-        ahead = np.uint32(ties.positions[np.uint64(min(i + _PREFETCH_DISTANCE, stop - 1))])
-        row, later = g.order[at], g.order[ahead]
+        ahead = np.uint32(ties.positions[np.uint64(min(i + _PREFETCH_DISTANCE, count - 1))])
+        row, later, others = g.order[at], g.order[ahead], ties.runners_up[at]
         own, weight = np.uint32(g.keys[at] >> 1), weight_of(g, at)
-        four = (
-            own,
-            np.uint32(runners_up[at, 0]),
-            np.uint32(runners_up[at, 1]),
-            np.uint32(runners_up[at, 2]),
-        )
+        four = own, np.uint32(others[0]), np.uint32(others[1]), np.uint32(others[2])
         sums = zero, zero, zero, zero
         for j in range(0, whole, width):
             prefetch_values(g.rows, later, j, inverse_weights)

@@ -12,20 +12,9 @@ from numpy import ndarray
 
 from metaseed.engine.assign.quantization import Codes, Panels, encode_row, put_in_panel
 from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.int8 import PANEL, ROWS, load_panel, products, smallest
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    bits,
-    fma,
-    full,
-    full_integer,
-    lanes,
-    load,
-    lowest_bit,
-    minimum,
-    store,
-    where,
-)
+from metaseed.engine.jit.simd.intrinsics import fma
 from metaseed.engine.refine.hartigan import corrected_cost
 from metaseed.engine.refine.quantized.clusters import (
     GroupedRows,
@@ -37,6 +26,8 @@ from metaseed.engine.refine.quantized.clusters import (
     weight_of,
 )
 from metaseed.engine.refine.quantized.near_ties import NearTies
+
+Assignment = tuple[UnmovedTotals, NearTies]  # what `reassign` finds, beside the rows' keys
 
 _MAX_FLOAT_FEATURES = 48  # up to here, quantizing takes longer than it saves
 
@@ -72,16 +63,16 @@ class NeighbourScratch(NamedTuple):
         codes, panels = Codes.empty(ROWS, d), Panels.empty(candidates, d)
         slots = len(panels.base)
         return cls(
-            residuals=aligned_zeros(codes.values.shape, np.float32),
+            residuals=simd.aligned_zeros(codes.values.shape, np.float32),
             codes=codes,
             words=codes.values.view(np.int32),
             row_numbers=np.arange(ROWS, dtype=np.int32),
             weights=np.zeros(ROWS, np.float32),
-            dots=aligned_zeros((ROWS, slots), np.float32),
+            dots=simd.aligned_zeros((ROWS, slots), np.float32),
             lane_best=np.zeros(PANEL, np.int32),
             best_panels=np.zeros((ROWS, PANEL), np.float32),
             panels=panels,
-            floats=aligned_zeros((d if d <= _MAX_FLOAT_FEATURES else 0, slots), np.float32),
+            floats=simd.aligned_zeros((d if d <= _MAX_FLOAT_FEATURES else 0, slots), np.float32),
             ids=np.zeros(slots, np.int32),
             inverse_weights=np.zeros(slots, np.float32),
         )
@@ -99,24 +90,21 @@ def _multiply_codes(s: NeighbourScratch, count: int) -> None:
         panel = s.panels.values[j // PANEL]
         dots = products(s.codes.values, s.codes.offsets, s.row_numbers, 0, panel, count - j)
         for r in range(ROWS):
-            store(s.dots, (r, j), dots[r])
+            simd.store(s.dots, (r, j), dots[r])
 
 
 @inline
 def _multiply_floats(s: NeighbourScratch, count: int) -> None:
     x = s.residuals
-    for j in range(0, count, lanes(x)):
-        a = b = c = d = e = f = full(x, 0.0)
+    for j in range(0, count, simd.lanes(x)):
+        a = b = c = d = e = f = simd.full(x, 0.0)
         for i in range(s.floats.shape[0]):
-            some = load(s.floats, (i, j))
-            a, b, c = fma(some, x[0, i], a), fma(some, x[1, i], b), fma(some, x[2, i], c)
-            d, e, f = fma(some, x[3, i], d), fma(some, x[4, i], e), fma(some, x[5, i], f)
-        store(s.dots, (0, j), a)
-        store(s.dots, (1, j), b)
-        store(s.dots, (2, j), c)
-        store(s.dots, (3, j), d)
-        store(s.dots, (4, j), e)
-        store(s.dots, (5, j), f)
+            some = simd.load(s.floats, (i, j))
+            a, b, c = (fma(some, x[0, i], a), fma(some, x[1, i], b), fma(some, x[2, i], c))
+            d, e, f = (fma(some, x[3, i], d), fma(some, x[4, i], e), fma(some, x[5, i], f))
+        dots = a, b, c, d, e, f
+        for r in range(ROWS):
+            simd.store(s.dots, (r, j), dots[r])
 
 
 @inline
@@ -132,7 +120,7 @@ def _pack_candidates(c: Candidates, batch: int, scale: float, s: NeighbourScratc
         size = min(ROWS, count - first)
         for r in range(size):
             slot, later, out = first + r, s.ids[min(first + r + ROWS, count - 1)], s.residuals[r]
-            square = subtract(c.centers, s.ids[slot], 1, later, c.centers, own, scale, out)
+            square = subtract(c.centers, s.ids[slot], 1, later, c.centers[own], scale, out)
             s.panels.base[slot], s.panels.gain[slot] = square, 2
             for j in range(s.floats.shape[0]):
                 s.floats[j, slot] = s.residuals[r, j]
@@ -155,18 +143,18 @@ def _cheapest_cluster(
     r: int, count: int, own: int, stay: np.float32, at: int, ties: NearTies, s: NeighbourScratch
 ) -> int:
     """For the r-th row of the scratch. Also notes its runners-up and its cost ratio."""
-    lows, ids = full(s.dots, np.inf), full_integer(s.dots, own)
-    for j in range(0, count, lanes(s.dots)):
-        base = load(s.panels.base, j) + s.codes.squares[r]
-        costs = fma(load(s.dots, (r, j)) * load(s.panels.gain, j), -s.codes.steps[r], base)
-        costs = corrected_cost(costs, np.float32(1), load(s.inverse_weights, j) * s.weights[r])
-        lows, ids = minimum(costs, lows), where(costs < lows, load(s.ids, j), ids)
-    store(s.lane_best, 0, ids)
-    least = smallest(lows)
-    low = least
+    lows, ids = simd.full(s.dots, np.inf), simd.full_integer(s.dots, own)
+    for j in range(0, count, simd.lanes(s.dots)):
+        base = simd.load(s.panels.base, j) + s.codes.squares[r]
+        dots = simd.load(s.dots, (r, j)) * simd.load(s.panels.gain, j)
+        costs = fma(dots, -s.codes.steps[r], base)
+        costs = corrected_cost(costs, np.float32(1), simd.load(s.inverse_weights, j) * s.weights[r])
+        lows, ids = simd.minimum(costs, lows), simd.where(costs < lows, simd.load(s.ids, j), ids)
+    simd.store(s.lane_best, 0, ids)
+    least = low = smallest(lows)
     for rank in range(3):
-        ties.runners_up[at, rank] = s.lane_best[np.uint64(lowest_bit(bits(lows <= low)))]
-        lows = where(lows <= low, np.inf, lows)
+        ties.runners_up[at, rank] = s.lane_best[np.uint64(simd.lowest_bit(simd.bits(lows <= low)))]
+        lows = simd.where(lows <= low, np.inf, lows)
         low = smallest(lows)
     ties.cost_ratios[at] = least / stay
     choice = ties.runners_up[at, 0] if least < stay else own
@@ -176,15 +164,10 @@ def _cheapest_cluster(
 
 @kernel
 def reassign(
-    g: GroupedRows,
-    c: Candidates,
-    batches: ndarray,
-    unmoved: UnmovedTotals,
-    ties: NearTies,
-    s: NeighbourScratch,
+    g: GroupedRows, c: Candidates, batches: ndarray, out: Assignment, s: NeighbourScratch
 ) -> None:
     """Write the keys of these batches' rows, and total the rows that keep their label."""
-    d = g.rows.shape[1]
+    d, (unmoved, ties) = g.rows.shape[1], out
     for batch in batches:
         start, stop, own = c.batches[batch, 0], c.batches[batch, 1], c.batches[batch, 2]
         count, sums = _pack_candidates(c, batch, g.scale, s), unmoved.residuals[batch]
@@ -214,20 +197,13 @@ def reassign(
 
 @kernel
 def near_centers(
-    centers: Codes,
-    panels: Panels,
-    ids: ndarray,
-    start: int,
-    stop: int,
-    near: ndarray,
-    squares: ndarray,
-    s: NeighbourScratch,
+    centers: Codes, panels: Panels, ids: ndarray, span: tuple, out: tuple, s: NeighbourScratch
 ) -> None:
-    """For centres `start` to `stop`, find the one of lowest score in each lane of the panels.
+    """For each centre in a span, find the one of lowest score in each lane of the panels.
 
-    `near` gets their `ids`, and `squares` their squared distances. Both are indexed by id.
+    The two arrays in `out` get their `ids` and their squared distances. Both are indexed by id.
     """
-    queries = s.lane_best
+    (start, stop), (near, squares), queries = span, out, s.lane_best
     for first in range(start, stop, ROWS):
         for r in range(ROWS):
             queries[r] = min(first + r, stop - 1)
@@ -239,10 +215,10 @@ def near_centers(
             for r in range(ROWS):
                 scores = fma(dots[r] * gain, -centers.steps[queries[r]], base)
                 lows = load_panel(s.dots, (r, 0))
-                if bits(scores < lows):
-                    best_panels = where(scores < lows, p, load_panel(s.best_panels, (r, 0)))
-                    store(s.dots, (r, 0), where(scores < lows, scores, lows))
-                    store(s.best_panels, (r, 0), best_panels)
+                if simd.bits(scores < lows):
+                    best_panels = simd.where(scores < lows, p, load_panel(s.best_panels, (r, 0)))
+                    simd.store(s.dots, (r, 0), simd.where(scores < lows, scores, lows))
+                    simd.store(s.best_panels, (r, 0), best_panels)
         for r in range(min(ROWS, stop - first)):
             cluster, own = np.uint32(ids[first + r]), centers.squares[first + r]
             for lane in range(near.shape[1]):

@@ -25,7 +25,7 @@ from metaseed.engine.refine.quantized.clusters import (
 )
 from metaseed.engine.refine.quantized.costs import coding_work, product_work, read_work
 from metaseed.engine.refine.quantized.near_ties import NearTies
-from metaseed.engine.refine.quantized.neighbours import Candidates, NeighbourScratch
+from metaseed.engine.refine.quantized.neighbours import Assignment, Candidates, NeighbourScratch
 from metaseed.engine.refine.quantized.points import Points
 from metaseed.engine.refine.quantized.two_means import TrialAxes
 from metaseed.engine.rows.unit import directions
@@ -50,8 +50,11 @@ class ThreadScratch(NamedTuple):
         return cls(buffers, TrialAxes.empty(d), NeighbourScratch.empty(d, n_candidates))
 
 
+Task = Callable[[Any, ThreadScratch], None]  # takes some items of a parallel loop
+
+
 def squared_norms(vectors: ndarray) -> ndarray:
-    return np.asarray(np.einsum("ij,ij->i", vectors, vectors))
+    return np.einsum("ij,ij->i", vectors, vectors)
 
 
 class Partition:
@@ -122,7 +125,7 @@ class Partition:
     def normalising_cost(self, means: ndarray, weights: ndarray) -> ndarray:
         """What each cluster's SSE grows by when its centre must have norm 1."""
         norms = np.sqrt(squared_norms(means), dtype=float)
-        return np.asarray(weights * ((1 - norms) * self.points.grid.scale) ** 2)
+        return weights * ((1 - norms) * self.points.grid.scale) ** 2
 
     def set_labels(self, labels: ndarray, centers: ndarray) -> None:
         """Take these labels, by row number. Their clusters lie near `centers`."""
@@ -142,34 +145,31 @@ class Partition:
         inverse_weights = self._set_centers(self.clusters.means)
         near = self._neighbours()
         edges = np.arange(self.k + 1) * near.shape[1]
-        self.apply_assignment(*self.assign_among(near.ravel(), edges, inverse_weights), deadline)
+        self.apply_assignment(self.assign_among(near.ravel(), edges, inverse_weights), deadline)
 
-    def assign_among(
-        self, listed: ndarray, edges: ndarray, inverse_weights: ndarray
-    ) -> tuple[UnmovedTotals, NearTies]:
+    def assign_among(self, listed: ndarray, edges: ndarray, inverse_weights: ndarray) -> Assignment:
         """Find each row's next label: its own cluster c, or of `listed[edges[c] : edges[c+1]]`."""
         starts, _, stops = self.clusters.spans.T
         counts, d = -((starts - stops) // _BATCH), self.n_features
         first, owners = np.concatenate([[0], counts.cumsum()]), np.repeat(np.arange(self.k), counts)
-        batches = np.empty((len(owners), 5), np.int64)
-        batches[:, 0] = starts[owners] + (np.arange(len(owners)) - first[owners]) * _BATCH
-        batches[:, 1] = np.minimum(batches[:, 0] + _BATCH, stops[owners])
-        batches[:, 2], batches[:, 3], batches[:, 4] = owners, edges[owners], edges[owners + 1]
+        starts = starts[owners] + (np.arange(len(owners)) - first[owners]) * _BATCH
+        stops = np.minimum(starts + _BATCH, stops[owners])
+        batches = np.column_stack([starts, stops, owners, edges[owners], edges[owners + 1]])
         listed, centers = listed.astype(np.int32, copy=False), self.clusters.centers
         candidates = Candidates(batches, listed, centers, inverse_weights, self.merge_partners)
-        unmoved, ties = self._empty_totals(first), NearTies.empty(self.n_rows)
+        found = self._empty_totals(first), NearTies.empty(self.n_rows)
 
         def reassign(some: ndarray, scratch: ThreadScratch) -> None:
-            neighbours.reassign(self.grouped, candidates, some, unmoved, ties, scratch.neighbours)
+            neighbours.reassign(self.grouped, candidates, some, found, scratch.neighbours)
 
-        sizes, widths = batches[:, 1] - batches[:, 0], batches[:, 4] - batches[:, 3]
+        sizes, widths = stops - starts, np.diff(edges)[owners]
         work = (sizes + widths) * coding_work(d) + sizes * widths * product_work(d)
         self.run(reassign, np.arange(len(batches)), work, int(widths.max(initial=0)))
-        return unmoved, ties
+        return found
 
-    def apply_assignment(self, unmoved: UnmovedTotals, ties: NearTies, deadline: float) -> None:
+    def apply_assignment(self, assignment: Assignment, deadline: float) -> None:
         """Move the rows to their next labels, and go on with Hartigan's method on the near ties."""
-        unsorted = self.grouped  # the near ties refer to its positions
+        (unmoved, ties), unsorted = assignment, self.grouped  # the ties refer to its positions
         self.sort_rows()
         self._update_stats(unmoved)
         self.grouped = unsorted
@@ -181,7 +181,7 @@ class Partition:
         old, spans, edges = self.grouped, self.clusters.spans, np.zeros(2 * self.k + 1, np.int64)
         self.grouped = old._replace(order=np.zeros_like(old.order))
         counting_sort(old.order, old.keys, edges, self.grouped.order)
-        spans[:, 0], spans[:, 1], spans[:, 2] = edges[:-1:2], edges[1::2], edges[2::2]
+        spans.T[:] = edges[:-1:2], edges[1::2], edges[2::2]
         self.work += 4 * self.n_rows
 
     def _update_stats(self, unmoved: UnmovedTotals) -> None:
@@ -217,7 +217,7 @@ class Partition:
             if not len(ratios) or perf_counter() > deadline:
                 return
             count = near_ties.keep_closest(ties, ratios[int(share * len(ratios))])
-            ties, share = ties._replace(positions=ties.positions[:count]), _NEXT_TIED_SHARE
+            ties, share = ties.part(slice(count)), _NEXT_TIED_SHARE
             previous -= clusters.means
             previous *= -_MOMENTUM
             previous += clusters.means
@@ -234,8 +234,8 @@ class Partition:
         centers, count = self.clusters.centers, len(ties.positions)
 
         def propose(some: range, _: ThreadScratch) -> None:
-            start, stop = some.start, some.stop
-            near_ties.propose_moves(self.grouped, centers, inverse_weights, ties, start, stop)
+            span = slice(some.start, some.stop)
+            near_ties.propose_moves(self.grouped, centers, inverse_weights, ties.part(span))
 
         self.run(propose, range(count), 2 * count * read_work(self.n_features))
 
@@ -273,21 +273,14 @@ class Partition:
         near, squares = np.empty(shape, np.int32), np.empty(shape, np.float32)
 
         def near_centers(some: range, scratch: ThreadScratch) -> None:
-            neighbours.near_centers(
-                codes, panels, shuffled, some.start, some.stop, near, squares, scratch.neighbours
-            )
+            span, out = (some.start, some.stop), (near, squares)
+            neighbours.near_centers(codes, panels, shuffled, span, out, scratch.neighbours)
 
         self.run(near_centers, range(k), k * (k * product_work(d) + 2 * coding_work(d)))
         self.local_scales[:] = squares.mean(axis=1)
         return near, squares
 
-    def run(
-        self,
-        function: Callable[[Any, ThreadScratch], None],
-        items: Any,
-        work: Any,
-        n_candidates: int = PANEL,
-    ) -> None:
+    def run(self, function: Task, items: Any, work: Any, n_candidates: int = PANEL) -> None:
         """Call `function` on slices of the items in parallel, with scratch for `n_candidates`.
 
         `work` is that of all items, or an array with that of each.

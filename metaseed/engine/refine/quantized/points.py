@@ -47,19 +47,15 @@ class Points(NamedTuple):
                 raise Unresolved
             weights = np.maximum(rows.weights / max_weight, 1e-20).astype(np.float32)
         dtype: Any = np.float64 if X.dtype == np.float64 else np.float32
-        box, inverse_norms, limits = (
-            _bounding_box(X, kept, rows.threads),
-            np.empty(0, dtype),
-            np.finfo(dtype),
-        )
+        box, inverse_norms = _bounding_box(X, kept, rows.threads), np.empty(0, dtype)
         if spherical and np.isfinite(box).all():
             box = np.outer([-1.0, 1.0], np.ones(rows.n_features))
             if in_place(rows) and not rows.in_kernel_layout:  # too many to normalise in a copy
                 inverse_norms = _inverse_norms(rows, dtype)
         with np.errstate(all="ignore"):
             extent = float((box[1] - box[0]).max()) or 1.0
-        least = max(float(limits.tiny) * _SCALED_EXTENT, _SCALED_EXTENT / _MAX_EXTENT)
-        if not least < extent < min(float(limits.max) / 8, _MAX_EXTENT):
+        least = max(float(np.finfo(dtype).tiny) * _SCALED_EXTENT, _SCALED_EXTENT / _MAX_EXTENT)
+        if not least < extent < min(float(np.finfo(dtype).max) / 8, _MAX_EXTENT):
             raise Unresolved
         scale = 2.0 ** -math.frexp(extent / _SCALED_EXTENT)[1]
         origin = trimmed_mean(rows.block(kept[:: 1 + len(kept) // 128]).astype(dtype), dtype)
@@ -90,7 +86,7 @@ def _widen_box(rows: ndarray, listed: ndarray, lower: ndarray, upper: ndarray) -
 
 def _inverse_norms(rows: Rows, dtype: Any) -> ndarray:
     def squares_of(span: slice) -> ndarray:
-        return np.asarray(np.einsum("ij,ij->i", rows.X[span], rows.X[span], dtype=float))
+        return np.einsum("ij,ij->i", rows.X[span], rows.X[span], dtype=float)
 
     squares = np.concatenate(rows.map(squares_of, rows.n_features))
     squares[rows.blank] = 1

@@ -4,6 +4,7 @@ from time import perf_counter
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 from metaseed.engine.refine.quantized import split_merge
 from metaseed.engine.refine.quantized.costs import iteration_work
@@ -43,9 +44,9 @@ class _Schedule:
     def remaining(self) -> tuple[float, float]:
         """After the next iteration: the share of the search that is left, and the iterations."""
         span = self._deadline - self._began
-        each = max(self._work / self._budget, self._seconds / span, 1e-9)
-        left = 1 - each - max(self._spent / self._budget, (perf_counter() - self._began) / span)
-        return left, left / each
+        share = max(self._work / self._budget, self._seconds / span, 1e-9)
+        left = 1 - share - max(self._spent / self._budget, (perf_counter() - self._began) / span)
+        return left, left / share
 
     def record_iteration(self, spent: float) -> None:
         self._spent, self.n_iter = spent, self.n_iter + 1
@@ -64,34 +65,27 @@ class QuantizedRefiner:
         self.lower, self.upper = self._points.box
         self._seconds_per_work = 0.0  # on this machine, in making the last start
         self._seeded: list[tuple[ndarray, Partition]] = []
-        self._last_refined: list[tuple[ndarray, Partition]] = []  # for `cut`
+        self._last_refined: list[tuple[ndarray, Partition]] = []  # for `micro_clusters`
 
     def pass_work(self, k: int) -> float:
         return iteration_work(len(self._points.kept), self._rows.n_features, k)
 
-    def seed(
-        self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
-    ) -> Refined:
+    def seed(self, k: int, count: int, rng: Generator, *, deadline: float = np.inf) -> Refined:
         partitions: list[Partition] = []
         while len(partitions) < count and not (partitions and perf_counter() > deadline):
             began, partition = perf_counter(), Partition(self._points, k, rng)
             split_merge.bisecting_kmeans(partition, deadline)
             self._seconds_per_work = (perf_counter() - began) / partition.work
             partitions.append(partition)
-        centers = np.array([each.centers for each in partitions], float)
+        centers = np.array([made.centers for made in partitions], float)
         centers.clip(self.lower, self.upper, out=centers)  # as an optimizer's driver would
         self._seeded = list(zip(centers, partitions, strict=True))
-        sse = np.array([each.sse for each in partitions]) * self._points.sse_unit
-        made = np.arange(count) % len(partitions)
-        return Refined(centers[made], sse[made], sum(each.work for each in partitions))
+        sse = np.array([made.sse for made in partitions]) * self._points.sse_unit
+        chosen = np.arange(count) % len(partitions)
+        return Refined(centers[chosen], sse[chosen], sum(made.work for made in partitions))
 
     def refine(
-        self,
-        starts: ndarray,
-        rng: np.random.Generator,
-        *,
-        budget: float = np.inf,
-        deadline: float = np.inf,
+        self, starts: ndarray, rng: Generator, *, budget: float = np.inf, deadline: float = np.inf
     ) -> Refined:
         """Starts that the deadline leaves no time for come back with an infinite SSE."""
         centers, sse, work = np.array(starts, float), np.full(len(starts), np.inf), 0.0
@@ -106,8 +100,8 @@ class QuantizedRefiner:
             self._last_refined = [(centers[i].copy(), partition)] if sse[i] == partition.sse else []
         return Refined(centers, sse * self._points.sse_unit, work)
 
-    def cut(
-        self, start: ndarray, count: int, rng: np.random.Generator, deadline: float
+    def micro_clusters(
+        self, start: ndarray, count: int, rng: Generator, deadline: float
     ) -> tuple[ndarray, ndarray]:
         """Subdivide the clusters of `start` into up to `count` micro-clusters.
 
@@ -121,7 +115,7 @@ class QuantizedRefiner:
         labels[finer.order] = finer.labels
         return labels, owners
 
-    def _pop_seeded(self, start: ndarray, rng: np.random.Generator) -> Partition | None:
+    def _pop_seeded(self, start: ndarray, rng: Generator) -> Partition | None:
         """The partition that `seed` made for this start, if it did."""
         for i, (seed, partition) in enumerate(self._seeded):
             if np.array_equal(seed, start):
@@ -130,7 +124,7 @@ class QuantizedRefiner:
                 return partition
         return None
 
-    def _assigned(self, start: ndarray, rng: np.random.Generator, deadline: float) -> Partition:
+    def _assigned(self, start: ndarray, rng: Generator, deadline: float) -> Partition:
         """The rows by their nearest centres."""
         began, start = perf_counter(), directions(start) if self._points.spherical else start
         partition, rows = Partition(self._points, len(start), rng), self._rows

@@ -15,7 +15,7 @@ from metaseed.engine.reduce.summary import Summary
 from metaseed.engine.refine.quantized import two_means
 from metaseed.engine.refine.quantized.costs import read_work
 from metaseed.engine.refine.quantized.partition import Partition, ThreadScratch, squared_norms
-from metaseed.engine.refine.quantized.two_means import MAX_TRIALS, Bisections
+from metaseed.engine.refine.quantized.two_means import MAX_TRIALS, SAMPLE_SIZE, Bisections
 from metaseed.engine.refine.tiles.refiner import TileRefiner
 from metaseed.engine.rows.dense import Rows
 
@@ -60,12 +60,12 @@ def bisecting_kmeans(partition: Partition, deadline: float, coarse: bool = False
     edges = ancestors[descendants].searchsorted(np.arange(k + 1))
     clusters.centers[:] = clusters.means
     uncorrected = np.where(clusters.weights > 0, 0, -1).astype(np.float32)
-    unmoved, ties = rest.assign_among(descendants, edges, uncorrected)
+    assignment = rest.assign_among(descendants, edges, uncorrected)
     partition.set_rows(np.concatenate([rest.order, sample.order]))
     partition.grouped.keys[: rest.n_rows] = rest.grouped.keys
     partition.grouped.keys[rest.n_rows :] = 2 * sample.labels + 1
     partition.work += sample.work + rest.work
-    partition.apply_assignment(unmoved, ties, -np.inf if coarse else deadline)
+    partition.apply_assignment(assignment, -np.inf if coarse else deadline)
     fill_empty_clusters(partition, deadline)  # the sample may have held too few distinct rows
     if not coarse:
         partition.find_merge_partners()
@@ -137,7 +137,7 @@ def _merge_costs(
     (a, b), joint, extra = pairs.T, weights[pairs].sum(axis=1), partition.normalising_cost
     share = (weights[a] / joint).astype(means.dtype)[:, None]
     merged = extra(share * means[a] + (1 - share) * means[b], joint)
-    return np.asarray(ward + merged - extra(means[a], weights[a]) - extra(means[b], weights[b]))
+    return ward + merged - extra(means[a], weights[a]) - extra(means[b], weights[b])
 
 
 def _split_best(
@@ -230,18 +230,17 @@ def _pair_with_merges(
 
 def _try_bisections(partition: Partition, listed: ndarray, out: Bisections, gains: ndarray) -> None:
     """Find the listed clusters' bisections, and write their gains in the partition's geometry."""
-    clusters, d, draws = partition.clusters, partition.n_features, partition.rng.random(partition.k)
+    clusters, d = partition.clusters, partition.n_features
     # Where few clusters hold most of the SSE, much depends on bisecting each of them well.
     shares = clusters.sse / (clusters.sse.sum() or 1)
-    n_trials = np.minimum(1 + 2 * MAX_TRIALS * shares, MAX_TRIALS).astype(np.int64)
+    out.n_trials[:] = np.minimum(1 + 2 * MAX_TRIALS * shares, MAX_TRIALS)
+    partition.rng.random(out=out.draws)
 
     def bisect(some: ndarray, scratch: ThreadScratch) -> None:
-        two_means.bisect(
-            partition.grouped, clusters, some, n_trials, draws, out, scratch.trials, scratch.buffers
-        )
+        two_means.bisect(partition.grouped, clusters, some, out, scratch.trials, scratch.buffers)
 
     sizes = clusters.spans[listed, 2] - clusters.spans[listed, 0]
-    reads = 2 * sizes + sizes.clip(max=two_means.SAMPLE_SIZE) * (2 + n_trials[listed] / 2) + 10
+    reads = 2 * sizes + sizes.clip(max=SAMPLE_SIZE) * (2 + out.n_trials[listed] / 2) + 10
     partition.run(bisect, listed, reads * read_work(d))
     ratios = out.gains[listed] / clusters.sse[listed].clip(1e-30)
     partition.gain_ratios[listed] = np.maximum(ratios, 1e-3)

@@ -28,6 +28,10 @@ _MIN_SHARE = 1e-4  # of a cluster's weight; the mean of a lighter half would be 
 
 
 class Bisections(NamedTuple):
+    """For each cluster: the two inputs of `bisect`, and the halves that it finds."""
+
+    n_trials: ndarray
+    draws: ndarray  # uniform in [0, 1), for D² sampling
     means: ndarray  # (k, 2, d)
     weights: ndarray  # (k, 2)
     gains: ndarray  # by how much the halves' SSE is below the cluster's
@@ -35,7 +39,8 @@ class Bisections(NamedTuple):
     @classmethod
     def empty(cls, means: ndarray) -> "Bisections":
         k, d = means.shape
-        return cls(np.empty((k, 2, d), means.dtype), np.zeros((k, 2)), np.zeros(k))
+        halves = np.empty((k, 2, d), means.dtype), np.zeros((k, 2)), np.zeros(k)
+        return cls(np.empty(k, np.int64), np.empty(k), *halves)
 
 
 class TrialAxes(NamedTuple):
@@ -103,17 +108,11 @@ def _best_trial(
 
 @inline
 def _two_means(
-    g: GroupedRows,
-    c: Clusters,
-    cluster: int,
-    axis: ndarray,
-    offset: float,
-    out: Bisections,
-    buffers: tuple,
+    g: GroupedRows, c: Clusters, cluster: int, plane: tuple, out: Bisections, buffers: tuple
 ) -> None:
-    """Lloyd's iterations from this hyperplane. The first half's rows are moved to the front."""
+    """Lloyd's iterations from a hyperplane, (axis, offset). The first half's rows go in front."""
     start, stop, d = c.spans[cluster, 0], c.spans[cluster, 2], g.rows.shape[1]
-    (_, sums, row), whole = buffers, c.weights[cluster]
+    (axis, offset), (_, sums, row), whole = plane, buffers, c.weights[cluster]
     first = second = square = 0.0  # the halves' weights, and the squared norm of the axis
     for remaining in range(_ITERATIONS - 1, -1, -1):
         middle, first, seen = np.uint64(start), 0.0, 0.0
@@ -145,20 +144,13 @@ def _two_means(
 
 @kernel
 def bisect(
-    g: GroupedRows,
-    c: Clusters,
-    listed: ndarray,
-    n_trials: ndarray,
-    draws: ndarray,
-    out: Bisections,
-    t: TrialAxes,
-    buffers: tuple,
+    g: GroupedRows, c: Clusters, listed: ndarray, out: Bisections, t: TrialAxes, buffers: tuple
 ) -> None:
     """Recompute each listed cluster's statistics, and find its bisection."""
     for cluster in listed:
-        compute_stats(g, c, cluster, c.spans[cluster, 0], 0.0, 0.0, buffers)
+        compute_stats(g, c, cluster, (c.spans[cluster, 0], 0.0, 0.0), buffers)
         out.gains[cluster] = 0
         if c.sse[cluster] > 0:
-            count, draw = n_trials[cluster], draws[cluster]
+            count, draw = out.n_trials[cluster], out.draws[cluster]
             trial, offset = _best_trial(g, c, cluster, count, draw, t, buffers[2])
-            _two_means(g, c, cluster, t.axes[trial], offset, out, buffers)
+            _two_means(g, c, cluster, (t.axes[trial], offset), out, buffers)
