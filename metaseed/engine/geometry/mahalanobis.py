@@ -6,7 +6,7 @@ covariances are scaled to equal volume, or the widest cluster would absorb the o
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -76,14 +76,13 @@ class Mahalanobis(Geometry):
         distinct = self.ellipsoids.covariances()
         return distinct.repeat(len(self.ellipsoids.means) // len(distinct), axis=0)
 
-    def cluster_moments(self, rows: Rows) -> tuple[Moments, ndarray]:
+    def cluster_moments(self, rows: Rows) -> tuple[Moments, Any]:
         """Moments and summed squared distances of the rows nearest to each mean."""
         # Blocks already run in parallel, and whitening one is large enough to wake BLAS's threads.
         with blas.one_thread() if self.pooled and rows.local else nullcontext():
             blocks = self._apply(rows.per_block, rows, _block_moments)
         moments, sse_by_cluster = zip(*blocks, strict=True)
-        sums = (reduce(np.add, parts) for parts in zip(*moments, strict=True))
-        return Moments(*sums), reduce(np.add, sse_by_cluster)
+        return Moments._make(map(sum, zip(*moments, strict=True))), sum(sse_by_cluster)
 
     def fitted(self, moments: Moments, centers: ndarray) -> Self:
         """With the ellipsoids that fit these moments about `centers`."""

@@ -18,16 +18,16 @@ def coreset(rows: Rows, size: int, rng: Generator, pilot: Rows | None = None) ->
     known = pilot or rows
     mean = column_means(known)[None].astype(rows.dtype)
     totals = known.partition(mean)
-    mass, error, seed = totals.mass[0], totals.errors[0] or 1.0, int(rng.integers(2**63))
+    weight, sse, seed = totals.mass[0], totals.errors[0] or 1.0, int(rng.integers(2**63))
 
     def draw(block: Rows) -> tuple[ndarray, ndarray]:
         costs = np.empty(block.n_rows)
         block.measure(mean, np.zeros(block.n_rows, np.int32), costs)
         weights = np.ones(block.n_rows) if block.weights is None else block.weights
-        chances = np.minimum(weights * (costs / error + 1 / mass) * (size / 2), 1)
+        probabilities = np.minimum(weights * (costs / sse + 1 / weight) * (size / 2), 1)
         draws = np.random.default_rng([seed, block.first_row]).random(block.n_rows)
-        taken = np.flatnonzero(draws < chances)
-        return block.block(taken), weights[taken] / chances[taken]
+        taken = np.flatnonzero(draws < probabilities)
+        return block.block(taken), weights[taken] / probabilities[taken]
 
     def join(parts: Sequence[tuple[ndarray, ndarray]]) -> tuple[ndarray, ndarray]:
         points, weights = zip(*parts, strict=True)

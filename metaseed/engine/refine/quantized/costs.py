@@ -40,8 +40,8 @@ def seed_work(n_rows: int, n_features: int, k: int) -> float:
 def searched_rows(rows: Rows, k: int) -> int:
     """How many of the rows a `QuantizedRefiner` should get: all, or a coreset of this size."""
     size = max(_ROWS_PER_CLUSTER * k, _MIN_SAMPLE)
-    spare_bytes = max(memory.SPARE, rows.n_rows * rows.n_features * rows.resident)
-    rows_that_fit = spare_bytes // (rows.dtype.itemsize * rows.n_features)
+    allowed_bytes = max(memory.SPARE, rows.n_rows * rows.n_features * rows.resident)
+    rows_that_fit = allowed_bytes // (rows.dtype.itemsize * rows.n_features)
     all_fit = in_place(rows) or rows.n_rows <= rows_that_fit
     if rows.resident and rows.n_rows <= 4 * size and all_fit:
         return int(rows.n_rows)
@@ -51,5 +51,5 @@ def searched_rows(rows: Rows, k: int) -> int:
 def needed_bytes(rows: Rows, size: int, k: int) -> float:
     """The peak of memory beside the input, in a search on `size` of the rows."""
     copies = 2 if size < rows.n_rows else not in_place(rows)
-    each_row = 70 + copies * rows.dtype.itemsize * rows.n_features
-    return float(size * each_row + 64 * k * rows.n_features)
+    row_bytes = 70 + copies * rows.dtype.itemsize * rows.n_features
+    return float(size * row_bytes + 64 * k * rows.n_features)
