@@ -43,7 +43,7 @@ class Result:
     n_evals, seconds
         What the run spent.
     history : record array with fields n_evals, seconds and best
-        The improvements in order, thinned to 400 at most. The last is `fun`, after whatever the
+        The improvements in order, thinned to about 400. The last is `fun`, after whatever the
         problem does to finish a run.
     """
 
@@ -116,7 +116,7 @@ def minimize(
 def check_budget(max_evals: Any, time_limit: Any, max_work: Any = None) -> None:
     """Refuse a budget that would never end a run, or that is no amount at all."""
     if max_evals is None and time_limit is None and max_work is None:
-        raise ValueError("Give a budget: max_evals or time_limit.")
+        raise ValueError("Give a budget: max_evals, time_limit or max_work.")
     for name, value in ("max_evals", max_evals), ("time_limit", time_limit), ("max_work", max_work):
         if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
             raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
@@ -221,7 +221,7 @@ class _Run:
             spent = max(spent, seconds / self.time_limit)
         if self.max_work:
             spent = max(spent, self.problem.work / self.max_work)
-            if not (spent or self.callback):
+            if not spent:
                 raise ValueError(
                     f"{self.problem.name} counts no work, so max_work would never end the run; "
                     "give max_evals or time_limit."

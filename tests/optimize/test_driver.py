@@ -221,6 +221,7 @@ def test_a_function_of_one_point_is_refused_though_the_batch_is_square():
     assert Problem(squares, [0] * 3, 9)(square).tolist() == [5, 50, 149]
 
 
-def test_max_work_alone_is_refused_where_no_work_is_counted():
+@pytest.mark.parametrize("callback", [None, lambda state: None])
+def test_max_work_alone_is_refused_where_no_work_is_counted(callback):
     with pytest.raises(ValueError, match="counts no work"):
-        minimize(booth, max_work=10)
+        minimize(booth, max_work=10, callback=callback)

@@ -11,6 +11,7 @@ import pytest
 
 from metaseed import Problem, compare, minimize
 from metaseed.cli import main
+from metaseed.optimize import driver
 from metaseed.study.design import parameters_of
 from metaseed.study.fingerprint import fingerprint
 from metaseed_plugins import GFPA, PSO
@@ -157,13 +158,12 @@ def test_a_timed_search_for_centres_keeps_to_one_thread():
     assert "n_jobs=1" in run.error
 
 
-def test_what_is_found_after_the_time_limit_does_not_count():
+def test_what_is_found_after_the_time_limit_does_not_count(monkeypatch):
     calls = []
+    monkeypatch.setattr(driver, "perf_counter", lambda: 0.03 * len(calls))
 
     def later_is_better(x):
         calls.append(len(x))
-        if len(calls) > 2 and len(calls) % 3 == 0:
-            time.sleep(0.12)
         return np.full(len(x), -len(calls))
 
     problem = Problem(later_is_better, [0], [1])
