@@ -68,7 +68,7 @@ class BatchSearch(NamedTuple):
         count = budget.effort.evaluations if optimizer.generational else m
         seconds = max(budget.seconds_left, 1e-6) if budget.timed else None
         best = minimize(problem, optimizer, max_evals=count, time_limit=seconds, random_state=rng).x
-        return problem.centers(best if count == 1 else problem.align(best, starts[0].ravel()))
+        return problem.centers(problem.align(best, starts[0].ravel()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,6 +48,18 @@ def test_clusters_keep_their_numbers_and_labels_concern_the_batch(blobs):
     assert model.inertia_ == pytest.approx(costs.min(axis=1).sum())
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_clusters_keep_their_numbers_when_a_search_relocates_centres(metric):
+    X = make_blobs([250, 150, 120, 80], 4, cluster_std=2.5, random_state=1)[0]
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    for seed in range(10):
+        model = streamed(KMeans(4, metric=metric, random_state=seed), X[:200], 100)
+        before = model.cluster_centers_.copy()
+        shifts = cdist(before, model.partial_fit(X[200:300]).cluster_centers_)
+        is_mutual = shifts.argmin(axis=0)[shifts.argmin(axis=1)] == np.arange(4)
+        assert np.array_equal(shifts.argmin(axis=1)[is_mutual], np.flatnonzero(is_mutual))
+
+
 def test_one_centre_is_the_weighted_mean_of_a_fit_and_the_rows_after_it(blobs):
     X, weights = blobs[0][:200], np.arange(200.0)
     model = KMeans(1).fit(X[:100], sample_weight=weights[:100])
