@@ -1,10 +1,10 @@
 """Hamerly's bounds (2010) and the float64 fallback, which all dense assignment kernels share.
 
 Hamerly keeps an upper bound on a row's distance to its own centre, and a lower bound on that to any
-other. Only their difference is kept here, called the row's bound, as a float32 whose lowest bits
+other. Only their difference is kept here, called the row's margin, as a float32 whose lowest bits
 are replaced by the label. Such a packed label takes four bytes in all.
 
-A kernel goes over its rows in chunks. It calls `select_rows` for those whose bound has run out,
+A kernel goes over its rows in chunks. It calls `select_rows` for those whose margin has run out,
 compares them with the centres a tile at a time, calls `store_labels`, leaves near ties to
 `exact_nearest`, and ends with `update_sums`. A tile holds one row in each lane of a SIMD vector.
 """
@@ -16,25 +16,10 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    append_lanes,
-    bits,
-    full,
-    full_integer,
-    gather,
-    lane_count,
-    lesser,
-    load,
-    maximum,
-    minimum,
-    reinterpreted,
-    sqrt,
-    store,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two
 
-WIDTH = lane_count(np.float32)  # rows in a tile
+WIDTH = simd.lane_count(np.float32)  # rows in a tile
 CHUNK = 1024  # rows handled at a time; their indices stay in the L1 cache
 GROUP = 6  # centres that are scored together, at most
 ROUNDOFF = 2.0**-24  # of float32
@@ -47,11 +32,11 @@ class CenterLayout(NamedTuple):
     exact: ndarray  # (k, d) float64
     scaled: ndarray  # (k + 3, d or more) float32, as a tile would hold them; three at infinity
     half_norms: ndarray  # (k + 3,) float32: half their squared norms
-    listed: ndarray  # 0 to k + 2
+    indices: ndarray  # 0 to k + 2
     drift: ndarray  # (k,) float32: each one's last move plus the longest of the others', scaled
     origin: ndarray  # (d,) in the rows' type
     scale: float  # a power of two that keeps squares from overflowing or vanishing
-    longest: float  # the greatest norm of a scaled centre
+    max_norm: float  # of a scaled centre
 
     @classmethod
     def of(cls, centers: ndarray, origin: ndarray, padding: int = 0) -> "CenterLayout":
@@ -59,10 +44,11 @@ class CenterLayout(NamedTuple):
         offsets = centers - origin
         size = max(float(offsets.max()), -float(offsets.min())) or float(np.abs(origin).max())
         scale = 2.0 ** min(20 - math.frexp(size)[1], 120 if origin.dtype == np.float32 else 1000)
-        scaled, half_norms = aligned_zeros((k + 3, d + padding), np.float32), np.empty(k + 3, "f4")
+        scaled = simd.aligned_zeros((k + 3, d + padding), np.float32)
+        half_norms, drift = np.empty(k + 3, np.float32), np.empty(k, np.float32)
         scaled[k:] = half_norms[k:] = np.inf
-        listed, drift = np.arange(k + 3, dtype=np.int32), np.empty(k, np.float32)
-        empty = cls(np.zeros((k, d)), scaled, half_norms, listed, drift, origin, scale, 0.0)
+        indices = np.arange(k + 3, dtype=np.int32)
+        empty = cls(np.zeros((k, d)), scaled, half_norms, indices, drift, origin, scale, 0.0)
         return empty.moved_to(centers)
 
     def moved_to(self, centers: ndarray) -> "CenterLayout":
@@ -98,10 +84,14 @@ def move_centers(
 
 
 class HamerlyBounds(NamedTuple):
-    """How a pass reads the packed labels of the last. Bounds are in the tiles' scale."""
+    """The rows' packed labels, which a pass reads and updates. Margins are in the tiles' scale."""
 
-    drift: ndarray  # by label, how far the centres' last move lowers a bound; at first empty
-    label_mask: int  # all bits, where labels carry no bound
+    packed: ndarray  # by row, int32
+    drift: ndarray  # by label, how far the centres' last move lowers a margin; at first empty
+    label_mask: int  # all bits, where labels carry no margin
+
+    def part(self, span: slice) -> "HamerlyBounds":
+        return HamerlyBounds(self.packed[span], self.drift, self.label_mask)
 
 
 def label_mask(k: int) -> int:
@@ -113,30 +103,31 @@ class ChunkBuffers(NamedTuple):
 
     chosen: ndarray  # row numbers
     before: ndarray  # the labels as they were
-    spare: ndarray  # one tile's packed labels
+    lanes: ndarray  # one tile's packed labels
     minima: ndarray  # (GROUP, WIDTH) float32: see `record_pair`
+    tile: ndarray  # (d, WIDTH) float32
 
     @classmethod
-    def empty(cls) -> "ChunkBuffers":
-        chosen, before, spare = np.empty((3, CHUNK + WIDTH), np.int32)
-        return cls(chosen, before, spare, aligned_zeros((GROUP, WIDTH), np.float32))
+    def empty(cls, d: int) -> "ChunkBuffers":
+        floats = simd.aligned_zeros((GROUP + d, WIDTH), np.float32)
+        return cls._make([*np.empty((3, CHUNK + WIDTH), np.int32), floats[:GROUP], floats[GROUP:]])
 
 
 @part
-def select_rows(
-    first: int, size: int, b: HamerlyBounds, packed: ndarray, chunk: ChunkBuffers
-) -> int:
-    """List the rows from `first` on whose bound has run out, padded to whole tiles."""
-    chosen, before, count = chunk.chosen, chunk.before, 0
+def select_rows(b: HamerlyBounds, chunk: ChunkBuffers, first: int) -> int:
+    """List the rows of the chunk at `first` whose margin has run out, padded to whole tiles."""
+    packed, chosen, before, count = b.packed, chunk.chosen, chunk.before, 0
+    size = min(CHUNK, packed.shape[0] - first)
     if b.drift.shape[0]:
         whole = size - size % WIDTH
         for offset in range(0, whole, WIDTH):
-            entry = load(packed, first + offset)
+            entry = simd.load(packed, first + offset)
             label = entry & b.label_mask
-            left = maximum(reinterpreted(entry - label) - gather(b.drift, label), 0.0)
-            store(packed, first + offset, reinterpreted(left) & ~b.label_mask | label)
-            store(before, offset, label)
-            count = append_lanes(chosen, count, first + offset, left <= 0)
+            margin = simd.reinterpreted(entry - label)
+            left = simd.maximum(margin - simd.gather(b.drift, label), 0.0)
+            simd.store(packed, first + offset, simd.reinterpreted(left) & ~b.label_mask | label)
+            simd.store(before, offset, label)
+            count = simd.append_lanes(chosen, count, first + offset, left <= 0)
         for offset in range(whole, size):
             before[offset], chosen[count] = packed[first + offset] & b.label_mask, first + offset
             count += 1
@@ -145,14 +136,14 @@ def select_rows(
             chosen[offset], before[offset] = first + offset, -1
         count = size
     if count:
-        store(chosen, count, full(chosen, chosen[count - 1]))
+        simd.store(chosen, count, simd.full(chosen, chosen[count - 1]))
     return count
 
 
 @inline
 def reset_minima(minima: ndarray) -> None:
     for place in range(GROUP):
-        store(minima, (place, 0), full(minima, np.inf))
+        simd.store(minima, (place, 0), simd.full(minima, np.inf))
 
 
 @inline
@@ -162,17 +153,17 @@ def record_pair(one: Lanes, other: Lanes, minima: ndarray, place: int) -> Lanes:
     Only the lowest score of each group, and of each place in the groups, is kept. That takes half
     the instructions, and the second lowest of all is in another group or in another place.
     """
-    store(minima, (place, 0), lesser(one, load(minima, (place, 0))))
-    store(minima, (place + 1, 0), lesser(other, load(minima, (place + 1, 0))))
-    return lesser(one, other)
+    simd.store(minima, (place, 0), simd.lesser(one, simd.load(minima, (place, 0))))
+    simd.store(minima, (place + 1, 0), simd.lesser(other, simd.load(minima, (place + 1, 0))))
+    return simd.lesser(one, other)
 
 
 @inline
 def lowest_two(minima: ndarray, second: Lanes, group: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Lowest score, second lowest and label; given the groups' second and the best one's start."""
-    best, label = load(minima, (0, 0)), full_integer(minima, 0)
+    best, label = simd.load(minima, (0, 0)), simd.full_integer(minima, 0)
     for place in range(1, GROUP):
-        best, second, label = keep_two(load(minima, (place, 0)), place, best, second, label)
+        best, second, label = keep_two(simd.load(minima, (place, 0)), place, best, second, label)
     return best, second, group + label
 
 
@@ -216,37 +207,31 @@ def sum_error(d: int) -> float:
 
 
 @inline
-def bound_between(near: Lanes, far: Lanes, length: Lanes) -> Lanes:
-    """The bound, from the most that the label's squared distance is and the least that another is.
+def margin_between(near: Lanes, far: Lanes, length: Lanes) -> Lanes:
+    """The margin, from the most that the label's squared distance is and the least that another is.
 
     Those are distances between float32 points, which are off in proportion to the rows' `length`.
     """
-    other = minimum(MAX_NORM, sqrt(far))  # an overflowed distance is still a large one
-    gap = other * (1 - 8 * ROUNDOFF) - sqrt(near) * (1 + 8 * ROUNDOFF)
+    other = simd.minimum(MAX_NORM, simd.sqrt(far))  # an overflowed distance is still a large one
+    gap = other * (1 - 8 * ROUNDOFF) - simd.sqrt(near) * (1 + 8 * ROUNDOFF)
     return gap - length * (5 * ROUNDOFF) - 2.0**-60  # the last term is for underflow
 
 
 @inline
 def store_labels(
-    b: HamerlyBounds,
-    packed: ndarray,
-    chunk: ChunkBuffers,
-    start: int,
-    count: int,
-    bound: Lanes,
-    label: Lanes,
+    b: HamerlyBounds, chunk: ChunkBuffers, start: int, count: int, margin: Lanes, label: Lanes
 ) -> int:
     """Store those of the tile `chunk.chosen[start:]`; return, as bits, the lanes that may tie."""
-    chosen, filled = chunk.chosen, min(WIDTH, count - start)
-    entry = reinterpreted(bound * 0.9999) & ~b.label_mask | label  # room for later rounding
+    packed, chosen, filled = b.packed, chunk.chosen, min(WIDTH, count - start)
+    entry = simd.reinterpreted(margin * 0.9999) & ~b.label_mask | label  # room for later rounding
     first = chosen[np.uint64(start)]
     if chosen[np.uint64(start + WIDTH - 1)] == first + WIDTH - 1 and filled == WIDTH:
-        store(packed, first, entry)
+        simd.store(packed, first, entry)
     else:
-        store(chunk.spare, 0, entry)
+        simd.store(chunk.lanes, 0, entry)
         for lane in range(WIDTH):  # the padding repeats the last row
-            packed[np.uint32(chosen[np.uint64(start + lane)])] = chunk.spare[lane]
-    return ~bits(bound > 0) & ((1 << filled) - 1)
+            packed[np.uint32(chosen[np.uint64(start + lane)])] = chunk.lanes[lane]
+    return ~simd.bits(margin > 0) & ((1 << filled) - 1)
 
 
 @inline
@@ -265,14 +250,13 @@ def move_row(rows: ndarray, weights: ndarray, i: int, old: int, new: int, out: n
 
 
 @inline
-def changed_rows(
-    b: HamerlyBounds, packed: ndarray, chunk: ChunkBuffers, first: int, size: int
-) -> int:
+def changed_rows(b: HamerlyBounds, chunk: ChunkBuffers, first: int) -> int:
     """List in `chunk.chosen` the offsets of the rows whose labels have changed; count them."""
+    packed, size = b.packed, min(CHUNK, b.packed.shape[0] - first)
     changed, before, count, whole = chunk.chosen, chunk.before, 0, size - size % WIDTH
     for offset in range(0, whole, WIDTH):
-        moved = load(packed, first + offset) & b.label_mask != load(before, offset)
-        count = append_lanes(changed, count, offset, moved)
+        moved = simd.load(packed, first + offset) & b.label_mask != simd.load(before, offset)
+        count = simd.append_lanes(changed, count, offset, moved)
     for offset in range(whole, size):
         changed[count] = offset
         count += packed[first + offset] & b.label_mask != before[offset]
@@ -281,17 +265,10 @@ def changed_rows(
 
 @part
 def update_sums(
-    rows: ndarray,
-    weights: ndarray,
-    b: HamerlyBounds,
-    packed: ndarray,
-    chunk: ChunkBuffers,
-    first: int,
-    size: int,
-    out: ndarray,
+    rows: ndarray, weights: ndarray, b: HamerlyBounds, chunk: ChunkBuffers, first: int, out: ndarray
 ) -> None:
     """Move the chunk's rows whose labels have changed, while they are still in the cache."""
-    for place in range(changed_rows(b, packed, chunk, first, size)):
+    for place in range(changed_rows(b, chunk, first)):
         offset = chunk.chosen[place]
-        i = np.uint32(first + offset)
-        move_row(rows, weights, i, chunk.before[np.uint32(offset)], packed[i] & b.label_mask, out)
+        i, old = np.uint32(first + offset), chunk.before[np.uint32(offset)]
+        move_row(rows, weights, i, old, b.packed[i] & b.label_mask, out)

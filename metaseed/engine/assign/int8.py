@@ -22,9 +22,9 @@ from metaseed.engine.assign.bounds import (
     CenterLayout,
     ChunkBuffers,
     HamerlyBounds,
-    bound_between,
     exact_nearest,
     lowest_two,
+    margin_between,
     record_pair,
     reset_minima,
     select_rows,
@@ -33,23 +33,8 @@ from metaseed.engine.assign.bounds import (
 )
 from metaseed.engine.assign.quantization import Codes, encode_row, to_grid
 from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.int8 import RUN, tile_products
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    bits,
-    fma,
-    full,
-    full_integer,
-    gather,
-    lane_of,
-    lesser,
-    load,
-    lowest_bit,
-    prefetch,
-    sqrt,
-    store,
-    total,
-)
 from metaseed.engine.jit.simd.tile import Lanes, items_per_line, keep_two, prefetch_row
 from metaseed.engine.jit.simd.tile_loops import transpose_codes
 
@@ -96,9 +81,7 @@ class FilterScratch(NamedTuple):
     buffer: ndarray  # one row on the grid
     scores: ndarray  # (centres, WIDTH): lower bounds on |c|² - 2 x·c
     groups: ndarray  # the lowest of each group of them
-    listed: (
-        ndarray  # (2, centres) int32: the groups, and the centres, that pass the filter for one row
-    )
+    listed: ndarray  # (2, centres) int32: the groups and centres that pass the filter, for one row
     # One value for each row of the tile:
     code_rows: ndarray  # its row in `Codes`
     labels: ndarray
@@ -108,9 +91,9 @@ class FilterScratch(NamedTuple):
     @classmethod
     def empty(cls, k: int, d: int) -> "FilterScratch":
         count, padded = k + -k % GROUP, d + -d % RUN
-        floats = aligned_zeros((count + count // GROUP + 2, WIDTH), np.float32)
-        integers = aligned_zeros((padded // 4 + 2, WIDTH), np.int32)
-        tile, buffer = integers[: -(-d // 4)], aligned_zeros((padded,), np.float32)
+        floats = simd.aligned_zeros((count + count // GROUP + 2, WIDTH), np.float32)
+        integers = simd.aligned_zeros((padded // 4 + 2, WIDTH), np.int32)
+        tile, buffer = integers[: -(-d // 4)], simd.aligned_zeros((padded,), np.float32)
         scores, groups, listed = floats[:count], floats[count:-2], np.empty((2, count), np.int32)
         return cls(tile, buffer, scores, groups, listed, *integers[-2:], *floats[-2:])
 
@@ -124,17 +107,12 @@ class FilterCosts(NamedTuple):
 
 @inline
 def _score(
-    dots: Lanes,
-    steps: Lanes,
-    errors: Lanes,
-    center_error: Lanes,
-    c: QuantizedCenters,
-    center: int,
-    s: FilterScratch,
+    dots: Lanes, row_terms: tuple[Lanes, ...], c: QuantizedCenters, center: int, s: FilterScratch
 ) -> Lanes:
-    at = np.uint64(center)
-    score = fma(fma(dots, steps, center_error), c.gain[at], fma(errors, c.norms[at], c.base[at]))
-    store(s.scores, (center, 0), score)
+    at, (steps, errors, center_error) = np.uint64(center), row_terms
+    base = simd.fma(errors, c.norms[at], c.base[at])
+    score = simd.fma(simd.fma(dots, steps, center_error), c.gain[at], base)
+    simd.store(s.scores, (center, 0), score)
     return score
 
 
@@ -154,50 +132,50 @@ def _bound_distances(
     line, prefetched = items_per_line(rows), 0
     lines = upcoming.shape[0] // WIDTH * WIDTH * (rows.shape[1] // line + 1)
     quota = lines // s.groups.shape[0] + 1
-    code_rows = load(s.code_rows, 0)
-    squares, errors = gather(codes.squares, code_rows), gather(codes.errors, code_rows)
-    norm = sqrt(lesser(squares, 2.0**120)) * 1.001  # a row without codes must not give NaN
+    code_rows = simd.load(s.code_rows, 0)
+    squares, errors = simd.gather(codes.squares, code_rows), simd.gather(codes.errors, code_rows)
+    norm = simd.sqrt(simd.lesser(squares, 2.0**120)) * 1.001  # no NaN for a row without codes
     # All three are negated, as they lower the score.
-    steps, center_error = 0 - gather(codes.steps, code_rows), (norm + errors) * -c.max_error
-    errors = fma(norm, -_ROUNDING_ERROR, 0 - errors)
-    best = second = full(minima, np.inf)
-    group = full_integer(minima, 0)
+    steps, center_error = 0 - simd.gather(codes.steps, code_rows), (norm + errors) * -c.max_error
+    errors = simd.fma(norm, -_ROUNDING_ERROR, 0 - errors)
+    best = second = simd.full(minima, np.inf)
+    group, row_terms = simd.full_integer(minima, 0), (steps, errors, center_error)
     reset_minima(minima)
     for number in range(s.groups.shape[0]):
         first = number * GROUP
         while prefetched < min(lines, (number + 1) * quota):
-            prefetch(rows, (upcoming[prefetched & (WIDTH - 1)], prefetched // WIDTH * line))
+            simd.prefetch(rows, (upcoming[prefetched & (WIDTH - 1)], prefetched // WIDTH * line))
             prefetched += 1
         dots = tile_products(c.codes.values, c.codes.offsets, c.listed, first, s.tile)
-        s0 = _score(dots[0], steps, errors, center_error, c, first, s)
-        s1 = _score(dots[1], steps, errors, center_error, c, first + 1, s)
+        s0 = _score(dots[0], row_terms, c, first, s)
+        s1 = _score(dots[1], row_terms, c, first + 1, s)
         lowest = record_pair(s0, s1, minima, 0)
-        s2 = _score(dots[2], steps, errors, center_error, c, first + 2, s)
-        s3 = _score(dots[3], steps, errors, center_error, c, first + 3, s)
-        lowest = lesser(record_pair(s2, s3, minima, 2), lowest)
-        s4 = _score(dots[4], steps, errors, center_error, c, first + 4, s)
-        s5 = _score(dots[5], steps, errors, center_error, c, first + 5, s)
-        lowest = lesser(record_pair(s4, s5, minima, 4), lowest)
-        store(s.groups, (number, 0), lowest)
+        s2 = _score(dots[2], row_terms, c, first + 2, s)
+        s3 = _score(dots[3], row_terms, c, first + 3, s)
+        lowest = simd.lesser(record_pair(s2, s3, minima, 2), lowest)
+        s4 = _score(dots[4], row_terms, c, first + 4, s)
+        s5 = _score(dots[5], row_terms, c, first + 5, s)
+        lowest = simd.lesser(record_pair(s4, s5, minima, 4), lowest)
+        simd.store(s.groups, (number, 0), lowest)
         best, second, group = keep_two(lowest, first, best, second, group)
     best, second, label = lowest_two(minima, second, group)
-    norms = gather(c.norms, label)
-    width = fma(center_error, gather(c.gain, label), errors * norms) * -2.001
-    width = fma(norms * norms, c.error, width)
-    store(s.labels, 0, label)
-    store(s.upper, 0, best + width + squares * (1 + c.error))
-    store(s.lower, 0, second + squares * (1 - c.error))
+    norms = simd.gather(c.norms, label)
+    width = simd.fma(center_error, simd.gather(c.gain, label), errors * norms) * -2.001
+    width = simd.fma(norms * norms, c.error, width)
+    simd.store(s.labels, 0, label)
+    simd.store(s.upper, 0, best + width + squares * (1 + c.error))
+    simd.store(s.lower, 0, second + squares * (1 - c.error))
     return squares
 
 
 @inline
 def _squared_distance(buffer: ndarray, scaled: ndarray, center: int) -> np.float32:
-    one = other = full(buffer, 0.0)
+    one = other = simd.full(buffer, 0.0)
     for j in range(0, buffer.shape[0], 2 * WIDTH):
-        x = load(buffer, j) - load(scaled, (center, j))
-        y = load(buffer, j + WIDTH) - load(scaled, (center, j + WIDTH))
-        one, other = fma(x, x, one), fma(y, y, other)
-    return total(one + other)
+        x = simd.load(buffer, j) - simd.load(scaled, (center, j))
+        y = simd.load(buffer, j + WIDTH) - simd.load(scaled, (center, j + WIDTH))
+        one, other = simd.fma(x, x, one), simd.fma(y, y, other)
+    return simd.total(one + other)
 
 
 @inline
@@ -248,16 +226,16 @@ def _refine_ambiguous(
     s: FilterScratch,
 ) -> int:
     """Tighten the bounds of the tile's rows where they overlap; return the centres measured."""
-    overlap = bits(load(s.lower, 0) <= load(s.upper, 0) * (1 + 8 * error))
-    ahead = ambiguous = overlap & bits(squares < np.inf)
+    overlap = simd.bits(simd.load(s.lower, 0) <= simd.load(s.upper, 0) * (1 + 8 * error))
+    ahead = ambiguous = overlap & simd.bits(squares < np.inf)
     while ahead:
-        prefetch_row(rows, row_ids[lowest_bit(ahead)])
+        prefetch_row(rows, row_ids[simd.lowest_bit(ahead)])
         ahead &= ahead - 1
     measured = 0
     while ambiguous:
-        lane, ambiguous = lowest_bit(ambiguous), ambiguous & (ambiguous - 1)
+        lane, ambiguous = simd.lowest_bit(ambiguous), ambiguous & (ambiguous - 1)
         to_grid(rows, np.uint32(row_ids[lane]), centers.origin, centers.scale, s.buffer)
-        min_square = np.float32(lane_of(squares, lane) * (1 - error))
+        min_square = np.float32(simd.lane_of(squares, lane) * (1 - error))
         measured += _refine_row(centers.scaled, min_square, np.float32(error), lane, s)
     return measured
 
@@ -289,7 +267,6 @@ def assign(
     weights: ndarray,
     centers: CenterLayout,
     b: HamerlyBounds,
-    packed_labels: ndarray,
     out: ndarray,
     chunk: ChunkBuffers,
     codes: Codes,
@@ -304,39 +281,33 @@ def assign(
     """
     net_saving, encoded, measured = CHUNK * costs.saved / 4, cached and b.drift.shape[0] > 0, 0
     for first in range(0, rows.shape[0], CHUNK):
-        size = min(CHUNK, rows.shape[0] - first)
-        count = select_rows(first, size, b, packed_labels, chunk)
+        count = select_rows(b, chunk, first)
         for start in range(0, count, WIDTH):
             row_ids = chunk.chosen[start : count + WIDTH]
             _pack_tile(rows, centers, codes, cached, encoded, row_ids, s)
             # Rows are needed next to encode the following tile or, if many are ambiguous, for this.
-            upcoming = (
-                row_ids[: WIDTH * (measured > WIDTH // 2)]
-                if encoded
-                else row_ids[WIDTH : 2 * WIDTH]
-            )
+            is_ambiguous = measured > WIDTH // 2
+            upcoming = row_ids[: WIDTH * is_ambiguous] if encoded else row_ids[WIDTH : 2 * WIDTH]
             squares = _bound_distances(codes, c, chunk.minima, s, rows, upcoming)
             measured = _refine_ambiguous(rows, centers, squares, c.error, row_ids, s)
-            bound = bound_between(load(s.upper, 0), load(s.lower, 0), sqrt(squares) * 1.001)
-            undecided = store_labels(
-                b, packed_labels, chunk, start, count, bound, load(s.labels, 0)
-            )
+            length = simd.sqrt(squares) * 1.001
+            margin = margin_between(simd.load(s.upper, 0), simd.load(s.lower, 0), length)
+            undecided = store_labels(b, chunk, start, count, margin, simd.load(s.labels, 0))
             while undecided:
-                lane, undecided = lowest_bit(undecided), undecided & (undecided - 1)
+                lane, undecided = simd.lowest_bit(undecided), undecided & (undecided - 1)
                 row = np.int64(row_ids[lane])
                 # Covers all that float32 may have lost; NaN for a row without codes.
-                limit = s.upper[lane] * 1.01 - lane_of(squares, lane) * (1 - 2 * c.error) + 1e-30
-                packed_labels[row], exact = exact_nearest(
-                    rows, row, centers.exact, s.scores[:, lane], limit
-                )
-                if packed_labels[row] < 0:
+                square, scores = simd.lane_of(squares, lane), s.scores[:, lane]
+                limit = s.upper[lane] * 1.01 - square * (1 - 2 * c.error) + 1e-30
+                b.packed[row], exact = exact_nearest(rows, row, centers.exact, scores, limit)
+                if b.packed[row] < 0:
                     return -1, False
                 if limit < np.inf:  # the dense kernel would have measured every centre
                     net_saving += centers.exact.shape[0] * costs.measured
                 net_saving -= exact * costs.measured
             net_saving += WIDTH * costs.saved - measured * costs.measured
         if out.shape[0]:
-            update_sums(rows, weights, b, packed_labels, chunk, first, size, out)
+            update_sums(rows, weights, b, chunk, first, out)
         if net_saving < 0:
-            return first + size, False
+            return min(first + CHUNK, rows.shape[0]), False
     return rows.shape[0], True

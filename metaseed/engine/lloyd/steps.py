@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine.assign.masked import LEAST_WEIGHT
 from metaseed.engine.rows.blocks import Totals
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.masked import column_means
 from metaseed.engine.rows.tracking import Assigner, LabelDiffTracker, squared_shifts
 
 _ROUNDING = 1e-9  # a share of a sum this small may be rounding alone
-_NO_WEIGHT = 1e-13  # of a cluster's weight: what is left in a feature once its rows have gone
 
 
 class NearestCenter:
@@ -49,7 +49,7 @@ class NearestCenter:
             return _relocate_empty_clusters(centers, totals, far, self._column_means)
         if not observed.size:
             return np.divide(sums, mass, out=np.empty_like(centers), casting="same_kind")
-        known = observed > _NO_WEIGHT * mass
+        known = observed > LEAST_WEIGHT * mass
         means = sums / np.where(known, observed, 1)
         return _or_column_means(means, known, self._column_means).astype(centers.dtype)
 
@@ -115,7 +115,7 @@ def _farthest(
     if rows.weights is not None:
         costs *= rows.weights > 0
     chosen = np.argpartition(costs, -count)[-count:]
-    weights = np.ones(count) if rows.weights is None else rows.weights[chosen].astype(float)
+    weights = np.ones(count) if rows.weights is None else rows.block_weights(chosen)
     return _merged(count, [_FarRows(costs[chosen], rows.block(chosen), weights, labels[chosen])])
 
 
@@ -132,15 +132,14 @@ def _relocate_empty_clusters(
     offsets, mass, taken = totals.offsets.copy(), totals.mass.copy(), centers.copy()
     observed = np.broadcast_to(totals.feature_weights, centers.shape).copy()
     candidates = zip(*far, strict=True) if far else ()
-    for empty, (cost, row, weight, donor) in zip(
-        np.flatnonzero(mass <= 0), candidates, strict=False
-    ):
+    empties = np.flatnonzero(mass <= 0)
+    for empty, (cost, row, weight, donor) in zip(empties, candidates, strict=False):
         if cost > 0 and mass[donor] - weight > _ROUNDING * totals.mass[donor]:
             taken[empty] = point = np.where(np.isnan(row), centers[donor], row)
             offsets[donor] -= weight * np.subtract(point, centers[donor], dtype=float)
             observed[donor] -= weight * ~np.isnan(row)
             mass[donor] -= weight
-    known = observed > _NO_WEIGHT * mass[:, None]
+    known = observed > LEAST_WEIGHT * mass[:, None]
     means = taken + offsets / np.where(known, observed, 1)
     return _or_column_means(means, known | (mass <= 0)[:, None], fallback).astype(centers.dtype)
 

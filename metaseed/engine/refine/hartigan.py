@@ -1,6 +1,6 @@
 """Hartigan's criterion for moving a single point (Hartigan 1975; Hartigan and Wong 1979).
 
-Unlike Lloyd's assignment, it allows for the shift of both means, so it leaves some of Lloyd's
+Unlike Lloyd's assignment, it allows for the shift of both means, so it escapes some of Lloyd's
 fixed points. A point moves if joining another cluster adds less to the SSE than leaving saves.
 """
 

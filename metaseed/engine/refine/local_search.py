@@ -16,7 +16,10 @@ class Moves(Protocol):
         """Go to a local optimum, or give up once an SSE of `target` is out of reach."""
 
     def polish(self, target: float) -> float:
-        """Go on by a costlier method, such as Hartigan's; return the SSE that it gains."""
+        """Go on by a costlier method, such as Hartigan's; return the SSE that it gains.
+
+        Like `descend`, it may give up on `target`.
+        """
 
     def perturb(self, count: int) -> bool:
         """Relocate up to `count` centres of the solution just saved or restored, if any can be."""
@@ -40,7 +43,7 @@ def iterated_local_search(
     """Leave `search` at the best solution found. `moves` is its class, or a module like one.
 
     Each perturbation that gains less than the share `tol` relocates one centre fewer than the last.
-    The search ends after `patience` such failures with one centre, or `budget` work.
+    The search ends after more than `patience` such failures with one centre, or `budget` work.
     """
     best, polishing_gain, failures = np.inf, 0.0, 0
     while True:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 
 class Refined(NamedTuple):
@@ -33,17 +34,10 @@ class Refiner(Protocol):
     def pass_work(self, k: int) -> float:
         """Work of one step of descent for one candidate."""
 
-    def seed(
-        self, k: int, count: int, rng: np.random.Generator, *, deadline: float = np.inf
-    ) -> Refined:
+    def seed(self, k: int, count: int, rng: Generator, *, deadline: float = np.inf) -> Refined:
         """`count` independent starts."""
 
     def refine(
-        self,
-        starts: ndarray,
-        rng: np.random.Generator,
-        *,
-        budget: float = np.inf,
-        deadline: float = np.inf,
+        self, starts: ndarray, rng: Generator, *, budget: float = np.inf, deadline: float = np.inf
     ) -> Refined:
         """Improve each of `starts`, (m, k, d), for about `budget` work, or until it stalls."""

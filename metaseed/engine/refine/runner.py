@@ -6,6 +6,7 @@ from time import perf_counter
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 from metaseed.engine import threads
 from metaseed.engine.refine.refiner import Refined
@@ -20,13 +21,7 @@ _UNTIMED_WORK = 1e6  # nor one this short to the deadline
 
 
 def run_candidates(
-    search: Search,
-    count: int,
-    rng: np.random.Generator,
-    *,
-    work: float,
-    n_threads: int,
-    deadline: float,
+    search: Search, count: int, rng: Generator, *, work: float, n_threads: int, deadline: float
 ) -> Refined:
     """`search` for `count` candidates, of which each takes `work` at most."""
     seeds, stop = rng.integers(2**63, size=count).tolist(), np.zeros(1, np.int8)

@@ -205,6 +205,9 @@ class Blocks:
         """Some rows as the dense kernels take them: C-ordered, read-only and of `dtype`."""
         return frozen(widened(self.X[span], self.dtype))
 
+    def weights_or_ones(self) -> ndarray:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
     def block_weights(self, span: slice | ndarray) -> ndarray:
         if self.weights is None:
             return NO_WEIGHTS
@@ -264,25 +267,26 @@ class Blocks:
         return self.sum_tables(sum_span, k, self.n_rows / 2 + changed * (10 + self.n_features / 2))
 
     def measure(
-        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_mask: int = -1
+        self, centers: ndarray, labels: ndarray, out: ndarray | None = None, label_mask: int = -1
     ) -> Totals:
-        """Totals of a partition. `each`, if given, receives every row's squared distance."""
+        """Totals of a partition. `out`, if given, receives every row's squared distance."""
+        table = self._measured(dense.measure, self.n_features + 2, centers, labels, out, label_mask)
+        return Totals(table[:, :-2], table[:, -2], table[:, -1])
+
+    def _measured(
+        self, kernel: Any, width: int, centers: ndarray, labels: ndarray, out: Any, label_mask: int
+    ) -> ndarray:
+        """The table, `width` columns wide, that a kernel like `dense.measure` fills."""
         rows, exact = self.as_float32(), np.array(centers, np.float64, order="C")
 
         def measure_span(span: slice, table: ndarray) -> None:
-            out = _NO_VALUES if each is None else each[span]
-            dense.measure(
-                rows.block(span),
-                self.block_weights(span),
-                labels[span].astype(np.int32, copy=False),  # one type, so one compilation
-                label_mask,
-                exact,
-                table,
-                out,
-            )
+            own = labels[span].astype(np.int32, copy=False)  # one type, so one compilation
+            squares = _NO_VALUES if out is None else out[span]
+            weights = self.block_weights(span)
+            kernel(rows.block(span), weights, own, label_mask, exact, table, squares)
 
-        table = self.sum_tables(measure_span, len(centers), self.n_rows * (3 + self.n_features / 3))
-        return Totals(table[:, :-2], table[:, -2], table[:, -1])
+        work = self.n_rows * (3 + (width - 2) / 3)
+        return self.sum_tables(measure_span, len(centers), work, width)
 
     def raise_not_finite(self) -> NoReturn:
         """Raise the ValueError that explains why a pass met a distance that is not finite."""

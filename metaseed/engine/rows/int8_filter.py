@@ -14,7 +14,7 @@ from metaseed.engine.rows.tracking import (
     HamerlyTracker,
     Tracker,
     dense_work,
-    middle,
+    sample_median,
 )
 from metaseed.engine.threads import ScratchPool
 
@@ -84,20 +84,17 @@ def _cached_bytes(rows: Blocks) -> int:
 def trimmed_mean(points: ndarray, dtype: np.dtype) -> ndarray:
     """The mean of the points that are not far out."""
     with np.errstate(all="ignore"):  # the kernels refuse rows that are not finite
-        median = middle(points[:: 1 + len(points) // 16], dtype)
+        median = sample_median(points, 16).astype(dtype)
         offsets = points - median
         sizes = abs(offsets).sum(axis=1)
-        inliers = sizes <= 2 * middle(sizes, sizes.dtype)
+        inliers = sizes <= 2 * sample_median(sizes, len(sizes) + 1)
         mean = median + offsets[inliers].sum(axis=0) / np.count_nonzero(inliers)
     return np.where(np.isfinite(mean), mean, 0).astype(dtype)
 
 
 def _scratch(k: int, d: int) -> tuple[ChunkBuffers, int8.FilterScratch, Codes]:
-    return (
-        ChunkBuffers.empty(),
-        int8.FilterScratch.empty(k, d),
-        Codes.empty(WIDTH, d, offsets=False),
-    )
+    tile_codes = Codes.empty(WIDTH, d, offsets=False)
+    return ChunkBuffers.empty(0), int8.FilterScratch.empty(k, d), tile_codes
 
 
 class FilterPass(DensePass):
@@ -127,30 +124,19 @@ class FilterPass(DensePass):
         if not self.quantized:
             self._codes, self.work = None, dense_work(*centers.shape)
 
-    def assign(
-        self, span: slice, bounds: HamerlyBounds, packed_labels: ndarray, table: ndarray
-    ) -> None:
-        rows, quantized, done = self.rows, self.quantized, 0
+    def assign(self, span: slice, bounds: HamerlyBounds, table: ndarray) -> None:
+        rows, quantized, cached, done = self.rows, self.quantized, self._codes, 0
         if quantized:
+            args = rows.block(span), rows.block_weights(span), self.centers, bounds.part(span)
             with self._filter_scratch.borrow(_scratch, *self.centers.exact.shape) as borrowed:
                 chunk, scratch, tile_codes = borrowed
+                codes = cached.part(span) if cached else tile_codes
                 done, paid = int8.assign(
-                    rows.block(span),
-                    rows.block_weights(span),
-                    self.centers,
-                    bounds,
-                    packed_labels[span],
-                    table,
-                    chunk,
-                    self._codes.part(span) if self._codes else tile_codes,
-                    self._codes is not None,
-                    quantized,
-                    self._costs,
-                    scratch,
+                    *args, table, chunk, codes, bool(cached), quantized, self._costs, scratch
                 )
             if done < 0:
                 rows.raise_not_finite()
             if not paid:
                 self.quantized = None
         if span.start + done < span.stop:
-            super().assign(slice(span.start + done, span.stop), bounds, packed_labels, table)
+            super().assign(slice(span.start + done, span.stop), bounds, table)

@@ -1,5 +1,7 @@
 """Dense rows in which NaN marks a missing value. Distances and sums cover the observed ones."""
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 from scipy.sparse import issparse
@@ -45,17 +47,10 @@ class MaskedRows(Rows):
         return out
 
     def measure(
-        self, centers: ndarray, labels: ndarray, each: ndarray | None = None, label_mask: int = -1
+        self, centers: ndarray, labels: ndarray, out: ndarray | None = None, label_mask: int = -1
     ) -> Totals:
-        exact, (k, d) = np.array(centers, float, order="C"), centers.shape
-
-        def measure_span(span: slice, sums: ndarray) -> None:
-            rows, weights = self.block(span), self.block_weights(span)
-            own = labels[span].astype(np.int32, copy=False)
-            out = np.empty(0) if each is None else each[span]
-            kernels.measure(rows, weights, own, label_mask, exact, sums, out)
-
-        sums = self.sum_tables(measure_span, k, self.n_rows * (5 + d / 2), 2 * d + 3)
+        d = self.n_features
+        sums = self._measured(kernels.measure, 2 * d + 3, centers, labels, out, label_mask)
         if not sums[:, SSE].sum() < np.inf:
             self.raise_not_finite()
         return Totals(sums[:, :d], sums[:, WEIGHT], sums[:, SSE], sums[:, d:SSE])
@@ -72,15 +67,12 @@ class _MaskedPass(DensePass):
         super().__init__(rows, centers)
         self.work = rows.pass_work(len(centers))
 
-    def assign(self, span: slice, bounds: HamerlyBounds, packed: ndarray, table: ndarray) -> None:
-        given = self.rows.block(span), self.rows.block_weights(span), self.centers, bounds
-        with self.scratch() as scratch:
-            if kernels.assign(*given, packed[span], table, *scratch)[0] < 0:
-                self.rows.raise_not_finite()
+    def _call_kernel(self, *args: Any) -> bool:
+        return bool(kernels.assign(*args)[0] >= 0)
 
-    def changes(self, bounds: HamerlyBounds, packed: ndarray, width: int = 0) -> ndarray:
+    def changes(self, bounds: HamerlyBounds, width: int = 0) -> ndarray:
         d = self.rows.n_features
-        table = super().changes(bounds, packed, 2 * d + 3)
+        table = super().changes(bounds, 2 * d + 3)
         table[:, :d] += table[:, d:SSE] * self.centers.exact  # from offsets to sums
         return np.delete(table, SSE, axis=1)
 

@@ -1,8 +1,7 @@
 """Keeping each row with its nearest centre, and each cluster's sums, while the centres move."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -15,7 +14,6 @@ from metaseed.engine.assign.bounds import (
     HamerlyBounds,
     label_mask,
 )
-from metaseed.engine.jit.simd.intrinsics import aligned_zeros
 from metaseed.engine.rows.blocks import Blocks, Totals, sub_spans
 from metaseed.engine.threads import ScratchPool
 
@@ -65,10 +63,6 @@ class LabelDiffTracker:
         return None
 
 
-def dense_scratch(d: int) -> tuple[ChunkBuffers, ndarray]:
-    return ChunkBuffers.empty(), aligned_zeros((d, WIDTH), np.float32)
-
-
 def dense_work(k: int, d: int) -> float:
     """Rough nanoseconds of one core for one row."""
     return 4 + 0.17 * d + k * (d + 3) / (3 * WIDTH)
@@ -77,46 +71,38 @@ def dense_work(k: int, d: int) -> float:
 class DensePass:
     """The dense kernel, with the centres laid out for it."""
 
+    _call_kernel: Any = staticmethod(dense.assign)
+
     def __init__(self, rows: Blocks, centers: ndarray) -> None:
         self.rows = rows.as_float32()
         self.centers = self._laid_out(centers)
         self.work = dense_work(*centers.shape)  # of one row
-        self._scratch = ScratchPool[tuple[ChunkBuffers, ndarray]]()
+        self._scratch = ScratchPool[ChunkBuffers]()
 
     def _laid_out(self, centers: ndarray) -> CenterLayout:
-        return CenterLayout.of(centers, middle(centers[:: 1 + len(centers) // 32], self.rows.dtype))
+        return CenterLayout.of(centers, sample_median(centers).astype(self.rows.dtype))
 
     def move_to(self, centers: ndarray) -> None:
         self.centers = self.centers.moved_to(centers)
 
-    def assign(self, span: slice, bounds: HamerlyBounds, packed: ndarray, table: ndarray) -> None:
+    def assign(self, span: slice, bounds: HamerlyBounds, table: ndarray) -> None:
         """See `dense.assign`."""
         rows = self.rows
-        block, weights = rows.block(span), rows.block_weights(span)
-        with self.scratch() as scratch:
-            if not dense.assign(
-                block, weights, self.centers, bounds, packed[span], table, *scratch
-            ):
+        args = rows.block(span), rows.block_weights(span), self.centers, bounds.part(span), table
+        with self._scratch.borrow(ChunkBuffers.empty, rows.n_features) as chunk:
+            if not self._call_kernel(*args, chunk):
                 rows.raise_not_finite()
 
-    def scratch(self) -> AbstractContextManager[tuple[ChunkBuffers, ndarray]]:
-        return self._scratch.borrow(dense_scratch, self.rows.n_features)
-
-    def changes(self, bounds: HamerlyBounds, packed: ndarray, width: int = 0) -> ndarray:
+    def changes(self, bounds: HamerlyBounds, width: int = 0) -> ndarray:
         """Reassign all rows, as `Tracker.reassign` does. The kernel's table has `width` columns."""
-        rows, k = self.rows, len(self.centers.exact)
-
-        def assign_span(span: slice, table: ndarray) -> None:
-            self.assign(span, bounds, packed, table)
-
-        return rows.sum_tables(
-            assign_span, k, rows.n_rows * self.work, width or rows.n_features + 2
-        )
+        rows, k, work = self.rows, len(self.centers.exact), self.rows.n_rows * self.work
+        width = width or rows.n_features + 2
+        return rows.sum_tables(lambda span, table: self.assign(span, bounds, table), k, work, width)
 
     def label(self, labels: ndarray) -> None:
         """Write each row's nearest centre, and keep nothing for another pass."""
-        plain = HamerlyBounds(_NO_DRIFT, -1)
-        self.rows.map(lambda span: self.assign(span, plain, labels, _NO_TABLE), self.work)
+        plain = HamerlyBounds(labels, _NO_DRIFT, -1)
+        self.rows.map(lambda span: self.assign(span, plain, _NO_TABLE), self.work)
 
 
 class HamerlyTracker:
@@ -125,32 +111,33 @@ class HamerlyTracker:
     def __init__(self, kernel: DensePass) -> None:
         self._rows, self._kernel, k = kernel.rows, kernel, len(kernel.centers.exact)
         self._packed = np.empty(self._rows.n_rows, np.int32)
-        self._label_bits, self._used = label_mask(k), False
+        self._label_mask, self._used = label_mask(k), False
 
     @property
     def labels(self) -> ndarray:
         """Reading them erases the bounds."""
-        self._packed &= self._label_bits
+        self._packed &= self._label_mask
         return self._packed
 
     def reassign(self, centers: ndarray) -> ndarray:
         self._kernel.move_to(centers)
         drift, self._used = self._kernel.centers.drift if self._used else _NO_DRIFT, True
-        return self._kernel.changes(HamerlyBounds(drift, self._label_bits), self._packed)
+        return self._kernel.changes(HamerlyBounds(self._packed, drift, self._label_mask))
 
     def measure(self, centers: ndarray) -> Totals:
-        return self._rows.measure(centers, self._packed, label_mask=self._label_bits)
+        return self._rows.measure(centers, self._packed, label_mask=self._label_mask)
 
     def possible_ties(self) -> ndarray | None:
         spans = sub_spans(slice(0, len(self._packed)), _COMPARED)
         return np.concatenate(
-            [span.start + np.flatnonzero(self._packed[span] <= self._label_bits) for span in spans]
+            [span.start + np.flatnonzero(self._packed[span] <= self._label_mask) for span in spans]
         )
 
 
-def middle(points: ndarray, dtype: np.dtype) -> ndarray:
-    """The median in each feature."""
-    return np.sort(points, axis=0)[len(points) // 2].astype(dtype)
+def sample_median(points: ndarray, size: int = 32) -> ndarray:
+    """The upper median in each feature, of up to `size` evenly spaced points."""
+    sample = np.sort(points[:: 1 + len(points) // size], axis=0)
+    return np.asarray(sample[len(sample) // 2])
 
 
 def squared_shifts(old: ndarray, new: ndarray) -> ndarray:

@@ -73,7 +73,7 @@ def test_labels_are_nearest_while_centres_move(make, dtype, n, d, k, cache):
     tracker, sums = HamerlyTracker(filter_pass), 0
     for _ in range(6):
         sums = sums + tracker.reassign(centers)
-        labels = tracker._packed & tracker._label_bits  # `labels` would erase the bounds
+        labels = tracker._packed & tracker._label_mask  # `labels` would erase the bounds
         assert_nearest(X, centers, labels)
         np.testing.assert_array_equal(sums[:, -1], np.bincount(labels, minlength=k))
         for c in np.unique(labels):
@@ -168,7 +168,7 @@ def test_labels_are_nearest_on_random_hard_rows(kind):
         tracker = HamerlyTracker(kind(Rows(X), centers))
         for _ in range(3):
             tracker.reassign(centers)
-            labels = tracker._packed & tracker._label_bits
+            labels = tracker._packed & tracker._label_mask
             assert_nearest(X, centers, labels)
             for c in np.unique(labels):
                 centers[c] = X[labels == c].mean(axis=0, dtype=float)

@@ -34,11 +34,9 @@ def test_first_runs_at_once_share_a_cache_and_one_with_no_cache_works_too(tmp_pa
 def test_the_nearest_centre_kernel_uses_the_widest_registers():
     X = np.ones((4, 5), np.float32)
     kernel = compiling._compiled(dense.assign.py_func)  # cached code cannot be inspected
-    plain, labels = bounds.HamerlyBounds(np.empty(0, np.float32), -1), np.zeros(4, np.int32)
-    centers, tile = bounds.CenterLayout.of(X[:2], X[0]), np.zeros((5, bounds.WIDTH), np.float32)
-    kernel(
-        X, np.empty(0), centers, plain, labels, np.empty((0, 0)), bounds.ChunkBuffers.empty(), tile
-    )
+    plain = bounds.HamerlyBounds(np.zeros(4, np.int32), np.empty(0, np.float32), -1)
+    centers, chunk = bounds.CenterLayout.of(X[:2], X[0]), bounds.ChunkBuffers.empty(5)
+    kernel(X, np.empty(0), centers, plain, np.empty((0, 0)), chunk)
     features = processor.CPU_FEATURES
     register = "zmm" if "avx512f" in features else "ymm" if "avx" in features else "xmm"
     (assembly,) = kernel.inspect_asm().values()

@@ -10,7 +10,7 @@ from metaseed.cluster.fit.plans.by_shape import plans_by_shape
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.lloyd.loop import Stopping
 from metaseed.engine.reduce.coreset import masked_coreset
-from metaseed.engine.refine.masked.moves import is_wide
+from metaseed.engine.refine.masked.moves import has_small_clusters
 from metaseed.engine.refine.masked.refiner import MaskedRefiner
 from metaseed.engine.rows import masked
 from metaseed.engine.rows.dense import SLOW_MACHINE, Rows
@@ -52,7 +52,9 @@ class ObservedPlan(Plan):
 
     def _is_single(self, n_points: int) -> bool:
         """Whether all threads had better finish one candidate than each leave one unfinished."""
-        return is_wide(n_points, self.n_features, self.k) and self._candidates(n_points) < 1
+        return (
+            has_small_clusters(n_points, self.n_features, self.k) and self._candidates(n_points) < 1
+        )
 
     def stopping(self) -> Stopping:
         return self._stopping._replace(skip_last_update=False)  # the centres come from a sample

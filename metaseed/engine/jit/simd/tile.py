@@ -12,17 +12,7 @@ from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline
 from metaseed.engine.jit.processor import VECTOR_BYTES
-from metaseed.engine.jit.simd.intrinsics import (
-    fma,
-    full,
-    full_integer,
-    lanes,
-    load,
-    maximum,
-    minimum,
-    prefetch,
-    where,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.tile_loops import four_distances, transpose
 
 Lanes = Any  # a simd.Vector
@@ -31,7 +21,7 @@ Lanes = Any  # a simd.Vector
 @inline
 def items_per_line(array: ndarray) -> int:
     """How many items of `array` fill a cache line."""
-    return 64 * lanes(array) // VECTOR_BYTES
+    return 64 * simd.lanes(array) // VECTOR_BYTES
 
 
 @inline
@@ -39,8 +29,8 @@ def prefetch_row(rows: ndarray, row: int) -> None:
     """Prefetch the start of a row, to hide memory latency behind arithmetic."""
     last = min(rows.shape[1], 128 * items_per_line(rows)) - 1
     for line in range(last // items_per_line(rows) + 1):
-        prefetch(rows, (row, line * items_per_line(rows)))
-    prefetch(rows, (row, last))
+        simd.prefetch(rows, (row, line * items_per_line(rows)))
+    simd.prefetch(rows, (row, last))
 
 
 @inline
@@ -52,13 +42,14 @@ def pack(
     The rows are `chosen[start:]`, which ascend.
     """
     d = rows.shape[1]
-    if (rows.shape[0] - chosen[start + lanes(tile) - 1]) * d >= 4:  # or it would read past the end
+    # It reads four values at a time, and must not go past the end.
+    if (rows.shape[0] - chosen[start + simd.lanes(tile) - 1]) * d >= 4:
         return transpose(rows, chosen, start, origin, scale, tile)
-    squares = full(tile, 0.0)
+    squares = simd.full(tile, 0.0)
     for j in range(min(d, 3)):
-        for lane in range(lanes(tile)):
+        for lane in range(simd.lanes(tile)):
             tile[j, lane] = (rows[np.uint64(chosen[start + lane]), j] - origin[j]) * scale
-        squares = fma(load(tile, (j, 0)), load(tile, (j, 0)), squares)
+        squares = simd.fma(simd.load(tile, (j, 0)), simd.load(tile, (j, 0)), squares)
     return squares
 
 
@@ -68,9 +59,9 @@ def keep_two(
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Update the lowest cost, the runner-up's cost and the label with one more centre."""
     return (
-        minimum(cost, best),
-        minimum(maximum(best, cost), second),
-        where(cost < best, center, label),
+        simd.minimum(cost, best),
+        simd.minimum(simd.maximum(best, cost), second),
+        simd.where(cost < best, center, label),
     )
 
 
@@ -82,8 +73,8 @@ def nearest_two(
 
     The list must be padded to a multiple of four with a centre that lies at infinity.
     """
-    best = second = full(tile, np.inf)
-    label = full_integer(tile, 0)
+    best = second = simd.full(tile, np.inf)
+    label = simd.full_integer(tile, 0)
     for i in range(0, count, 4):
         s0, s1, s2, s3 = four_distances(tile, centers, listed, i)
         best, second, label = keep_two(s0, listed[np.uint64(i)], best, second, label)

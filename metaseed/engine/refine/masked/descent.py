@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from metaseed.engine.assign import masked
 from metaseed.engine.assign.bounds import (
     WIDTH,
     CenterLayout,
@@ -13,14 +14,12 @@ from metaseed.engine.assign.bounds import (
     HamerlyBounds,
     move_centers,
 )
-from metaseed.engine.assign.masked import COUNT, SSE, WEIGHT, add_row, assign, four_distances
+from metaseed.engine.assign.masked import COUNT, LEAST_WEIGHT, SSE, WEIGHT
 from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.jit.simd.intrinsics import full, full_integer, load, minimum, store, where
 from metaseed.engine.jit.simd.tile import pack
 from metaseed.engine.refine.constants import LOOKAHEAD, OVER_RELAXATION
 from metaseed.engine.refine.hartigan import corrected_cost, is_gain
-
-_ROUNDING = 1e-12  # of a cluster's weight: what is left in a feature once its points have gone
 
 
 class Clusters(NamedTuple):
@@ -44,7 +43,7 @@ def update_center(s: Clusters, c: int, factor: float) -> None:
     """Move centre c `factor` times the way to its mean, and keep its sums up to date."""
     center, sums, d = s.centers[c], s.sums[c], s.centers.shape[1]
     observed, gain = sums[d:], 0.0
-    least = _ROUNDING * sums[WEIGHT] if sums[COUNT] > 0 else np.inf
+    least = LEAST_WEIGHT * sums[WEIGHT] if sums[COUNT] > 0 else np.inf
     for j in range(d):
         offset, weight = sums[j], observed[j]
         step = factor * offset / weight if weight > least else 0.0
@@ -61,18 +60,18 @@ def lloyd(
     s: Clusters,
     layout: CenterLayout,
     b: HamerlyBounds,
-    scratch: tuple[ChunkBuffers, ndarray],
-    limits: tuple[float, float, float],
+    chunk: ChunkBuffers,
+    stopping: tuple[float, float, float],
     point_work: float,
     stop: ndarray,
 ) -> float:
     """Iterate until a pass gains too little or the target is out of reach; return the work.
 
-    `limits` are the least relative gain, the target SSE and the most work.
+    `stopping` holds the least relative gain, the target SSE and the most work.
     """
-    (k, d), (tol, target, most_work), before, work = s.centers.shape, limits, np.inf, 0.0
+    (k, d), (tol, target, most_work), before, work = s.centers.shape, stopping, np.inf, 0.0
     while True:
-        compared, moved = assign(points, weights, layout, b, s.labels, s.sums, *scratch)
+        compared, moved = masked.assign(points, weights, layout, b, s.sums, chunk)
         work += points.shape[0] * 0.6 + compared * point_work + (moved + k) * (15 + d)
         sse, is_first = 0.0, before == np.inf
         for c in range(k):
@@ -86,7 +85,7 @@ def lloyd(
             break
         arrays = layout.exact, layout.scaled, layout.half_norms, layout.drift
         move_centers(s.centers, layout.origin, layout.scale, *arrays)
-        b = HamerlyBounds(layout.drift, b.label_mask)
+        b = HamerlyBounds(b.packed, layout.drift, b.label_mask)
     for i in range(points.shape[0]):
         s.labels[i] &= b.label_mask
     return work
@@ -94,25 +93,18 @@ def lloyd(
 
 @kernel
 def find_runners_up(
-    points: ndarray,
-    start: int,
-    stop: int,
-    labels: ndarray,
-    layout: CenterLayout,
-    chunk: ChunkBuffers,
-    tile: ndarray,
-    out: RunnersUp,
+    points: ndarray, labels: ndarray, layout: CenterLayout, chunk: ChunkBuffers, out: RunnersUp
 ) -> None:
-    """Of the points from `start`, which is a whole number of tiles, to `stop`."""
-    k = layout.exact.shape[0]
-    for first in range(start, stop, WIDTH):
+    """`labels` and `out` must be padded to a whole number of tiles."""
+    k, tile = layout.exact.shape[0], chunk.tile
+    for first in range(0, points.shape[0], WIDTH):
         for lane in range(WIDTH):
             chunk.chosen[lane] = min(first + lane, points.shape[0] - 1)
         pack(points, chunk.chosen, 0, layout.origin, layout.scale, tile)
         label, own = load(labels, first), full(tile, 0.0)
         least, runner_up = full(tile, 1e37), full_integer(tile, -1)
         for group in range(0, k, 4):
-            s0, s1, s2, s3 = four_distances(tile, layout.scaled, group)
+            s0, s1, s2, s3 = masked.four_distances(tile, layout.scaled, group)
             for c in range(group, min(group + 4, k)):
                 own, other = where(label == c, s0, own), where(label == c, np.inf, s0)
                 least, runner_up = minimum(other, least), where(other < least, c, runner_up)
@@ -126,7 +118,7 @@ def find_runners_up(
 def _added_cost(point: ndarray, s: Clusters, c: int, weight: float) -> float:
     """`corrected_cost`, feature by feature. One that only this point has costs nothing."""
     center, observed, added = s.centers[c], s.sums[c, point.shape[0] :], 0.0
-    least = _ROUNDING * s.sums[c, WEIGHT]
+    least = LEAST_WEIGHT * s.sums[c, WEIGHT]
     for j in range(point.shape[0]):
         cost = corrected_cost((point[j] - center[j]) ** 2, observed[j], weight)
         added += cost if (point[j] == point[j]) & (observed[j] + weight > least) else 0.0
@@ -146,23 +138,22 @@ def hartigan(
         old, new, weight = np.int64(s.labels[i]), np.int64(r.labels[i]), weights[i]
         if new < 0 or s.sums[old, COUNT] < 2:
             continue
-        if r.costs[i] * (1 - weight * leverage[old]) > r.own_costs[i] * (
-            1 + weight * leverage[new]
-        ):
+        least_added = r.costs[i] * (1 - weight * leverage[old])
+        if least_added > r.own_costs[i] * (1 + weight * leverage[new]):
             continue
         tried += 1
         if is_gain(_added_cost(points[i], s, new, weight), _added_cost(points[i], s, old, -weight)):
             s.labels[i], r.labels[i], moved = new, old, moved + 1
             r.own_costs[i], r.costs[i] = r.costs[i], r.own_costs[i]
             for c, signed in ((old, -weight), (new, weight)):
-                add_row(points, i, signed, s.centers, c, s.sums)
+                masked.add_row(points, i, signed, s.centers, c, s.sums)
                 update_center(s, c, 1.0)
     return tried, moved
 
 
 @kernel
 def draw_points(labels: ndarray, costs: ndarray, left: ndarray, drawn: ndarray) -> None:
-    """For each cluster, the point at which the running sum of its costs passes `left`."""
+    """D² sampling in each cluster: the point at which the running sum of costs passes `left`."""
     for i in range(costs.shape[0]):
         c = np.uint32(labels[i])
         drawn[c] = i if left[c] >= 0 else drawn[c]

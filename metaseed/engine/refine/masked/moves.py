@@ -19,14 +19,13 @@ from metaseed.engine.refine.constants import CALL_WORK, TOLERANCE
 from metaseed.engine.refine.masked import descent
 from metaseed.engine.refine.masked.descent import Clusters, RunnersUp
 from metaseed.engine.rows.dense import Rows
-from metaseed.engine.rows.tracking import dense_scratch
 
 _HARTIGAN_PASSES, _WORTH_ANOTHER_PASS = 4, 0.01  # on one list of runners-up; share of points moved
 
 OVERRUN = 1.5  # times its budget, a candidate may spend to finish the perturbation in hand
 
 
-def is_wide(n_points: int, n_features: int, k: int) -> bool:
+def has_small_clusters(n_points: int, n_features: int, k: int) -> bool:
     """Whether clusters have fewer points than features.
 
     Each point then pulls its centre so near that Lloyd's method stalls, and Hartigan's takes over.
@@ -35,7 +34,7 @@ def is_wide(n_points: int, n_features: int, k: int) -> bool:
 
 
 class MaskedSearch:
-    """`rows` are float64 and have weights. `frame` holds a point amid them, and their box."""
+    """`rows` are float64 and have weights. `frame` is their median and their box's corners."""
 
     def __init__(
         self, rows: Rows, frame: ndarray, start: ndarray, seed: int, budget: float, stop: ndarray
@@ -49,27 +48,19 @@ class MaskedSearch:
         (k, d), padded = start.shape, rows.n_rows + WIDTH
         labels = np.full(padded, -1, np.int32)
         self.clusters = Clusters(start.copy(), np.zeros((k, 2 * d + 3)), labels)
-        self._scratch = dense_scratch(d)
+        self._chunk = ChunkBuffers.empty(d)
         self._runners_up = RunnersUp(labels.copy(), *np.zeros((2, padded), np.float32))
 
     def descend(self, target: float, tol: float = TOLERANCE) -> None:
         s, layout, (k, d) = self.clusters, self._layout(), self.clusters.centers.shape
-        # Plain labels are read as bounds of zero. Before the first pass there are not even those.
-        bounds = HamerlyBounds(layout.drift[: 0 if s.labels[0] < 0 else None], label_mask(k))
-        one_pass = is_wide(len(self._points), d, k)
-        limits = tol, float(target), 0.0 if one_pass else self._most_work - self._work
-        point_work = self._rows.pass_work(k)
-        self._work += CALL_WORK + descent.lloyd(
-            self._points,
-            self._weights,
-            s,
-            layout,
-            bounds,
-            self._scratch,
-            limits,
-            point_work,
-            self._stop,
-        )
+        # Plain labels are read as margins of zero. Before the first pass there are not even those.
+        drift, n = layout.drift[: 0 if s.labels[0] < 0 else None], len(self._points)
+        bounds = HamerlyBounds(s.labels[:n], drift, label_mask(k))
+        one_pass = has_small_clusters(n, d, k)
+        stopping = tol, float(target), 0.0 if one_pass else self._most_work - self._work
+        args = self._points, self._weights, s, layout, bounds, self._chunk, stopping
+        work = descent.lloyd(*args, self._rows.pass_work(k), self._stop)
+        self._work += CALL_WORK + work
 
     def polish(self, target: float) -> float:
         s, (n, d), first = self.clusters, self._points.shape, self.sse()
@@ -78,8 +69,8 @@ class MaskedSearch:
             before = self.sse()
             for _ in range(_HARTIGAN_PASSES):
                 leverage = 1 / s.sums[:, d:SSE].min(axis=1).clip(1e-30)
-                given = self._points, self._weights, s, self._runners_up, leverage
-                tried, moved = descent.hartigan(*given)
+                args = self._points, self._weights, s, self._runners_up, leverage
+                tried, moved = descent.hartigan(*args)
                 self._work += 2 * n + (tried + 2 * moved) * (10 + d)
                 if moved < _WORTH_ANOTHER_PASS * n:
                     break
@@ -122,15 +113,15 @@ class MaskedSearch:
         """Returns the scale of the distances found."""
         s, layout = self.clusters, self._layout()
 
-        def find(span: slice, scratch: tuple[ChunkBuffers, ndarray] | None = None) -> None:
-            given = self._points, span.start, span.stop, s.labels, layout
-            scratch = scratch or dense_scratch(self._rows.n_features)
-            descent.find_runners_up(*given, *scratch, self._runners_up)
+        def find(span: slice, chunk: ChunkBuffers | None = None) -> None:
+            out = RunnersUp(*(values[span.start :] for values in self._runners_up))
+            chunk = chunk or ChunkBuffers.empty(self._rows.n_features)
+            descent.find_runners_up(self._points[span], s.labels[span.start :], layout, chunk, out)
 
         if self._rows.threads > 1:
             self._rows.map(find, self._rows.pass_work(len(s.centers)))
         else:
-            find(slice(0, len(self._points)), self._scratch)
+            find(slice(0, len(self._points)), self._chunk)
         self._work += CALL_WORK + len(self._points) * self._rows.pass_work(len(s.centers))
         return layout.scale
 

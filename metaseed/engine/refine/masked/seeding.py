@@ -28,12 +28,10 @@ from metaseed.engine.rows.dense import Rows
 
 _PASSES = 3  # of 2-means, for one split
 _SAMPLED = 128  # points of a larger cluster, which all but the last pass make do with
-_WORTH_A_TAIL = (
-    0.3  # the share of the SSE that a centre on the drawn point must save, to stay there
-)
+_WORTH_A_TAIL = 0.3  # share of the SSE that a centre on the drawn point must save, to stay there
 
 
-class Tree(NamedTuple):
+class Bisection(NamedTuple):
     order: ndarray  # the points, cluster by cluster
     spans: ndarray  # (clusters, 2): each one's range in `order`; empty once it cannot be split
     costs: ndarray  # by point: the squared distance to its centre
@@ -47,10 +45,11 @@ def seed(
     points, weights = rows.block(slice(None)), rows.block_weights(slice(None))
     (n, d), most = points.shape, 2 * k if k > 1 else 1
     s = Clusters(np.full((most, d), np.inf), np.zeros((most, 2 * d + 3)), np.zeros(n, np.int32))
-    tree = Tree(rng.permutation(n), np.zeros((most, 2), np.int64), np.empty(n), rng.random(most))
-    s.centers[0], tree.spans[0, 1] = mean, n
-    measure(points, weights, s.labels, -1, s.centers, s.sums, tree.costs)
-    size, splitting = _bisect(points, weights, s, tree, stop)
+    spans = np.zeros((most, 2), np.int64)
+    state = Bisection(rng.permutation(n), spans, np.empty(n), rng.random(most))
+    s.centers[0], state.spans[0, 1] = mean, n
+    measure(points, weights, s.labels, -1, s.centers, s.sums, state.costs)
+    size, splitting = _bisect(points, weights, s, state, stop)
     merging = _agglomerate(s, np.where(np.arange(most) < size, -1, np.inf), size, k, stop)
     kept = np.flatnonzero(s.centers[:, 0] < np.inf)[:k]
     # The distinct points may be too few, or the time too short.
@@ -67,7 +66,7 @@ def _step_towards(point: ndarray, centers: ndarray, c: int, new: int, step: floa
 
 
 @part
-def _place(points: ndarray, weights: ndarray, s: Clusters, t: Tree, c: int, new: int) -> bool:
+def _place(points: ndarray, weights: ndarray, s: Clusters, t: Bisection, c: int, new: int) -> bool:
     """Put the new centre next to that of cluster c, or (True) on a drawn point in its tail."""
     members, error, saved = t.order[t.spans[c, 0] : t.spans[c, 1]], 0.0, 0.0
     for i in members:
@@ -90,7 +89,7 @@ def _place(points: ndarray, weights: ndarray, s: Clusters, t: Tree, c: int, new:
 
 @part
 def _two_means(
-    points: ndarray, weights: ndarray, s: Clusters, t: Tree, c: int, new: int, step: int
+    points: ndarray, weights: ndarray, s: Clusters, t: Bisection, c: int, new: int, step: int
 ) -> int:
     """One pass over every `step`-th point of cluster c.
 
@@ -102,9 +101,8 @@ def _two_means(
     for place in range(t.spans[c, 0], t.spans[c, 1], step):
         i = t.order[place]
         prefetch_row(points, t.order[min(place + 2 * step, t.order.shape[0] - 1)])
-        stays = masked_distance(points, i, s.centers, c) <= masked_distance(
-            points, i, s.centers, new
-        )
+        to_old = masked_distance(points, i, s.centers, c)
+        stays = to_old <= masked_distance(points, i, s.centers, new)
         t.costs[i] = add_row(points, i, weights[i], s.centers, c if stays else new, s.sums)
         if step == 1:
             t.order[place], t.order[border] = t.order[border], i
@@ -116,7 +114,7 @@ def _two_means(
 
 @kernel
 def _bisect(
-    points: ndarray, weights: ndarray, s: Clusters, t: Tree, stop: ndarray
+    points: ndarray, weights: ndarray, s: Clusters, t: Bisection, stop: ndarray
 ) -> tuple[int, float]:
     """Split cluster 0 until there is no room for more. Returns their number, and the work."""
     size, work = np.int64(1), 0.0
@@ -146,7 +144,8 @@ def _bisect(
 def _agglomerate(s: Clusters, bounds: ndarray, size: int, k: int, stop: ndarray) -> float:
     """Merge `size` clusters down to k; return the work.
 
-    `bounds` are lower bounds on each cluster's cheapest merge, which is found only when needed.
+    Lazy greedy evaluation (Minoux 1978): `bounds` are lower bounds on each cluster's cheapest
+    merge, which is found only when needed.
     """
     work = 0.0
     while size > k and not stop[0]:

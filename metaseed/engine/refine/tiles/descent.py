@@ -16,31 +16,15 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, part
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    append_lanes,
-    bits,
-    full,
-    full_integer,
-    lane_integer,
-    lane_of,
-    lanes,
-    largest,
-    load,
-    lowest_bit,
-    maximum,
-    sqrt,
-    store,
-    total,
-    where,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.tile import Lanes, distance, keep_two, nearest_two
 from metaseed.engine.jit.simd.tile_loops import box_distances, four_distances
 from metaseed.engine.refine.constants import LOOKAHEAD, TILE_OVER_RELAXATION
 from metaseed.engine.refine.hartigan import corrected_cost, is_gain
 from metaseed.engine.refine.tiles.packed import TiledPoints
 
-# Kinds of pass, and bits of `pending`. For a plain int, numba would compile a copy per value.
+# Kinds of pass; the first two are also the bits of `pending`. For a plain int, numba would compile
+# a copy per value.
 LLOYD, HARTIGAN, UTILITY = np.int64(1), np.int64(2), np.int64(4)
 _BOTH_METHODS = LLOYD | HARTIGAN
 UNBOUNDED = 1e30  # beyond any normalised squared distance, yet short of a vacant slot's
@@ -51,15 +35,15 @@ class TileSolution(NamedTuple):
     """One solution, with room for more centres than k. A vacant slot lies at infinity."""
 
     centers: ndarray  # (slots + 1, d); the last is always vacant
-    columns: ndarray  # the centres as the tiles last saw them, (d, slots up to whole vectors)
+    columns: ndarray  # the centres as of the last pass, transposed: (d, slots up to whole vectors)
     sums: ndarray  # (slots, d + 2) float64: weighted sums, weight, number of rows
     labels: ndarray  # by row; -1 before the first pass
     costs: ndarray  # by row: weight times squared distance to its centre
     errors: ndarray  # by tile, float64: the sum of its costs
-    radii: ndarray  # (2, tiles): for the nearest centres and for the runners-up
+    radii: ndarray  # (2, tiles), squared: for the nearest centres and for the runners-up
     pending: ndarray  # by tile: the kinds of pass that it waits for
     changed: ndarray  # by slot: 1 if its rows have changed, 2 if it is merely off its mean
-    lengths: ndarray  # by slot, float64: of the mean of unit rows, on the sphere
+    lengths: ndarray  # by slot, float64: on the sphere, the mean resultant length
     memory: ndarray  # all of the above, as words: a snapshot is one copy
     saved: ndarray  # such a snapshot
     generator: ndarray  # the state of the random numbers
@@ -67,14 +51,14 @@ class TileSolution(NamedTuple):
     scores: ndarray  # (3, slots): scratch twice, and each cluster's priority for a split
     cluster_weights: ndarray  # scratch, beside `columns`
     path: ndarray  # scratch: the box around one centre's move
-    near: ndarray  # scratch: the centres that can matter to one tile
+    near: ndarray  # scratch indices: the centres near a tile, or one row or centre for each slot
     stop: ndarray  # another thread sets its one item to end the work
 
     @classmethod
     def of(cls, packed: TiledPoints, slots: int) -> "TileSolution":
         count, d, width = packed.tiles.shape
         real, double = packed.tiles.dtype, np.dtype(float)
-        integer, padded = lane_integer(real), -(-slots // width) * width
+        integer, padded = simd.lane_integer(real), -(-slots // width) * width
         layout = [
             ((slots + 1, d), real),
             ((d, padded), real),
@@ -88,7 +72,7 @@ class TileSolution(NamedTuple):
             ((slots,), double),
         ]
         sizes = [-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in layout]
-        memory = aligned_zeros((sum(sizes) // 8,), np.int64)
+        memory = simd.aligned_zeros((sum(sizes) // 8,), np.int64)
         starts = accumulate(sizes[:-1], initial=0)
         views = [np.ndarray(*form, memory, at) for form, at in zip(layout, starts, strict=True)]
         floats = [np.zeros(4), np.zeros((3, slots)), np.zeros(padded, real), np.zeros((2, d), real)]
@@ -108,9 +92,9 @@ class TileSolution(NamedTuple):
 def _list_near(p: TiledPoints, s: TileSolution, t: int, limit: float) -> int:
     """Fill `s.near` with the centres within `limit` of tile t's box; return how many."""
     count, low, high = 0, p.boxes[np.uint64(t), 0], p.boxes[np.uint64(t), 1]
-    for first in range(0, s.columns.shape[1], lanes(s.columns)):
+    for first in range(0, s.columns.shape[1], simd.lanes(s.columns)):
         gap = box_distances(s.columns, s.columns, first, low, high)
-        count = append_lanes(s.near, count, first, gap <= limit)
+        count = simd.append_lanes(s.near, count, first, gap <= limit)
     for extra in range(3):
         s.near[np.uint64(count + extra)] = s.sums.shape[0]
     return count
@@ -126,13 +110,13 @@ def mark_affected(p: TiledPoints, s: TileSolution, c: int) -> None:
         low[j] = min(old, new)
         high[j] = max(old, new) if max(old, new) < np.inf else low[j]
         s.columns[j, np.uint64(c)] = new
-    both = full_integer(p.low, _BOTH_METHODS)
-    for first in range(0, p.tiles.shape[0] * (low[0] < np.inf), lanes(p.low)):
+    both = simd.full_integer(p.low, _BOTH_METHODS)
+    for first in range(0, p.tiles.shape[0] * (low[0] < np.inf), simd.lanes(p.low)):
         reached = (
-            box_distances(p.low, p.high, first, low, high) <= load(s.radii, (0, first)) * 1.001
+            box_distances(p.low, p.high, first, low, high) <= simd.load(s.radii, (0, first)) * 1.001
         )
-        store(s.pending, first, load(s.pending, first) | where(reached, both, 0))
-    s.counters[WORK] += 15 + d + p.low.shape[1] // lanes(p.low) * (2 + d)
+        simd.store(s.pending, first, simd.load(s.pending, first) | simd.where(reached, both, 0))
+    s.counters[WORK] += 15 + d + p.low.shape[1] // simd.lanes(p.low) * (2 + d)
 
 
 @inline
@@ -154,7 +138,8 @@ def _effective_weight(p: TiledPoints, s: TileSolution, c: int) -> tuple[float, f
     """The weight of cluster c in Hartigan's criterion, and the curvature of the space.
 
     A row of weight w at squared distance q adds 2 m w q / (m + w + √((m + w)² − curvature m w q))
-    to a cluster of that weight m. Without curvature, that is Hartigan's m w q / (m + w).
+    to a cluster of that weight m. Without curvature, that is Hartigan's m w q / (m + w). With it,
+    it is the first variation of spherical K-means (Dhillon, Guan and Kogan 2002).
     """
     cluster_weight, d = s.sums[np.uint64(c), p.points.shape[1]], p.points.shape[1]
     if not p.sphere.shape[0]:
@@ -167,28 +152,24 @@ def _cheapest_two(
     p: TiledPoints, s: TileSolution, t: int, count: int
 ) -> tuple[Lanes, Lanes, Lanes]:
     """As `nearest_two`, by Hartigan's criterion."""
-    tile = p.tiles[t]
-    weights, own = load(p.weights, t * lanes(tile)), load(s.labels, t * lanes(tile))
-    best = second = full(tile, np.inf)
-    label = full_integer(tile, 0)
+    tile, first = p.tiles[t], t * simd.lanes(p.tiles)
+    weights, own = simd.load(p.weights, first), simd.load(s.labels, first)
+    best = second = simd.full(tile, np.inf)
+    label = simd.full_integer(tile, 0)
     for i in range(0, count, 4):
         squares = four_distances(tile, s.centers, s.near, i)
         for offset in range(4):
             if i + offset < count:
                 c = s.near[np.uint64(i + offset)]
                 cluster_weight, curvature = _effective_weight(p, s, c)
-                signed = where(own == c, 0 - weights, weights)
+                signed = simd.where(own == c, 0 - weights, weights)
                 if curvature:
-                    rest, term = (
-                        cluster_weight + signed,
-                        squares[offset] * cluster_weight * signed * curvature,
-                    )
-                    signed = (rest + sqrt(maximum(rest * rest - term, 0.0))) / 2 - cluster_weight
-                cost = where(
-                    cluster_weight + signed > 0,
-                    corrected_cost(squares[offset], cluster_weight, signed),
-                    0.0,
-                )
+                    rest = cluster_weight + signed
+                    term = squares[offset] * cluster_weight * signed * curvature
+                    root = simd.sqrt(simd.maximum(rest * rest - term, 0.0))
+                    signed = (rest + root) / 2 - cluster_weight
+                cost = corrected_cost(squares[offset], cluster_weight, signed)
+                cost = simd.where(cluster_weight + signed > 0, cost, 0.0)
                 best, second, label = keep_two(cost, c, best, second, label)
     return best, second, label
 
@@ -260,7 +241,8 @@ def run_pass(p: TiledPoints, s: TileSolution, mode: np.int64) -> None:
     LLOYD gives rows their nearest centres and brings the SSE up to date. HARTIGAN moves single
     rows. UTILITY adds to `s.scores[0, c]` how far the SSE would rise without centre c.
     """
-    width, d = lanes(p.tiles), p.points.shape[1]
+    width, d = simd.lanes(p.tiles), p.points.shape[1]
+    # `rank` is 0 if the nearest centre must be found, and 1 if the second nearest too.
     rank, work, last = int(mode == UTILITY), 20.0 + p.tiles.shape[0], UNBOUNDED
     for t in range(p.tiles.shape[0]):
         if s.stop[0]:
@@ -271,8 +253,8 @@ def run_pass(p: TiledPoints, s: TileSolution, mode: np.int64) -> None:
             s.pending[t] &= ~mode
         # Guess the radius, from before or from the last tile; widen it if that was too short.
         limit = 1.3 * (s.radii[rank, t] if s.radii[rank, t] < UNBOUNDED else last)
-        best = second = full(p.tiles, np.inf)
-        label, scanned = full_integer(p.tiles, 0), 0
+        best = second = simd.full(p.tiles, np.inf)
+        label, scanned = simd.full_integer(p.tiles, 0), 0
         while True:
             count = _list_near(p, s, t, limit)
             work += 12 + s.columns.shape[1] // width * (2 + d)
@@ -285,31 +267,32 @@ def run_pass(p: TiledPoints, s: TileSolution, mode: np.int64) -> None:
                     best, second, label = nearest_two(p.tiles[t], s.centers, s.near, count)
                 work += 15 + (count + 1.5) * (1 + 0.55 * d + 3 * (mode == HARTIGAN))
                 scanned = count
-            last = min(np.float64(largest(second if rank else best)), UNBOUNDED)
+            last = min(np.float64(simd.largest(second if rank else best)), UNBOUNDED)
             if last <= limit:
                 break
             limit = last
-        first, weights = t * width, load(p.weights, t * width)
+        first, weights = t * width, simd.load(p.weights, t * width)
         if mode == UTILITY:
             s.radii[1, t] = last
             losses = weights * (second - best)
             for lane in range(width):
-                s.scores[0, np.uint64(s.labels[np.uint64(first + lane)])] += lane_of(losses, lane)
+                c = np.uint64(s.labels[np.uint64(first + lane)])
+                s.scores[0, c] += simd.lane_of(losses, lane)
             work += 1.5 * width
             continue
         if mode == LLOYD:
             s.radii[0, t] = last
-            store(s.costs, first, weights * best)
-            s.errors[t] = total(weights * best)
-        changes = ~bits(label == load(s.labels, first)) & ((1 << width) - 1)
+            simd.store(s.costs, first, weights * best)
+            s.errors[t] = simd.total(weights * best)
+        changes = ~simd.bits(label == simd.load(s.labels, first)) & ((1 << width) - 1)
         while changes:
-            lane = lowest_bit(changes)
+            lane = simd.lowest_bit(changes)
             changes &= changes - 1
             if mode == LLOYD:
-                _transfer(p, s, first + lane, lane_of(label, lane))
+                _transfer(p, s, first + lane, simd.lane_of(label, lane))
                 work += 10 + 0.4 * d
             elif p.weights[first + lane] > 0:
-                _hartigan_move(p, s, first + lane, lane_of(label, lane))
+                _hartigan_move(p, s, first + lane, simd.lane_of(label, lane))
                 work += 40 + 1.2 * d
     if mode == LLOYD:
         sse = 0.0
@@ -344,7 +327,10 @@ def _update_centers(p: TiledPoints, s: TileSolution, factor: float) -> bool:
 
 @part
 def iterate(p: TiledPoints, s: TileSolution, mode: np.int64, tol: float, target: float) -> None:
-    """Repeat passes until one gains less than the share `tol`, or `target` is unattainable."""
+    """Repeat passes until one gains less than the share `tol`, or `target` is unattainable.
+
+    An infinite `tol` gives one pass.
+    """
     before = np.inf
     if mode == HARTIGAN:
         _update_centers(p, s, 1.0)

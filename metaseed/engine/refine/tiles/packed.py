@@ -7,16 +7,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    lane_count,
-    lane_integer,
-    lanes,
-    largest,
-    load,
-    store,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.tile import nearest_two
+from metaseed.engine.rows.tracking import sample_median
 
 _FLAT = 1e-12  # a patch of the sphere this shallow is a plane, to float64
 
@@ -47,14 +40,13 @@ class Normalization(NamedTuple):
     def around(cls, points: ndarray, weights: ndarray, spherical: bool) -> "Normalization":
         lower, upper = np.full((2, points.shape[1]), points[0], float)
         _widen_box(points, lower, upper)
-        sample = np.sort(points[:: 1 + len(points) // 32], axis=0)
         scale = 2.0 ** min(16 - math.frexp((upper - lower).max())[1], 1000)
         weight_scale = 2.0 ** -math.frexp(weights.max())[1]
         # A mean of unit points lies inside the sphere by less than half their squared extent.
         depth = min(((upper - lower) ** 2).sum() / 2, 1.0) if spherical else 0.0
         if depth > _FLAT:
             lower, upper = np.maximum(lower - depth, -1), np.minimum(upper + depth, 1)
-        return cls(lower, upper, sample[len(sample) // 2], scale, weight_scale, depth > _FLAT)
+        return cls(lower, upper, sample_median(points), scale, weight_scale, depth > _FLAT)
 
     def forward(self, points: ndarray) -> ndarray:
         return (np.clip(points, self.lower, self.upper) - self.origin) * self.scale
@@ -77,24 +69,16 @@ def tree_order(points: ndarray, width: int) -> ndarray:
 def pack_rows(
     points: ndarray, weights: ndarray, normalization: Normalization, dtype: np.dtype
 ) -> TiledPoints:
-    width, (n, d) = lane_count(dtype), points.shape
+    width, (n, d) = simd.lane_count(dtype), points.shape
     count = -(-n // width)
     order = tree_order(points, width).take(np.arange(count * width), mode="clip")
-    ordered_weights = np.maximum(weights.take(order) * normalization.weight_scale, 1e-30).astype(
-        dtype
-    )
-    ordered_weights[n:] = 0
-    low, high = aligned_zeros((2, d, -(-count // width) * width), dtype)
-    boxes = np.empty((count, 2, d), dtype)
-    tiles = aligned_zeros((count, d, width), dtype)
-    sphere = (
-        np.append(-normalization.origin, 1) * normalization.scale
-        if normalization.spherical
-        else np.empty(0)
-    )
-    packed = TiledPoints(
-        np.empty((len(order), d), dtype), ordered_weights, tiles, low, high, boxes, sphere
-    )
+    weights = np.maximum(weights.take(order) * normalization.weight_scale, 1e-30).astype(dtype)
+    weights[n:] = 0
+    low, high = simd.aligned_zeros((2, d, -(-count // width) * width), dtype)
+    tiles, boxes = simd.aligned_zeros((count, d, width), dtype), np.empty((count, 2, d), dtype)
+    sphere = np.append(-normalization.origin, 1) if normalization.spherical else np.empty(0)
+    ordered = np.empty((len(order), d), dtype)
+    packed = TiledPoints(ordered, weights, tiles, low, high, boxes, sphere * normalization.scale)
     _fill(points, order, normalization.origin, normalization.scale, packed)
     return packed
 
@@ -109,17 +93,17 @@ def _widen_box(points: ndarray, lower: ndarray, upper: ndarray) -> None:
 @kernel
 def _fill(points: ndarray, order: ndarray, origin: ndarray, scale: float, p: TiledPoints) -> None:
     for t in range(p.tiles.shape[0]):
-        first = t * lanes(p.tiles)
-        for i in range(first, first + lanes(p.tiles)):
+        first = t * simd.lanes(p.tiles)
+        for i in range(first, first + simd.lanes(p.tiles)):
             given, out = points[order[i]], p.points[i]
             for j in range(points.shape[1]):
                 out[j] = (given[j] - origin[j]) * scale
         for j in range(points.shape[1]):
-            for lane in range(lanes(p.tiles)):
+            for lane in range(simd.lanes(p.tiles)):
                 p.tiles[t, j, lane] = p.points[np.uint64(first + lane), j]
         for j in range(points.shape[1]):
-            values = load(p.tiles, (t, j, 0))
-            p.low[j, t], p.high[j, t] = -largest(0 - values), largest(values)
+            values = simd.load(p.tiles, (t, j, 0))
+            p.low[j, t], p.high[j, t] = -simd.largest(0 - values), simd.largest(values)
             p.boxes[t, 0, j], p.boxes[t, 1, j] = p.low[j, t], p.high[j, t]
 
 
@@ -187,7 +171,8 @@ def assign(packed: TiledPoints, solutions: ndarray) -> tuple[ndarray, ndarray]:
     centers = np.full((m, k + 1, d), np.inf, real)
     centers[:, :k] = solutions
     listed = np.minimum(np.arange(k + 4, dtype=np.int32), k)
-    labels, costs = aligned_zeros((m, n), lane_integer(real)), aligned_zeros((m, n), real)
+    labels = simd.aligned_zeros((m, n), simd.lane_integer(real))
+    costs = simd.aligned_zeros((m, n), real)
     _assign(packed, centers, listed, labels, costs)
     return labels, costs
 
@@ -199,6 +184,6 @@ def _assign(
     for i in range(centers.shape[0]):
         for t in range(p.tiles.shape[0]):
             best, _, label = nearest_two(p.tiles[t], centers[i], listed, centers.shape[1] - 1)
-            first = t * lanes(p.tiles)
-            store(labels, (i, first), label)
-            store(costs, (i, first), best * load(p.weights, first))
+            first = t * simd.lanes(p.tiles)
+            simd.store(labels, (i, first), label)
+            simd.store(costs, (i, first), best * simd.load(p.weights, first))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 
 from metaseed.engine import threads
 from metaseed.engine.jit.compiling import kernel, part
@@ -59,13 +60,7 @@ class TileRefiner:
         return count * (30 + k * (1 + 0.55 * d))
 
     def seed(
-        self,
-        k: int,
-        count: int,
-        rng: np.random.Generator,
-        *,
-        trials: int = 4,
-        deadline: float = np.inf,
+        self, k: int, count: int, rng: Generator, *, trials: int = 4, deadline: float = np.inf
     ) -> Refined:
         """`count` independent sets of k-means++ seeds."""
         draws = rng.random((count, k, trials))
@@ -81,7 +76,7 @@ class TileRefiner:
     def refine(
         self,
         starts: ndarray,
-        rng: np.random.Generator,
+        rng: Generator,
         *,
         k: int | None = None,
         budget: float = np.inf,

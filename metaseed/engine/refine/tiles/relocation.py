@@ -8,25 +8,9 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, part
-from metaseed.engine.jit.simd.intrinsics import (
-    bits,
-    fma,
-    full,
-    lanes,
-    largest,
-    load,
-    lowest_bit,
-    maximum,
-    total,
-    where,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.tile import distance
-from metaseed.engine.refine.constants import (
-    BISECTION_STEP,
-    REMOVAL_NOISE,
-    SPLIT_NOISE,
-    TAIL_PROBABILITY,
-)
+from metaseed.engine.refine import constants
 from metaseed.engine.refine.tiles.descent import (
     UTILITY,
     WORK,
@@ -61,16 +45,16 @@ def _argmax(scores: ndarray) -> int:
 
 @inline
 def _draw_row(labels: ndarray, costs: ndarray, c: int, left: float) -> int:
-    """The row of cluster c at which its summed costs pass `left`."""
+    """D² sampling: the row of cluster c at which its summed costs pass `left`."""
     row = 0
-    for first in range(0, costs.shape[0], lanes(costs)):
-        cost = total(where(load(labels, first) == c, load(costs, first), 0.0))
+    for first in range(0, costs.shape[0], simd.lanes(costs)):
+        cost = simd.total(simd.where(simd.load(labels, first) == c, simd.load(costs, first), 0.0))
         if cost > 0:
             row = first
             if left < cost:
                 break
             left -= cost
-    for i in range(row, row + lanes(costs)):
+    for i in range(row, row + simd.lanes(costs)):
         if labels[i] == c and left >= 0:
             row, left = i, left - costs[i]
     return row
@@ -100,9 +84,8 @@ def split(p: TiledPoints, s: TileSolution, count: int) -> int:
     centers, errors, scores, priority = s.centers, s.scores[0], s.scores[1], s.scores[2]
     # In many dimensions a small group hides in a big cluster: it adds little to the error, and
     # bisection misses it. Its rows are the farthest, so some splits go by those.
-    by_far_row = _uniform(s.generator) < min(
-        _FAR_ROW_PROBABILITY, (centers.shape[1] / _MANY_FEATURES) ** 2
-    )
+    probability = min(_FAR_ROW_PROBABILITY, (centers.shape[1] / _MANY_FEATURES) ** 2)
+    by_far_row = _uniform(s.generator) < probability
     for c in range(errors.shape[0]):
         errors[c] = 0.0
     for i in range(s.costs.shape[0]):
@@ -116,7 +99,8 @@ def split(p: TiledPoints, s: TileSolution, count: int) -> int:
     for c in range(errors.shape[0]):
         priority[c] += _PRIORITY_RECOVERY * (1 - priority[c])
         divisible = (s.sums[c, -1] > 1) & (centers[c, 0] < np.inf)
-        scores[c] = errors[c] * priority[c] * _uniform(s.generator) ** -SPLIT_NOISE * divisible
+        noise = _uniform(s.generator) ** -constants.SPLIT_NOISE
+        scores[c] = errors[c] * priority[c] * noise * divisible
     s.counters[WORK] += s.costs.shape[0] * (1 + count / 16) + 20 * errors.shape[0]
     vacant = 0
     for done in range(count):
@@ -130,7 +114,8 @@ def split(p: TiledPoints, s: TileSolution, count: int) -> int:
         else:
             row = _draw_row(s.labels, s.costs, c, errors[c] * _uniform(s.generator))
             # Close to the old centre, the new one halves the cluster; on the row, it takes a tail.
-            step = 1.0 if _uniform(s.generator) < TAIL_PROBABILITY else BISECTION_STEP
+            takes_tail = _uniform(s.generator) < constants.TAIL_PROBABILITY
+            step = 1.0 if takes_tail else constants.BISECTION_STEP
         for j in range(centers.shape[1]):
             centers[vacant, j] = centers[c, j] + step * (p.points[row, j] - centers[c, j])
         if p.sphere.shape[0]:
@@ -147,23 +132,27 @@ def _cheapest_merge(columns: ndarray, cluster_weights: ndarray, c: int) -> tuple
     """The least SSE that joining cluster c to another adds (Ward's cost), and that other."""
     cluster_weight, least, partner = cluster_weights[c], np.inf, c
     cluster_weights[c] = np.nan  # so that it does not pair with itself
-    for first in range(0, columns.shape[1], lanes(columns)):
-        square = full(columns, 0.0)
+    for first in range(0, columns.shape[1], simd.lanes(columns)):
+        square = simd.full(columns, 0.0)
         for j in range(columns.shape[0]):
-            offsets = load(columns, (j, first)) - columns[j, c]
-            square = fma(offsets, offsets, square)
-        others = load(cluster_weights, first)
-        saving = maximum(0 - square * others * cluster_weight / (others + cluster_weight), -np.inf)
-        if -largest(saving) < least:
-            least = -largest(saving)
-            partner = first + lowest_bit(bits(saving == -least))
+            offsets = simd.load(columns, (j, first)) - columns[j, c]
+            square = simd.fma(offsets, offsets, square)
+        others = simd.load(cluster_weights, first)
+        added = square * others * cluster_weight / (others + cluster_weight)
+        saving = simd.maximum(0 - added, -np.inf)
+        if -simd.largest(saving) < least:
+            least = -simd.largest(saving)
+            partner = first + simd.lowest_bit(simd.bits(saving == -least))
     cluster_weights[c] = cluster_weight
     return least, partner
 
 
 @part
 def remove(p: TiledPoints, s: TileSolution, count: int) -> None:
-    """Remove the `count` centres of least utility, but no two that stand in for each other."""
+    """Remove the `count` centres of least utility, but no two that stand in for each other.
+
+    With missing values, `masked.descent.remove` also caps the loss at Ward's cost, and says why.
+    """
     centers, losses, scores = s.centers, s.scores[0], s.scores[1]
     slots, d = losses.shape[0], centers.shape[1]
     for c in range(slots):
@@ -174,7 +163,8 @@ def remove(p: TiledPoints, s: TileSolution, count: int) -> None:
             return
         # Both overstate the loss: one moves no centre, and the other reassigns no row.
         merging, s.near[c] = _cheapest_merge(s.columns, s.cluster_weights, c)
-        loss = min(abs(losses[c] * merging), 1e200) ** 0.5 * _uniform(s.generator) ** REMOVAL_NOISE
+        noise = _uniform(s.generator) ** constants.REMOVAL_NOISE
+        loss = min(abs(losses[c] * merging), 1e200) ** 0.5 * noise
         scores[c] = -loss if centers[c, 0] < np.inf else -np.inf
     for _ in range(count):
         c = _argmax(scores)
@@ -183,4 +173,5 @@ def remove(p: TiledPoints, s: TileSolution, count: int) -> None:
         for j in range(d):
             centers[c, j] = np.inf
         mark_affected(p, s, c)
-    s.counters[WORK] += slots * (30 + count + s.columns.shape[1] // lanes(s.columns) * (10 + d))
+    vectors = s.columns.shape[1] // simd.lanes(s.columns)
+    s.counters[WORK] += slots * (30 + count + vectors * (10 + d))

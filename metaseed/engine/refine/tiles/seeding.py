@@ -6,19 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.jit.simd.intrinsics import (
-    aligned_zeros,
-    append_lanes,
-    fma,
-    full,
-    lanes,
-    largest,
-    load,
-    maximum,
-    minimum,
-    store,
-    total,
-)
+from metaseed.engine.jit.simd import intrinsics as simd
 from metaseed.engine.jit.simd.tile_loops import box_distances, four_distances
 from metaseed.engine.refine.constants import LONGEST_CALL
 from metaseed.engine.refine.tiles.packed import TiledPoints
@@ -34,7 +22,7 @@ def seed(packed: TiledPoints, draws: ndarray, deadline: float) -> tuple[ndarray,
     """
     k, trials = draws.shape
     dtype, (count, d, width), tiles = packed.tiles.dtype, packed.tiles.shape, packed.low.shape[1]
-    nearest = aligned_zeros(packed.weights.shape, dtype)
+    nearest = simd.aligned_zeros(packed.weights.shape, dtype)
     nearest[:] = _UNSEEDED
     errors = np.empty((2, count))
     errors[0] = packed.weights.reshape(count, width).sum(axis=1) * _UNSEEDED
@@ -62,8 +50,8 @@ def _draw(p: TiledPoints, nearest: ndarray, running: ndarray, share: float) -> i
         middle = (low + high) // 2
         low, high = (low, middle) if running[middle] > left else (middle + 1, high)
     left -= running[low - 1] if low else 0.0
-    row = low * lanes(nearest)
-    for i in range(row, row + lanes(nearest)):
+    row = low * simd.lanes(nearest)
+    for i in range(row, row + simd.lanes(nearest)):
         cost = p.weights[np.uint64(i)] * nearest[np.uint64(i)]
         row = i if (left >= 0) & (cost > 0) else row
         left -= cost
@@ -96,21 +84,23 @@ def _seed(
         for group in range(0, trials, 4):
             listed = 0
             for first in range(0, count, width):
-                least = full(radii, np.inf)
+                least = simd.full(radii, np.inf)
                 for trial in range(group, group + 4):
                     point = p.points[np.uint32(tried[trial])]
-                    least = minimum(box_distances(p.low, p.high, first, point, point), least)
-                listed = append_lanes(lists[1 - kept], listed, first, least < load(radii, first))
-            g0 = g1 = g2 = g3 = full(nearest, 0.0)
+                    least = simd.minimum(box_distances(p.low, p.high, first, point, point), least)
+                is_near = least < simd.load(radii, first)
+                listed = simd.append_lanes(lists[1 - kept], listed, first, is_near)
+            g0 = g1 = g2 = g3 = simd.full(nearest, 0.0)
             for position in range(listed):
                 t = lists[1 - kept, position]
-                old, weights = load(nearest, t * width), load(p.weights, t * width)
+                old, weights = simd.load(nearest, t * width), simd.load(p.weights, t * width)
                 s0, s1, s2, s3 = four_distances(p.tiles[t], p.points, tried, group)
-                g0 = fma(maximum(old - s0, 0.0), weights, g0)
-                g1 = fma(maximum(old - s1, 0.0), weights, g1)
-                g2 = fma(maximum(old - s2, 0.0), weights, g2)
-                g3 = fma(maximum(old - s3, 0.0), weights, g3)
-            gains, filled = (total(g0), total(g1), total(g2), total(g3)), 1 - kept
+                g0 = simd.fma(simd.maximum(old - s0, 0.0), weights, g0)
+                g1 = simd.fma(simd.maximum(old - s1, 0.0), weights, g1)
+                g2 = simd.fma(simd.maximum(old - s2, 0.0), weights, g2)
+                g3 = simd.fma(simd.maximum(old - s3, 0.0), weights, g3)
+            gains = simd.total(g0), simd.total(g1), simd.total(g2), simd.total(g3)
+            filled = 1 - kept
             for offset in range(4):
                 if gains[offset] > best_gain:
                     best_gain, winner = gains[offset], tried[group + offset]
@@ -119,12 +109,13 @@ def _seed(
         chosen[c] = winner
         for position in range(kept_count):
             t = lists[kept, position]
-            square = full(nearest, 0.0)
+            square = simd.full(nearest, 0.0)
             for j in range(d):
-                offsets = load(p.tiles, (t, j, 0)) - p.points[np.uint32(winner), j]
-                square = fma(offsets, offsets, square)
-            square = minimum(square, load(nearest, t * width))
-            store(nearest, t * width, square)
-            errors[0, t], radii[t] = total(square * load(p.weights, t * width)), largest(square)
+                offsets = simd.load(p.tiles, (t, j, 0)) - p.points[np.uint32(winner), j]
+                square = simd.fma(offsets, offsets, square)
+            square = simd.minimum(square, simd.load(nearest, t * width))
+            simd.store(nearest, t * width, square)
+            errors[0, t] = simd.total(square * simd.load(p.weights, t * width))
+            radii[t] = simd.largest(square)
         work += count + kept_count * (8 + d)
     return work
