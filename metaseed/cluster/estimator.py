@@ -77,9 +77,11 @@ class Clusterer(ClusterMixin, Estimator):
             )
         other: Self = shallow_copy(self)
         other._renumber(order.astype(np.intp))
-        if hasattr(self, "labels_"):
+        labels = vars(other).pop("labels_", None)
+        # Labels of centres that the user has since removed have no new number, so all are dropped.
+        if labels is not None and (is_lazy(labels) or labels.max() < k):
             # The last entry serves the label -1, of a row with no observed value.
-            other.labels_ = _looked_up(self.labels_, np.append(order.argsort(), -1))
+            other.labels_ = _looked_up(labels, np.append(order.argsort(), -1))
         return other
 
     def _renumber(self, order: ndarray) -> None:

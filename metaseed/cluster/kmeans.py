@@ -204,8 +204,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         if metric not in ("euclidean", "cosine"):
             raise ValueError(f"Centres alone define 'euclidean' or 'cosine', not {metric=}.")
         model = cls() if metric == "euclidean" else cls().set_params(metric=metric)
-        types = [np.float64, np.float32]
-        model.cluster_centers_ = validate_data(model, centers, dtype=types, order="C", copy=True)
+        options = {"dtype": [np.float64, np.float32], "order": "C", "ensure_all_finite": False}
+        model.cluster_centers_ = validate_data(model, centers, copy=True, **options)
         model.n_clusters, model.k_selection_ = model.n_clusters_, None
         return model
 
@@ -253,8 +253,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         is_alike = model.geometry.spherical == (self.metric == "cosine")
         if model.stream is None or not is_alike or self.n_clusters != self.n_clusters_:
             raise ValueError(
-                "partial_fit can only continue from a fit with the same n_clusters and metric, "
-                "and without size limits. To start from other centres, pass them as init."
+                "partial_fit needs the clusters' weights from a fit with the same n_clusters and "
+                "metric, and without size limits; centres from from_centers or a model file have "
+                "none. To start from given centres, pass them as init to a new model."
             )
         budget = Budget.of(self.effort, self.time_limit)
         rows = self._new_rows(X, sample_weight, allow_zero_weights=True)
@@ -416,7 +417,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         self.labels_, self.inertia_ = solution.labels, solution.sse
         self.n_iter_, self.converged_ = solution.n_iter, solution.converged
         found = np.count_nonzero(solution.mass)
-        if found < self.n_clusters_ and self.fixed_centers is None:
+        if found < self.n_clusters_ and not geometry.constrained:  # limits may empty a cluster
             warnings.warn(
                 f"Number of distinct clusters ({found}) found smaller than n_clusters "
                 f"({self.n_clusters_}). Possibly due to duplicate points in X.",

@@ -1,5 +1,6 @@
 """Validation and conversion of the data, done once, where it enters."""
 
+import math
 import sys
 from numbers import Integral, Number
 from typing import Any
@@ -19,6 +20,7 @@ from metaseed.engine.rows.widening import fits_float32, holds_numbers
 from metaseed.engine.stores import StoredArray, is_store
 
 _LARGEST_CONVERSION = 1 << 25  # values; larger arrays are converted block by block, in each pass
+_SCAN_PER_ROW = 1 << 13  # centres' values; to check more for NaN would slow a small prediction
 # Arrays of these types stay as they are. Anything else, numbers as text too, becomes the first.
 _KEPT_TYPES = [np.dtype(code) for code in "dfe?" + np.typecodes["AllInteger"]]
 
@@ -72,10 +74,13 @@ def is_lazy_frame(X: Any) -> bool:
 
 
 def check_center_width(estimator: Any, rows: Rows) -> None:
-    """The kernels trust this width, and users may replace the centres."""
-    centers, d = estimator.cluster_centers_, rows.n_features
-    if (shape := np.asarray(centers).shape)[1:] != (d,):
-        raise ValueError(f"X has {d} features, but cluster_centers_ has shape {shape}.")
+    """The kernels trust the centres' width and values, and users may edit both."""
+    centers, d = np.asarray(estimator.cluster_centers_), rows.n_features
+    if centers.shape[1:] != (d,):
+        raise ValueError(f"X has {d} features, but cluster_centers_ has shape {centers.shape}.")
+    # argmax finds any NaN, and allocates nothing.
+    if centers.size <= _SCAN_PER_ROW * rows.n_rows and math.isnan(centers.item(centers.argmax())):
+        raise ValueError("cluster_centers_ contains NaN.")
 
 
 def _local_values(X: Any, n_jobs: int | None, estimator: Any, reset: bool) -> Any:

@@ -263,3 +263,30 @@ def test_a_batch_of_weight_zero_is_labelled_and_has_no_other_effect(kind, weight
     for first_call in clone(model).fit, clone(model).partial_fit:
         with pytest.raises(ValueError, match="zero"):
             first_call(X, sample_weight=weights)
+
+
+@pytest.mark.parametrize("method", ["predict", "transform", "score"])
+def test_a_nan_written_into_the_centres_is_blamed_on_them(method):
+    model = KMeans.from_centers(CENTERS)
+    model.cluster_centers_[1, 0] = np.nan
+    with pytest.raises(ValueError, match="cluster_centers_ contains NaN"):
+        getattr(model, method)(CENTERS[:1])
+
+
+def test_errors_about_bare_centres_name_the_cause():
+    with pytest.raises(ValueError, match=r"Input centers contains NaN\.$"):
+        KMeans.from_centers([[np.nan, 1]])
+    with pytest.raises(ValueError, match="centres from from_centers"):
+        KMeans.from_centers(CENTERS).partial_fit(CENTERS)
+
+
+def test_labels_of_removed_centres_are_not_renumbered():
+    model = KMeans(4, random_state=0).fit(np.eye(4))
+    model.cluster_centers_ = model.cluster_centers_[:3]
+    assert not hasattr(model.renumbered([0, 1, 2]), "labels_")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cluster_that_its_limit_empties_is_not_blamed_on_duplicates():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    assert set(KMeans(3, size_max=[0, 60, 60], random_state=0).fit(X).labels_) == {1, 2}
