@@ -109,16 +109,12 @@ def _distances(ellipsoids: Ellipsoids, block: Rows) -> tuple[ndarray]:
     return (np.sqrt(ellipsoids.squared_distances(block.values())).astype(block.dtype),)
 
 
-def _weights(block: Rows) -> ndarray:
-    return np.ones(block.n_rows) if block.weights is None else np.asarray(block.weights, float)
-
-
 def _sse(ellipsoids: Ellipsoids, block: Rows) -> float:
-    return float(_weights(block) @ ellipsoids.nearest(block.values())[1])
+    return float(block.weights_or_ones() @ ellipsoids.nearest(block.values())[1])
 
 
 def _block_moments(ellipsoids: Ellipsoids, block: Rows) -> tuple[Moments, ndarray]:
-    values, weights, k = block.values(), _weights(block), len(ellipsoids.means)
+    values, weights, k = block.values(), block.weights_or_ones(), len(ellipsoids.means)
     if len(ellipsoids.whiteners) > 1 or ellipsoids.diagonal or k < _MIN_K_TO_WHITEN:
         labels, costs = ellipsoids.nearest(values)
         sse_by_cluster = np.bincount(labels, weights * costs, k)

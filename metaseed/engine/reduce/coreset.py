@@ -23,7 +23,7 @@ def coreset(rows: Rows, size: int, rng: Generator, pilot: Rows | None = None) ->
     def draw(block: Rows) -> tuple[ndarray, ndarray]:
         costs = np.empty(block.n_rows)
         block.measure(mean, np.zeros(block.n_rows, np.int32), costs)
-        weights = np.ones(block.n_rows) if block.weights is None else block.weights
+        weights = block.weights_or_ones()
         probabilities = np.minimum(weights * (costs / sse + 1 / weight) * (size / 2), 1)
         draws = np.random.default_rng([seed, block.first_row]).random(block.n_rows)
         taken = np.flatnonzero(draws < probabilities)

@@ -38,15 +38,12 @@ class MicroClusters(NamedTuple):
         """
         k, count = len(centers), len(parents)
         first = points.block(points.first_rows(labels, count) % points.n_rows)
-        totals = points.measure(first, labels)
-        mass = totals.mass
-        shifts = totals.offsets / np.where(mass > 0, mass, 1)[:, None]
-        errors = (totals.errors - np.einsum("ij,ij->i", shifts, totals.offsets)).clip(0)
+        means, mass, errors = _merged(points, first, labels)
         errors += np.bincount(labels, within, count)
         varied, constant = np.flatnonzero(errors > 0), np.flatnonzero((errors == 0) & (mass > 0))
         empty = np.setdiff1d(np.arange(k), parents[varied])
         order = np.argsort(np.r_[parents[varied], empty], kind="stable")
-        means, zeros = first + shifts, np.zeros(len(empty))
+        zeros = np.zeros(len(empty))
         kept = cls(
             np.concatenate([means[varied], centers[empty]])[order],
             np.r_[mass[varied], zeros][order],
@@ -61,10 +58,8 @@ class MicroClusters(NamedTuple):
         k, rows = len(self.edges) - 1, Rows(self.means, self.mass, 1)
         first = self.means[self.edges[:-1]]
         labels = np.repeat(np.arange(k, dtype=np.int32), np.diff(self.edges))
-        totals = rows.measure(first, labels)
-        shifts = totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
-        between = max(totals.errors.sum() - np.einsum("ij,ij->", shifts, totals.offsets), 0.0)
-        return first + shifts, totals.mass, float(between + self.errors.sum())
+        means, mass, between = _merged(rows, first, labels)
+        return means, mass, float(between.sum() + self.errors.sum())
 
     def reordered(self, order: ndarray) -> "MicroClusters":
         """With cluster `order[i]` as number i."""
@@ -78,6 +73,14 @@ class MicroClusters(NamedTuple):
         for span in sub_spans(slice(0, rows.n_rows), min(rows.block_rows, 1 << 16)):
             _absorb(rows.block(span), rows.block_weights(span), labels[span], after)
         return after
+
+
+def _merged(points: Rows, origins: ndarray, labels: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+    """The mean, weight and SSE of the points with each label, summed about one of them."""
+    totals = points.measure(origins, labels)
+    shifts = totals.offsets / np.where(totals.mass > 0, totals.mass, 1)[:, None]
+    errors = totals.errors - np.einsum("ij,ij->i", shifts, totals.offsets)
+    return origins + shifts, totals.mass, errors.clip(0)
 
 
 @kernel

@@ -16,6 +16,7 @@ from metaseed.engine import memory
 from metaseed.engine.geometry.ellipsoids import is_diagonal
 from metaseed.engine.reduce.randomized_svd import randomized_svd
 from metaseed.engine.rows import masked
+from metaseed.engine.rows.blocks import sub_spans
 from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.sparse import in_memory
 
@@ -48,7 +49,7 @@ class Sample(NamedTuple):
         values = points.data if sparse.issparse(points) else points
         if not np.vdot(values, values) < 1e300:
             rows.raise_not_finite()
-        weights = _weights(drawn)
+        weights = drawn.weights_or_ones()
         return cls(points, weights / weights.mean(), count / drawn.n_rows, float(weights.mean()))
 
     @classmethod
@@ -136,7 +137,7 @@ class Sample(NamedTuple):
     def _column_blocks(self) -> list[slice]:
         """Spans of the dense columns, so that no step holds a second copy of a large sample."""
         width = max(64, _COLUMN_BLOCK_VALUES // len(self.points))
-        return [slice(start, start + width) for start in range(0, self.points.shape[1], width)]
+        return sub_spans(slice(0, self.points.shape[1]), width)
 
     def _centred_blocks(self) -> Iterable[Any]:
         if sparse.issparse(self.points):
@@ -178,7 +179,7 @@ class Sample(NamedTuple):
         def squares(block: Rows) -> ndarray:
             with np.errstate(all="ignore"):  # scoring names the rows that are not finite
                 offsets = block.values()[:, constant] - values
-                return _weights(block) @ np.nan_to_num(offsets**2, posinf=0)
+                return block.weights_or_ones() @ np.nan_to_num(offsets**2, posinf=0)
 
         if len(constant):
             floors[constant] = sum(rows.per_block(squares, len(constant))) / total / self.row_weight
@@ -187,10 +188,6 @@ class Sample(NamedTuple):
     def fits_beside(self, rows: Rows) -> bool:
         """Whether the sample may be kept: beside a file, it could take the search's memory."""
         return rows.sparse or memory.may_keep(rows.X, _WORKING_COPIES * self.points.nbytes)
-
-
-def _weights(rows: Rows) -> ndarray:
-    return np.ones(rows.n_rows) if rows.weights is None else rows.weights.astype(float)
 
 
 def _distinct(rows: Rows, size: int) -> Sample:
@@ -219,13 +216,13 @@ def _thinned(rows: Rows, size: int) -> tuple[Rows, float]:
     origin, thinning = drawn.block(slice(1)).astype(float), count / drawn.n_rows
 
     def costs(block: Rows) -> ndarray:
-        return _weights(block) * block.distances(origin)[:, 0] ** 2
+        return block.weights_or_ones() * block.distances(origin)[:, 0] ** 2
 
     def costliest(block: Rows) -> tuple[Any, ndarray]:
         own = costs(block)
         chosen = np.flatnonzero(own > limit)
         chosen = chosen[np.argsort(-own[chosen], kind="stable")[:_FARTHEST_PER_BLOCK]]
-        return block.values(chosen), _weights(block)[chosen] / thinning
+        return block.values(chosen), block.weights_or_ones()[chosen] / thinning
 
     try:
         drawn_costs = costs(drawn)
@@ -233,7 +230,7 @@ def _thinned(rows: Rows, size: int) -> tuple[Rows, float]:
         parts = rows.per_block(costliest, rows.n_features) if thinning > 1 else []
     except ValueError:  # a block knows only its own row numbers
         rows.raise_not_finite()
-    points, weights = zip((drawn.values(), _weights(drawn)), *parts, strict=True)
+    points, weights = zip((drawn.values(), drawn.weights_or_ones()), *parts, strict=True)
     stacked = sparse.vstack(points, "csr") if rows.sparse else np.vstack(points)
     return in_memory(stacked, np.concatenate(weights)), thinning
 
@@ -256,7 +253,7 @@ def _projections(rows: Rows, mantissas: bool = False) -> ndarray:
 
 def _deduplicated(rows: Rows) -> tuple[ndarray, ndarray]:
     """An index for each distinct row of positive weight, sorted by key, and its total weight."""
-    keys, weights = _projections(rows), _weights(rows)
+    keys, weights = _projections(rows), rows.weights_or_ones()
     if not np.abs(keys).max() < 1e150:
         rows.raise_not_finite()
     order = keys.argsort()

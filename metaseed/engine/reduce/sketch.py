@@ -45,10 +45,10 @@ class Sketch:
     """
 
     def __init__(self, rows: Rows, rank: int, rng: Generator, spherical: bool = False) -> None:
-        X, weights = rows.X, rows.weights
-        self.kept = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
-        X = X if isinstance(self.kept, slice) else X[self.kept]
-        weights = np.ones(X.shape[0]) if weights is None else weights[self.kept].astype(float)
+        X, weights = rows.X, rows.weights_or_ones()
+        self.kept = np.flatnonzero(weights)
+        if len(self.kept) < rows.n_rows:
+            X, weights = X[self.kept], weights[self.kept]
         self.threads, self.shares = rows.threads, weights / weights.sum()
         self._original, self._spherical = rows, spherical
         self._compact(X)

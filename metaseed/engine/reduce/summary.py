@@ -29,7 +29,7 @@ def summarise(rows: Rows, size: int, rng: Generator) -> Summary:
     Raises ValueError if any is not finite.
     """
     if rows.local and rows.n_rows <= 2 * size:
-        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        weights = rows.weights_or_ones()
         kept = slice(None) if weights.all() else np.flatnonzero(weights)
         points = np.array(rows.block(kept), np.float64)
         if not np.vdot(points, points) < 1e305:

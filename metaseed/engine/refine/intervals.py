@@ -51,8 +51,9 @@ def distinct_values(rows: Rows, most: float) -> Values:
 
 
 def _distinct(values: ndarray, weights: ndarray | None = None, most: float = np.inf) -> Values:
+    """As `np.unique` with summed weights, but quicker where no value repeats."""
     if weights is None:
-        values, weights = np.sort(values), np.ones(len(values))
+        values = np.sort(values)
     else:
         order = np.flatnonzero(weights)
         order = order[values[order].argsort()]
@@ -62,8 +63,11 @@ def _distinct(values: ndarray, weights: ndarray | None = None, most: float = np.
     if np.count_nonzero(is_new) > most:
         raise Unresolved
     if is_new.all():
-        return Values(values, weights)
-    return Values(values[is_new], np.add.reduceat(weights, np.flatnonzero(is_new)))
+        return Values(values, np.ones(len(values)) if weights is None else weights)
+    starts = np.flatnonzero(is_new)
+    if weights is None:
+        return Values(values[starts], np.diff(starts, append=len(values)).astype(float))
+    return Values(values[starts], np.add.reduceat(weights, starts))
 
 
 def kmeans_1d(values: ndarray, k: int) -> ndarray:

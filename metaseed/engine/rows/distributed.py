@@ -112,7 +112,7 @@ class DaskRows(Rows):
         def draw_some(chunk: Rows) -> tuple[ndarray, ndarray]:
             generator = np.random.default_rng([seed, chunk.first_row])
             some = chunk.draw(quota[chunk.first_row], generator)[0]
-            return some.X, np.ones(some.n_rows) if some.weights is None else some.weights
+            return some.X, some.weights_or_ones()
 
         tasks = [task for task, share in zip(self._tasks(draw_some), shares, strict=True) if share]
         points, weights = map(np.concatenate, zip(*dask.compute(*tasks), strict=True))

@@ -26,6 +26,8 @@ _MAX_ITER = 100
 _CATEGORY_DAMPING = 100  # a category's step counts this many times less than a standard deviation
 _DIGITS = 9  # of a log variance; past them, the columns' units would break ties between equals
 
+_Solution = tuple[float, ndarray, ndarray]  # SSE, centres and labels
+
 
 class _WhitenedPoints:
     """A *view*: the points under one linear map, in which distances are Euclidean."""
@@ -82,7 +84,7 @@ class CovarianceRefiner:
         self._seeding_views = cycle(self._views)
         self._best_view: list[_WhitenedPoints] = []  # under the best partition's covariance
         self._best_log_variance = np.inf
-        self._solutions: dict[float, tuple[float, ndarray, ndarray]] = {}  # by log variance
+        self._solutions: dict[float, _Solution] = {}  # by log variance
 
     def pass_work(self, k: int) -> float:
         return self._descent.pass_work
@@ -110,7 +112,7 @@ class CovarianceRefiner:
 
     def _refine_one(
         self, start: ndarray, rng: Generator, budget: float, deadline: float
-    ) -> tuple[float, ndarray, ndarray]:
+    ) -> _Solution:
         best = self._descend(self._initial_labels(start), deadline)
         if budget and perf_counter() < deadline:
             view = _WhitenedPoints(self.points, self.weights, best.whitener)
@@ -137,8 +139,8 @@ class CovarianceRefiner:
         whitener = self._descent.whitener()
         return _LocalOptimum(round(log_variance, _DIGITS), labels.astype(np.int32), whitener)
 
-    def _solution(self, pooled: _LocalOptimum, deadline: float) -> tuple[float, ndarray, ndarray]:
-        """The SSE, centres and labels, after a descent with per-cluster covariances if any."""
+    def _solution(self, pooled: _LocalOptimum, deadline: float) -> _Solution:
+        """After a further descent, if each cluster has its own covariance."""
         if pooled.log_variance not in self._solutions:
             labels, size = pooled.labels, self.weights.sum() * self.points.shape[1]
             sse, centers = size * np.exp(pooled.log_variance), self._rows.means(labels, self._k)
