@@ -77,7 +77,7 @@ class Clusterer(ClusterMixin, Estimator):
             )
         other: Self = shallow_copy(self)
         other._renumber(order.astype(np.intp))
-        labels = vars(other).pop("labels_", None)
+        labels = other.__dict__.pop("labels_", None)
         # Labels of centres that the user has since removed have no new number, so all are dropped.
         if labels is not None and (is_lazy(labels) or labels.max() < k):
             # The last entry serves the label -1, of a row with no observed value.

@@ -13,7 +13,7 @@ def test_surplus_clusters_count_as_wrong():
 
 
 def test_fuzzy_indices_follow_their_formulas(monkeypatch):
-    monkeypatch.setattr(metrics, "_BLOCK_CELLS", 100)
+    monkeypatch.setattr(metrics, "_BLOCK_VALUES", 100)
     rng = np.random.default_rng(0)
     X, centers = rng.normal(size=(90, 3)), rng.normal(size=(4, 3))
     squares = cdist(X, centers) ** 2

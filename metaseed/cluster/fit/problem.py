@@ -291,7 +291,7 @@ def _class_numbers(labels: Any, n_rows: int) -> ndarray:
     """The classes as numbers from 0, and −1 where a row's is not known."""
     labels = np.asarray(labels, object)
     if labels.shape != (n_rows,):
-        raise ValueError(f"labels must have shape ({n_rows},), one per row, not {labels.shape}.")
+        raise ValueError(f"labels need shape ({n_rows},), one for each row, not {labels.shape}.")
     numbers: dict[Any, int] = {}
     codes = [-1 if _is_unknown(c) else numbers.setdefault(c, len(numbers)) for c in labels]
     if len(numbers) < 2:
