@@ -11,10 +11,10 @@ from metaseed._random import as_generator
 from metaseed._sklearn import Interval
 from metaseed.cluster.choose_k.selection import allowed_counts, choose_k
 from metaseed.cluster.estimator import Estimator, all_or_nothing
-from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.budget import UNTIMED
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.outliers.prefilter import prefilter
-from metaseed.cluster.refit import refit
+from metaseed.cluster.quick_fit import quick_fit
 from metaseed.cluster.validation import as_rows
 from metaseed.engine.geometry.euclidean import Geometry
 
@@ -64,12 +64,12 @@ class OutlierDetector(OutlierMixin, Estimator):
         self._validate_params()
         rows, rng = as_rows(X, None, self.n_jobs, self), as_generator(self.random_state)
         counts = allowed_counts("auto", rows.n_rows)
-        filtered = prefilter(rows, counts, self.contamination, unit_free=True)
+        filtered = prefilter(rows, counts, self.contamination, unit_free=True, budget=UNTIMED)
         sample = filtered.sample()
         view = sample.standardised().projected(rng)
         inliers = view.subset(filtered.kept).as_rows()
         k = choose_k(inliers, counts).k
-        labels = view.nearest(refit(inliers, k, Geometry(), Budget.of(), rng).centers)
+        labels = view.nearest(quick_fit(inliers, k, Geometry(), UNTIMED, rng).centers)
         centers = sample._replace(weights=sample.weights * filtered.kept).means(labels, k)
         model = filtered.refitted(sample, labels, centers, self.contamination)
         self._model, self.outlier_scores_ = model.applied(rows, self.contamination)
@@ -80,8 +80,7 @@ class OutlierDetector(OutlierMixin, Estimator):
     def score_samples(self, X: Any) -> ndarray:
         """Minus each row's outlier score."""
         check_is_fitted(self)
-        rows = as_rows(X, None, self.n_jobs, self, reset=False)
-        return -self._model.scores(rows)
+        return -self._model.scores(as_rows(X, None, self.n_jobs, self, reset=False))
 
     def decision_function(self, X: Any) -> ndarray:
         """Negative for outliers."""

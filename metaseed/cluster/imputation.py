@@ -15,7 +15,7 @@ from scipy.cluster.hierarchy import fcluster, ward
 from scipy.spatial.distance import squareform
 
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.refit import refit
+from metaseed.cluster.quick_fit import quick_fit
 from metaseed.engine.assign.conditional import ConditionalWorkspace, draw_missing, padded
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
 from metaseed.engine.geometry.observed import Observed
@@ -24,7 +24,7 @@ from metaseed.engine.rows.dense import Rows
 
 _TIME_SHARE = 0.4  # of what the caller has left
 _GROWTH = 1.6  # from one number of components that is tried to the next
-_SPARE_COMPONENTS = 16  # in the largest mixture, so that outliers can have their own
+_EXTRA_COMPONENTS = 16  # in the largest mixture, so that outliers can have their own
 _ROWS_PER_COMPONENT = 4, 20  # in the largest mixture: at least, and as many as are worth fitting
 _MIN_FITTED_ROWS = 1000
 _PRIOR_ROWS = 6.0  # the weight with which a component's variances shrink to the pooled ones
@@ -47,8 +47,8 @@ def imputed_sample(rows: Rows, size: int, max_groups: int, budget: Budget) -> Sa
     points = np.where(observed, sample.points, 0)
     used = slice(None) if (is_used := observed.any(axis=0)).all() else is_used
     if not observed[:, used].all():
-        given = points[:, used], observed[:, used], sample.weights
-        points[:, used] = _imputed(*given, max_groups, budget.share(_TIME_SHARE))
+        args = points[:, used], observed[:, used], sample.weights
+        points[:, used] = _imputed(*args, max_groups, budget.share(_TIME_SHARE))
     return sample._replace(points=points)
 
 
@@ -67,7 +67,9 @@ def _imputed(
     steps = np.zeros(len(medians))
     for j, level in levels.items():
         steps[j] = np.quantile(np.diff(level), 0.25) / cofactor if len(level) > 1 else 0
-    data = _Observations.of(np.arcsinh(offsets / cofactor), observed, weights, steps)
+    values = np.arcsinh(offsets / cofactor)
+    floors = steps**2 / 12 + _MIN_VARIANCE * (squares := values**2).mean(axis=0) + 1e-100
+    data = _Observations(np.hstack([observed, values, squares]), weights / weights.mean(), floors)
     rng = np.random.default_rng(0)
     values = _best_mixture(data, max_groups, rng, budget).draw(data, rng)
     low, high = data.values.min(axis=0), data.values.max(axis=0)
@@ -84,14 +86,6 @@ class _Observations(NamedTuple):
     powers: ndarray  # (n, 3 d): each observed value to the powers 0, 1 and 2; 0 for a missing one
     weights: ndarray  # their mean is 1
     floors: ndarray  # each column's least variance
-
-    @classmethod
-    def of(
-        cls, values: ndarray, observed: ndarray, weights: ndarray, steps: ndarray
-    ) -> "_Observations":
-        squares = values**2
-        floors = steps**2 / 12 + _MIN_VARIANCE * squares.mean(axis=0) + 1e-100
-        return cls(np.hstack([observed, values, squares]), weights / weights.mean(), floors)
 
     @property
     def observed(self) -> ndarray:
@@ -143,7 +137,7 @@ class _DiagonalMixture(NamedTuple):
         return posterior, float((highest + np.log(totals)) @ data.weights) / len(totals)
 
     def draw(self, data: _Observations, rng: np.random.Generator) -> ndarray:
-        """A component for each row, then its values given the observed ones.
+        """A component for each row, then its values args the observed ones.
 
         The residuals within components share one correlation matrix, unless the rows are wide.
         """
@@ -197,7 +191,7 @@ def _best_mixture(
     data: _Observations, max_groups: int, rng: np.random.Generator, budget: Budget
 ) -> _DiagonalMixture:
     """On a subset of the rows: the best of ever smaller mixtures, each merged from the last."""
-    largest, (least, enough) = _GROWTH * max_groups + _SPARE_COMPONENTS, _ROWS_PER_COMPONENT
+    largest, (least, enough) = _GROWTH * max_groups + _EXTRA_COMPONENTS, _ROWS_PER_COMPONENT
     chosen = rng.permutation(len(data.weights)) < max(enough * largest, _MIN_FITTED_ROWS)
     chosen[data.observed.argmax(axis=0)] = True  # a value of every column
     n, weights = int(chosen.sum()), data.weights[chosen]
@@ -206,15 +200,15 @@ def _best_mixture(
     counts = np.geomspace(largest, 1, 2 + int(math.log(largest, _GROWTH))).round().astype(int)
 
     rows = Observed().view(Rows(np.where(data.observed, data.values, np.nan), data.weights, 1))
-    labels = rows.nearest(refit(rows, int(counts[0]), Observed(), budget, rng).centers)
+    labels = rows.nearest(quick_fit(rows, int(counts[0]), Observed(), budget, rng).centers)
     best = found = _em(data, labels == np.unique(labels)[:, None], budget)
     for k in counts[1:].tolist():
         if k < len(found.responsibilities) and (budget.seconds_left or k == 1):
             found = _em(data, _merged(data, found.responsibilities, k), budget)
             best = found if found.evidence > best.evidence else best
     best = _em(data, best.responsibilities, budget, _FINAL_ITERATIONS)
-    # A spare component may hold just the rows of a group that lack some columns, and know nothing
-    # of those. Merge such components, twice as many each time until that fails, then fewer.
+    # A redundant component may hold just the rows of a group that lack some columns, and know
+    # nothing of those. Merge such components, twice as many each time until that fails, then fewer.
     merges, growing = 1, True
     while 0 < merges < (k := len(best.responsibilities)) and budget.seconds_left:
         found = _em(data, _merged(data, best.responsibilities, k - merges), budget)

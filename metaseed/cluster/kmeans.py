@@ -398,11 +398,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnnxExport, Clus
         counts, geometry = self._counts(rows), self._unfitted_geometry()
         k, self.k_selection_ = counts[0], None
         if not (isinstance(self.n_clusters, Integral) or (geometry.constrained and not counts[1:])):
-            selection = choose_k(
-                rows, counts, unit_free=geometry.adaptive, budget=budget.share(_CHOOSING_K)
-            )
-            self.k_selection_ = selection
-            k = selection.k
+            selection = choose_k(rows, counts, geometry.adaptive, budget.share(_CHOOSING_K))
+            k, self.k_selection_ = selection.k, selection
             if selection.at_edge or (k > 1 and not selection.separated):
                 warnings.warn(str(selection), UserWarning, stacklevel=4)
         if isinstance(geometry, Limited):

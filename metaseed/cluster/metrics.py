@@ -18,14 +18,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from metaseed._random import as_generator
 from metaseed.cluster.accuracy import class_accuracies, matched_accuracy
-from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.refit import refit
+from metaseed.cluster.fit.budget import UNTIMED
+from metaseed.cluster.outliers.model import restricted
+from metaseed.cluster.quick_fit import quick_fit
 from metaseed.cluster.validation import as_rows
 from metaseed.engine import threads
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.observed import Observed
-from metaseed.engine.geometry.spherical import Spherical
 from metaseed.engine.reduce.sample import Sample
 from metaseed.engine.rows.sparse import in_memory
 
@@ -66,25 +66,21 @@ def stability(
     """
     check_is_fitted(model, "cluster_centers_")
     k, rng = len(model.cluster_centers_), as_generator(random_state)
-    metric = getattr(model, "metric", "euclidean")
-    geometry: Geometry = Spherical() if metric == "cosine" else Geometry()
-    if metric == "euclidean" and getattr(model, "missing", None) == "ignore":
-        geometry = Observed()
-    rows = as_rows(X, sample_weight, getattr(model, "n_jobs", None), model, False, geometry)
+    fitted = model.model_.geometry if hasattr(model, "model_") else Geometry()
+    metric = fitted.inner if isinstance(fitted, Limited) else fitted
+    rows = as_rows(X, sample_weight, getattr(model, "n_jobs", None), model, False, metric)
     if hasattr(model, "detect"):
-        kept = ~model.detect(X).outliers
-        rows = rows.reweighted(kept if rows.weights is None else kept * rows.weights)
+        rows = restricted(rows, ~model.detect(X).outliers)
     if rows.weights is not None and not rows.weights.any():
         return np.zeros(k)
     sample = Sample.distinct(rows, max(_STABILITY_ROWS, _ROWS_PER_CLUSTER * k))
     centers = np.asarray(model.cluster_centers_, float)
-    if metric == "mahalanobis":
+    if metric.adaptive:
         whitener = _whitener(model.covariances_.mean(axis=0))
         sample = sample._replace(points=np.ascontiguousarray(sample.points @ whitener))
         centers = np.ascontiguousarray(centers @ whitener)
     # Whitened rows and unit rows are clustered as Euclidean ones.
     geometry = Geometry() if sample.observed is None else Observed()
-    fitted = model.model_.geometry if hasattr(model, "model_") else None
     if isinstance(fitted, Limited) and fitted.limits is not None:  # a model file has none
         geometry = fitted
     points = geometry.view(in_memory(sample.points))
@@ -98,7 +94,7 @@ def stability(
         resampled, unfitted = points.reweighted(weights), geometry
         if isinstance(geometry, Limited):
             resampled, unfitted = geometry.resampled(points, weights, rng)
-        centers, refitted = refit(resampled, k, unfitted, Budget.of(), rng)
+        centers, refitted = quick_fit(resampled, k, unfitted, UNTIMED, rng)
         return _best_overlaps(labels, refitted.nearest(points, centers), sample.weights, k)
 
     return np.asarray(np.mean(threads.run(overlaps, rng.spawn(_RESAMPLES), rows.threads), axis=0))

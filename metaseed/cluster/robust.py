@@ -12,7 +12,7 @@ from metaseed.cluster.estimator import all_or_nothing
 from metaseed.cluster.fit.pipeline import Fit, Pipeline
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.model import FittedModel
-from metaseed.cluster.outliers.model import OutlierModel
+from metaseed.cluster.outliers.model import OutlierModel, restricted
 from metaseed.cluster.outliers.prefilter import prefilter
 from metaseed.cluster.validation import is_lazy_frame
 from metaseed.engine.reduce.sample import size_for
@@ -94,12 +94,10 @@ class RobustKMeans(KMeans):
         budget, rows, rng = self._begin(X, sample_weight)
         counts = self._counts(rows)
         _require_memory(rows, counts[-1])
-        unit_free = self._unfitted_geometry().adaptive
-        filtered = prefilter(
-            rows, counts, self.contamination, unit_free=unit_free, budget=budget.share(_PREFILTER)
-        )
+        unit_free, early = self._unfitted_geometry().adaptive, budget.share(_PREFILTER)
+        filtered = prefilter(rows, counts, self.contamination, unit_free, early)
         kept = filtered.model.inliers(rows)
-        pipeline = self._pipeline(_only(rows, kept), budget.share(_CLUSTERING), rng)
+        pipeline = self._pipeline(restricted(rows, kept), budget.share(_CLUSTERING), rng)
         solution, geometry, history = pipeline.fit()
         # Labels are cheap to recompute. Dropping them keeps peak memory to that of the result.
         solution = solution if geometry.constrained else solution._replace(labels=None)
@@ -113,10 +111,8 @@ class RobustKMeans(KMeans):
         model, scores = model.applied(rows, self.contamination)
         unchanged = bool((kept == (scores <= model.threshold)).all())
         del kept
-        if unchanged and solution.labels is None:
-            solution = solution._replace(labels=geometry.nearest(rows, solution.centers))
-        elif not unchanged:  # converge again, on the slightly different inliers
-            inliers = _only(rows, scores <= model.threshold)
+        if not unchanged:  # converge again, on the slightly different inliers
+            inliers = restricted(rows, scores <= model.threshold)
             k, n_iter = len(solution.centers), solution.n_iter
             pipeline = Pipeline(inliers, k, geometry, self._settings(), budget, rng)
             solution, geometry, order = pipeline.resume(solution.centers)
@@ -124,6 +120,8 @@ class RobustKMeans(KMeans):
             solution = solution._replace(n_iter=max(n_iter, solution.n_iter))
             model = model.renumbered(order)
             history.sse[-1] = solution.sse
+        elif solution.labels is None:
+            solution = solution._replace(labels=geometry.nearest(rows, solution.centers))
 
         self._set_fit(Fit(solution, geometry, history), model)
         if is_lazy_frame(X):
@@ -144,7 +142,7 @@ class RobustKMeans(KMeans):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the SSE of the rows that are not outliers."""
         model, rows = self.model_, self._new_rows(X, sample_weight)
-        return -model.sse(_only(rows, _outliers_of(model).inliers(rows)))
+        return -model.sse(restricted(rows, _outliers_of(model).inliers(rows)))
 
     @property
     def outlier_threshold_(self) -> float:
@@ -174,13 +172,6 @@ def _outliers_of(model: FittedModel) -> OutlierModel:
 
 def _scores(model: FittedModel, rows: Rows) -> Any:
     return _outliers_of(model).scores(rows)
-
-
-def _only(rows: Rows, kept: Any) -> Rows:
-    """The rows, with weight zero for all but the `kept` ones."""
-    if isinstance(kept, ndarray) and kept.all():
-        return rows
-    return rows.reweighted(kept if rows.weights is None else kept * rows.weights)
 
 
 def _require_memory(rows: Rows, k: int) -> None:

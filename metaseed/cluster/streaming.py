@@ -47,7 +47,7 @@ def first_budget(budget: Budget) -> Budget:
     if budget.effort != EFFORTS["balanced"]:
         return budget
     fewer = EFFORTS["fast"].quantized_iterations
-    return budget._replace(effort=budget.effort._replace(quantized_iterations=fewer))
+    return budget._replace(effort=replace(budget.effort, quantized_iterations=fewer))
 
 
 class BatchSearch(NamedTuple):

@@ -20,12 +20,12 @@ from metaseed.cluster.fit.budget import Budget
 
 MIN_ELBOW, MAX_ELBOW = 1.4, 3.0  # the least ratio of gains, and the most that counts
 GAIN_NOISE = 0.008  # a gain in log SSE that the randomness of the search can make
-EMPTY_DIP = 1 / 3  # dips that are all below this density need no elbow
+EMPTY_DIP = 1 / 3  # dips that are all below this density ratio need no elbow
 MIN_EVIDENCE = 3.5  # the dips' pooled z, plus twice the log of the ratio, less log(k - 1)
 GROUPS_POWER = 0.75  # of the number of groups, so that groups within far groups are counted
 DENSITY_PENALTY = 3.0  # the log of the support falls by this much from empty dips to none
 PLATEAU = 4 / 3  # a count of groups is stable if it stays the same while k grows by this factor
-_DEEP_DIP = 0.2  # a dip below this density separates groups that an elbow kept together
+_DEEP_DIP = 0.2  # a dip below this ratio separates groups that an elbow kept together
 _MAX_CENTERS_PER_GROUP = 3  # groups that take more before they separate are not compact
 _SMALL_K = 10  # up to this k, and at the largest, dips are tested with or without an elbow
 _GRID_RATIO = 4 ** (1 / 14)  # between the k at which groups are counted: a plateau spans three
@@ -39,7 +39,7 @@ def supports(path: SolutionPath, budget: Budget) -> ndarray:
     support, unsplit = np.zeros(max_k + 1), False  # whether the best elbow splits no group
     for k in sorted(range(2, max_k + 1), key=lambda k: -ratios[k]):
         is_tested = k <= _SMALL_K or k == max_k
-        if ratios[k] >= MIN_ELBOW or (is_tested and (dips(k).densities < EMPTY_DIP).all()):
+        if ratios[k] >= MIN_ELBOW or (is_tested and (dips(k).density_ratios < EMPTY_DIP).all()):
             groups, value = _support(dips(k), k, float(np.clip(ratios[k], 1, MAX_ELBOW)))
             unsplit = groups == k if value > support.max() else unsplit
             support[groups] = max(support[groups], value)
@@ -75,22 +75,23 @@ def _support(dips: DensityDips, k: int, ratio: float) -> tuple[int, float]:
     # The more clusters, the more freely K-means puts their borders into chance gaps.
     if not separated.any() or z + 2 * np.log(ratio) - np.log(k - 1) < MIN_EVIDENCE:
         return groups, 0.0
-    density = np.sqrt(np.mean(dips.densities[separated] ** 2))  # so that one shallow dip counts
+    # A root mean square, so that one shallow dip counts.
+    density = np.sqrt(np.mean(dips.density_ratios[separated] ** 2))
     depth = np.exp(-DENSITY_PENALTY * density)
     return groups, float(ratio * groups**GROUPS_POWER * depth * groups / k)
 
 
 def _stable_count(
-    dips: Callable[[int], DensityDips], least: int, max_k: int, density: float, budget: Budget
+    dips: Callable[[int], DensityDips], least: int, max_k: int, max_ratio: float, budget: Budget
 ) -> int:
     """The highest count of groups above `least` that is stable as k grows, or 0.
 
-    Groups are separated by clear dips below `density`. The solution with just that many clusters
+    Groups are separated by clear dips below `max_ratio`. The solution with just that many clusters
     must have significant dips too, or K-means would not find those groups.
     """
 
     def count(k: int) -> int:
-        return 1 + int((dips(k).clear & (dips(k).densities < density)).sum())
+        return 1 + int((dips(k).clear & (dips(k).density_ratios < max_ratio)).sum())
 
     def is_significant(k: int) -> bool:
         return bool(_support(dips(k), k, 1)[1])

@@ -5,7 +5,8 @@ between two points is at least the geometric mean of theirs. So fewer rows than 
 centres are evidence of a mixture, even beside a group that is too small to make a mode.
 
 The null hypothesis is that of Walther (2002), "Detecting the presence of mixing with multiscale
-maximum likelihood". The statistic is simpler: it compares Poisson counts in three windows.
+maximum likelihood". The statistic is simpler: it compares Poisson counts in three windows. This is
+not Hartigan's dip test of unimodality: a dip here is a shortfall of rows between two centres.
 """
 
 from typing import NamedTuple
@@ -22,14 +23,17 @@ _NEIGHBORS = 4  # of each centre, that are tested against it
 _WINDOW = 0.15  # half the width in which rows are counted, as a share of the centres' distance
 _LEAST_OBSERVED = 0.25  # of the centres' squared distance must lie in a row's observed features
 _CYLINDER = 0.6  # deviations above the mean squared distance from the line: about 3 rows in 4
-_CLEAR_Z, _CLEAR_DENSITY = 2.0, 0.6  # a dip with a higher z and a lower density counts by itself
+_CLEAR_Z, _CLEAR_RATIO = 2.0, 0.6  # a dip with a higher z and a lower ratio counts by itself
 
 
 class DensityDips(NamedTuple):
-    """The dips along a minimum spanning tree of the clusters, least significant first."""
+    """The dips between neighbouring clusters, least significant first.
+
+    Only the edges of a minimum spanning forest are kept, with z as their length.
+    """
 
     pairs: ndarray  # (m, 2) clusters
-    densities: ndarray  # midway, over the geometric mean: 0 is empty, 1 or more is no dip
+    density_ratios: ndarray  # midway, over the centres' geometric mean: 0 is empty, 1 is no dip
     z: ndarray  # the shortfall in standard errors
 
     @classmethod
@@ -45,12 +49,12 @@ class DensityDips(NamedTuple):
         variance = (last * dispersion[0] + first * dispersion[2]) / 4 + middle * dispersion[1]
         z = (expected - middle) / np.sqrt(variance + 1)
         linked = DisjointSet(range(len(centers)))  # Kruskal's algorithm
-        tree = [pair for pair in z.argsort(kind="stable") if linked.merge(*pairs[pair].tolist())]
-        return cls(pairs[tree], ((middle + 0.5) / (expected + 0.5))[tree], z[tree])
+        edges = [pair for pair in z.argsort(kind="stable") if linked.merge(*pairs[pair].tolist())]
+        return cls(pairs[edges], ((middle + 0.5) / (expected + 0.5))[edges], z[edges])
 
     @property
     def clear(self) -> ndarray:
-        return (self.z > _CLEAR_Z) & (self.densities < _CLEAR_DENSITY)
+        return (self.z > _CLEAR_Z) & (self.density_ratios < _CLEAR_RATIO)
 
     def groups(self, k: int) -> ndarray:
         """A number for each of the k clusters, shared by those that no clear dip separates."""
@@ -71,7 +75,7 @@ def _gabriel_neighbors(distances: ndarray) -> ndarray:
 
 def _window_counts(
     sample: Sample, centers: ndarray, pairs: ndarray, distances: ndarray
-) -> tuple[ndarray, ndarray]:
+) -> list[ndarray]:
     """Sums of weights and of their squares, (3, pairs): at one centre, midway, and at the other.
 
     The windows are sections of a cylinder about the line through both. All distances are squared.
@@ -86,9 +90,9 @@ def _window_counts(
     leave_one_out = (sizes / np.maximum(sizes - 1, 1))[own]
     sides = np.empty((3, len(row)))
 
-    def coordinates(features: ndarray) -> tuple[ndarray, ndarray]:
-        given = map(np.ascontiguousarray, (sample.points, features, centers))
-        fill_triangles(*given, row, own, other, sides)
+    def coordinates(feature_mask: ndarray) -> tuple[ndarray, ndarray]:
+        arrays = map(np.ascontiguousarray, (sample.points, feature_mask, centers))
+        fill_triangles(*arrays, row, own, other, sides)
         return _coordinates(sides, leave_one_out)
 
     along, across = coordinates(np.ones(sample.points.shape, bool))
@@ -104,10 +108,7 @@ def _window_counts(
     counted &= across <= (mean + _CYLINDER * deviation)[pair] + 1e-9
     slots = (np.where(window == 0, 2 * (end & 1), 1) * len(pairs) + pair)[counted]
     weights = sample.weights[row[counted]]
-    return (
-        np.bincount(slots, weights, 3 * len(pairs)).reshape(3, -1),
-        np.bincount(slots, weights**2, 3 * len(pairs)).reshape(3, -1),
-    )
+    return [np.bincount(slots, weights**power, 3 * len(pairs)).reshape(3, -1) for power in (1, 2)]
 
 
 def _coordinates(sides: ndarray, leave_one_out: ndarray) -> tuple[ndarray, ndarray]:

@@ -4,14 +4,15 @@ A forward pass adds one centre at a time, as global K-means does (Likas, Vlassis
 but by splitting a cluster. A backward pass tries Ward's merges (Ward 1963) of the finer solutions.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy import ndarray
 from scipy.spatial.distance import cdist
 
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.refit import REFIT_PASSES
+from metaseed.cluster.quick_fit import QUICK_PASSES
 from metaseed.engine.reduce.sample import PROJECTED_FEATURES, Sample
 from metaseed.engine.reduce.summary import Summary
 from metaseed.engine.refine.tiles.refiner import TileRefiner
@@ -30,9 +31,7 @@ class SolutionPath(NamedTuple):
     sse: ndarray
 
     @classmethod
-    def of(
-        cls, sample: Sample, max_k: int, rng: np.random.Generator, budget: Budget
-    ) -> "SolutionPath":
+    def of(cls, sample: Sample, max_k: int, rng: np.random.Generator, budget: Budget) -> Self:
         """Up to `max_k`, or as far as the time goes."""
         middle = sample.middle()
         radii = np.linalg.norm(sample.points - middle, axis=1)
@@ -41,17 +40,11 @@ class SolutionPath(NamedTuple):
         sample = sample._replace(points=_compressed(sample.points - middle, _EXTREME * typical))
         points, weights = sample.points, sample.weights
         refiner = TileRefiner(Summary(points, weights, 0.0), 1)
+        refine = partial(refiner.refine, most_relocated=_RELOCATED, deadline=budget.deadline)
 
         def solve(start: ndarray, k: int) -> tuple[ndarray, float]:
-            work = REFIT_PASSES * refiner.pass_work(k)
-            refined = refiner.refine(
-                start[None],
-                rng,
-                k=k,
-                budget=work,
-                most_relocated=_RELOCATED,
-                deadline=budget.deadline,
-            )
+            max_work = QUICK_PASSES * refiner.pass_work(k)
+            refined = refine(start[None], rng, k=k, budget=max_work)
             return refined.centers[0], float(refined.sse[0])
 
         mean = np.average(points, 0, weights)

@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from metaseed.cluster.choose_k.criterion import supports
 from metaseed.cluster.choose_k.path import SolutionPath, seconds_per_row
-from metaseed.cluster.fit.budget import Budget
+from metaseed.cluster.fit.budget import UNTIMED, Budget
 from metaseed.cluster.imputation import imputed_sample
 from metaseed.engine.reduce.sample import Sample
 from metaseed.engine.rows.dense import Rows
@@ -91,17 +91,13 @@ def allowed_counts(n_clusters: str | range, n_rows: int, weights: ndarray | None
 
 
 def choose_k(
-    rows: Rows,
-    counts: range,
-    *,
-    unit_free: bool = False,
-    budget: Budget | None = None,
+    rows: Rows, counts: range, unit_free: bool = False, budget: Budget = UNTIMED
 ) -> KSelection:
     """With `unit_free`, the choice and its curve concern the standardised columns.
 
     The same rows in any order give the same answer: no caller's seed plays a part.
     """
-    budget, rng = budget or Budget.of(), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     # Looking a little past the range shows whether its end is an elbow or a slope.
     max_k = max(counts[-1] + max(3, counts[-1] // 8), _MIN_PATH_K)
     affordable = _PATH_SHARE * budget.seconds_left / seconds_per_row(max_k, rows.n_features)

@@ -4,6 +4,7 @@ Work is in rough nanoseconds of one core. A "start" is one k-means++ seeding, ru
 """
 
 import math
+from dataclasses import dataclass, field, fields, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,23 +13,37 @@ _OVERTIME = 0.08  # the fraction by which the final Lloyd iterations may overrun
 _MAX_RESERVE = 0.35  # the largest fraction of a time limit that is kept for those after the first
 
 
-class Effort(NamedTuple):
+def _levels(*values: Any) -> Any:
+    """A field of `Effort`, with its values for "fast", "balanced" and "thorough"."""
+    return field(metadata={"levels": values})
+
+
+@dataclass(frozen=True)
+class Effort:
     """The settings behind one value of `effort`."""
 
-    starts: float  # the search's work, in starts on all rows
-    max_summary_starts: float  # an upper bound on that work, in starts on the summary
-    min_work: float  # a lower bound on it
-    candidates: int  # the work is divided among at least this many
-    agreement: int  # the search ends once this many candidates have reached the best SSE
-    evaluations: int  # replaces the work, for an optimizer that needs whole generations
-    summary_points: int  # a summary of many rows has this many points, times the root of k
-    recovery_starts: float  # work of the local search on the rows, after a coarse summary
-    min_gain: float  # on many rows, Lloyd stops once the SSE falls by less than this fraction
-    quantized_iterations: tuple[float, float]  # of the 8-bit search: for few clusters, and many
-    stream_iterations: int  # iterations for each candidate, when a stream is searched
-    quantized_min_gain: float  # `min_gain` after the 8-bit search, per unit of its iteration's work
-    mahalanobis_candidates: int
-    exact_values: float  # one feature with up to this many distinct values is solved exactly
+    starts: float = _levels(0.3, 3.5, 80)  # the search's work, in starts on all rows
+    max_summary_starts: float = _levels(1.5, 6, 100)  # an upper bound, in starts on the summary
+    min_work: float = _levels(0, 0, 4e8)  # a lower bound
+    candidates: int = _levels(2, 4, 100)  # the work is divided among at least this many
+    # The search ends once this many candidates have reached the best SSE.
+    agreement: int = _levels(2, 6, 200)
+    # Replaces the work, for an optimizer that needs whole generations.
+    evaluations: int = _levels(40, 100, 600)
+    # A summary of many rows has this many points, times the root of k.
+    summary_points: int = _levels(500, 2000, 10_000)
+    # The work of the local search on the rows, after a coarse summary.
+    recovery_starts: float = _levels(0, 0.75, 10)
+    # On many rows, Lloyd's algorithm stops once the SSE falls by less than this fraction.
+    min_gain: float = _levels(3e-5, 1e-6, 1e-7)
+    # Iterations of the search on rows rounded to 8 bits: for few clusters, and for many.
+    quantized_iterations: tuple[float, float] = _levels((1, 1.5), (3.5, 10), (100, 400))
+    # `min_gain` after that search, per unit of its iteration's work.
+    quantized_min_gain: float = _levels(2e-2, 5e-4, 1e-6)
+    stream_iterations: int = _levels(2, 2, 10)  # for each candidate, when a stream is searched
+    mahalanobis_candidates: int = _levels(4, 12, 60)
+    # One feature with up to this many distinct values is solved exactly.
+    exact_values: float = _levels(100_000, 100_000, math.inf)
 
     def summary_size(self, k: int, n_features: int) -> int:
         # In few dimensions, few micro-clusters lie on a border between clusters.
@@ -41,24 +56,8 @@ class Effort(NamedTuple):
         return max(self.min_work, min(on_rows, on_summary))
 
 
-_FAST_BALANCED_THOROUGH: dict[str, Any] = {
-    "starts": (0.3, 3.5, 80),
-    "max_summary_starts": (1.5, 6, 100),
-    "min_work": (0, 0, 4e8),
-    "candidates": (2, 4, 100),
-    "agreement": (2, 6, 200),
-    "evaluations": (40, 100, 600),
-    "summary_points": (500, 2000, 10_000),
-    "recovery_starts": (0, 0.75, 10),
-    "min_gain": (3e-5, 1e-6, 1e-7),
-    "quantized_iterations": ((1, 1.5), (3.5, 10), (100, 400)),
-    "stream_iterations": (2, 2, 10),
-    "quantized_min_gain": (2e-2, 5e-4, 1e-6),
-    "mahalanobis_candidates": (4, 12, 60),
-    "exact_values": (100_000, 100_000, math.inf),
-}
 EFFORTS = {
-    effort: Effort(**{name: values[i] for name, values in _FAST_BALANCED_THOROUGH.items()})
+    effort: Effort(*(setting.metadata["levels"][i] for setting in fields(Effort)))
     for i, effort in enumerate(["fast", "balanced", "thorough"])
 }
 
@@ -86,11 +85,7 @@ class Budget(NamedTuple):
 
     def share(self, fraction: float) -> "Budget":
         """For a step that may take this fraction of the time that is left."""
-        return (
-            self._replace(deadline=perf_counter() + fraction * self.seconds_left)
-            if self.timed
-            else self
-        )
+        return self._replace(deadline=perf_counter() + fraction * self.seconds_left)
 
     @property
     def hard_deadline(self) -> float:
@@ -108,7 +103,10 @@ class Budget(NamedTuple):
             return self.effort
         starts = (self.deadline - self.began) * 1e9 / start_work(n_rows, n_features, k)
         effort = EFFORTS["fast" if starts < 0.3 else "balanced" if starts < 10 else "thorough"]
-        return effort._replace(recovery_starts=0)
+        return replace(effort, recovery_starts=0)
+
+
+UNTIMED = Budget()
 
 
 def start_work(n_rows: int, n_features: int, k: int) -> float:

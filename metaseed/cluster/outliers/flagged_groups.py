@@ -14,18 +14,18 @@ from scipy.spatial.distance import cdist
 from metaseed.cluster.choose_k.dips import DensityDips
 from metaseed.cluster.choose_k.selection import choose_k
 from metaseed.cluster.fit.budget import Budget
-from metaseed.cluster.refit import refit
+from metaseed.cluster.quick_fit import quick_fit
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.reduce.sample import Sample
 
 MIN_POINTS = 5  # from which a spread can be estimated
 MIN_CLUSTER_ROWS = 20  # up to this many rows, size alone does not make a group a cluster
-SMALL_CLUSTER = 1 / 4  # of the average cluster: a smaller one needs a spare centre
+SMALL_CLUSTER = 1 / 4  # of the average cluster: a smaller one needs a redundant centre
 _NOTABLE_SHARE, _MAJOR_SHARE = 0.025, 1 / 8  # of the total weight
 # A group's spread, in those of the clusters: the least, the most, and the most if it is peaked.
 _MIN_SPREAD, _MAX_SPREAD, _MAX_PEAKED_SPREAD = 0.5, 5.0, 30.0
 _SEPARATION = 2.8  # a group's standard deviations between it and any centre
-_MOST_TESTED = 128  # centres that are tested for dips; among more, some are always spare
+_MOST_TESTED = 128  # centres that are tested for dips; among more, some are always redundant
 _MOST_SUBGROUPS = 16
 _GROWTH_DEVIATIONS = 3  # a group ends this many standard deviations past its mean radius
 # The middle 95% over the middle 50% is 1.9 for a uniform density, and 2.9 for a Gaussian.
@@ -36,7 +36,7 @@ def clusters_among_flagged(
     sample: Sample,
     features: ndarray,
     shares: ndarray,
-    kept: ndarray,
+    is_inlier: ndarray,
     isolation: ndarray,
     centers: ndarray,
     k: int,
@@ -45,20 +45,23 @@ def clusters_among_flagged(
     """The members of each group of flagged points that is a cluster, if there may be up to `k`.
 
     `features` are the points before any projection, which would make a uniform box look peaked.
-    `shares` are their shares of the total weight.
+    `shares` are their shares of the total weight, and `isolation` their summed distances to their
+    nearest neighbours. A point of weight 1 represents `sample.stands_for` rows of the data.
     """
-    if sample.weights[~kept].sum() < MIN_POINTS:
+    if sample.weights[~is_inlier].sum() < MIN_POINTS:
         return []
-    # Centres with no dip between them share a group, and all but one of them are spare.
-    inliers = sample.subset(kept)
-    labels, spare = inliers.nearest(centers), k
+    # Centres with no dip between them share a group, and all but one of them are redundant.
+    inliers = sample.subset(is_inlier)
+    labels, n_redundant = inliers.nearest(centers), k
     if len(centers) <= _MOST_TESTED:
         labels = DensityDips.between(inliers, centers).groups(len(centers))[labels]
-        spare = k - len(np.unique(labels))
-    sizes, means, spreads = _cluster_statistics(inliers, labels, labels.max() + 1)
+        n_redundant = k - len(np.unique(labels))
+    means = inliers.means(labels, labels.max() + 1)
+    totals = inliers.as_rows().measure(means, labels)
+    sizes, spreads = totals.mass, np.sqrt(totals.errors / np.maximum(totals.mass, 1))
     small = SMALL_CLUSTER * sizes.mean()
     clusters: list[ndarray] = []
-    groups = deque(_grown_groups(sample, np.flatnonzero(~kept), isolation))
+    groups = deque(_grown_groups(sample, np.flatnonzero(~is_inlier), isolation))
     while groups:
         members = groups.popleft()
         points, weights = sample.points[members], sample.weights[members]
@@ -70,12 +73,12 @@ def clusters_among_flagged(
         if _is_peaked(features[members]):
             widest = np.inf if share >= _MAJOR_SHARE else _MAX_PEAKED_SPREAD
         if spread / widest > spreads.max():  # it may be several sparse clusters side by side
-            groups.extend(_subgroups(sample, members, spare, budget))
+            groups.extend(_subgroups(sample, members, n_redundant, budget))
             continue
         many = weights.sum() * sample.stands_for > MIN_CLUSTER_ROWS
         plausible = share >= _NOTABLE_SHARE and spread > _MIN_SPREAD * np.median(spreads)
         large = share >= _MAJOR_SHARE or weights.sum() >= small
-        if large or (len(clusters) < spare and (many or plausible)):
+        if large or (len(clusters) < n_redundant and (many or plausible)):
             clusters.append(members)
     return clusters
 
@@ -87,7 +90,7 @@ def _subgroups(sample: Sample, members: ndarray, most: int, budget: Budget) -> l
         return []
     rows = sample.subset(members).as_rows()
     k = choose_k(rows, range(1, most + 1), budget=budget).k
-    labels = rows.nearest(refit(rows, k, Geometry(), budget, np.random.default_rng(0)).centers)
+    labels = rows.nearest(quick_fit(rows, k, Geometry(), budget, np.random.default_rng(0)).centers)
     return [members[labels == label] for label in np.unique(labels)] if np.ptp(labels) else []
 
 
@@ -107,14 +110,6 @@ def _is_peaked(points: ndarray) -> bool:
     lowest, low, high, highest = np.quantile(points, [0.025, 0.25, 0.75, 0.975], axis=0)
     least = _PEAKED + _PEAKED_ERROR / len(points) ** 0.5
     return bool(np.linalg.norm(highest - lowest) > least * np.linalg.norm(high - low))
-
-
-def _cluster_statistics(
-    sample: Sample, labels: ndarray, k: int
-) -> tuple[ndarray, ndarray, ndarray]:
-    """Each cluster's weight, mean, and root mean squared distance from that."""
-    totals = sample.as_rows().measure(means := sample.means(labels, k), labels)
-    return totals.mass, means, np.sqrt(totals.errors / np.maximum(totals.mass, 1))
 
 
 def _grown_groups(sample: Sample, flagged: ndarray, isolation: ndarray) -> Iterator[ndarray]:

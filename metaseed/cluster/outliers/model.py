@@ -5,13 +5,13 @@ It decides only which rows are outliers. They go to the nearest centre, like any
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.cluster.outliers.threshold import doubt, threshold
+from metaseed.cluster.outliers.threshold import small_sample_factor, threshold
 from metaseed.engine import blas
 from metaseed.engine.geometry.ellipsoids import (
     Ellipsoids,
@@ -46,15 +46,14 @@ class OutlierModel(_Parameters):
 
     @classmethod
     def fit(
-        cls, sample: Sample, kept: ndarray, labels: ndarray, centers: ndarray, floors: ndarray
-    ) -> tuple["OutlierModel", ndarray]:
-        """The model of the `kept` points' clusters, and the scores of all points."""
-        points, weights, (k, d) = sample.points, sample.weights * kept, centers.shape
+        cls, sample: Sample, is_inlier: ndarray, labels: ndarray, centers: ndarray, floors: ndarray
+    ) -> tuple[Self, ndarray]:
+        """The model of the inliers' clusters, and the scores of all points."""
+        points, weights, (k, d) = sample.points, sample.weights * is_inlier, centers.shape
         sizes = np.bincount(labels, weights, k)
         if is_diagonal(points) or sizes.sum() >= _ROWS_PER_COLUMN * d * k:
-            ellipsoids = Ellipsoids.fit(
-                Moments.of(points, weights, labels, centers), centers, floors
-            )
+            moments = Moments.of(points, weights, labels, centers)
+            ellipsoids = Ellipsoids.fit(moments, centers, floors)
             priors = pseudo_rows(sizes, d)
         else:
             ellipsoids = Ellipsoids.proportional(points, weights, labels, centers, floors)
@@ -62,15 +61,15 @@ class OutlierModel(_Parameters):
         model = cls(ellipsoids, _HIGHEST_SCORE)
         scores = np.sqrt(model._shortlist.nearest(points)[1])
         held_out = _leave_one_out(scores, sizes[labels], priors[labels], ellipsoids)
-        each = _repeated(held_out, weights), _repeated(scores, sample.weights)
-        cutoff = doubt(sizes.sum() - k) * threshold(*each, d, ellipsoids.diagonal)
+        by_row = _repeated(held_out, weights), _repeated(scores, sample.weights)
+        cutoff = small_sample_factor(sizes.sum() - k) * threshold(*by_row, d, ellipsoids.diagonal)
         last_needed = min(k, len(scores)) - 1  # k rows must stay inliers
         lowest_cutoff = np.partition(scores, last_needed)[last_needed]
         return model.with_threshold(max(cutoff, lowest_cutoff)), scores
 
     def flagging(
         self, share: float | None, scores: ndarray, weights: ndarray | None = None
-    ) -> "OutlierModel":
+    ) -> Self:
         """This model, set to flag `share` of `scores` if given, but to leave k inliers."""
         if share is None:
             return self
@@ -83,7 +82,7 @@ class OutlierModel(_Parameters):
         midway = (below + above) / 2
         return self.with_threshold(midway if midway < above else below)
 
-    def applied(self, rows: Rows, share: float | None) -> tuple["OutlierModel", Any]:
+    def applied(self, rows: Rows, share: float | None) -> tuple[Self, Any]:
         """This model, set to flag exactly `share` of the rows unless on Dask; and their scores."""
         scores = self.scores(rows)
         if share is None or not isinstance(scores, ndarray):
@@ -91,19 +90,23 @@ class OutlierModel(_Parameters):
         counted = scores if rows.weights is None else scores[rows.weights > 0]
         return self.flagging(share, counted), scores
 
-    def with_threshold(self, value: float) -> "OutlierModel":
+    def with_threshold(self, value: float) -> Self:
         model = self._replace(threshold=min(float(value), _HIGHEST_SCORE))
         vars(model).update(vars(self))  # the caches depend on the ellipsoids alone
         return model
 
-    def renumbered(self, order: ndarray) -> "OutlierModel":
+    def renumbered(self, order: ndarray) -> Self:
         return self._replace(ellipsoids=self.ellipsoids.select(order))
 
     def scores(self, rows: Rows) -> Any:
-        return self._per_row(rows, _scores)
+        return self._per_row(rows, self._block_scores)
 
     def inliers(self, rows: Rows) -> Any:
-        return self._per_row(rows, _inliers)
+        return self._per_row(rows, lambda block: self._block_scores(block) <= self.threshold)
+
+    def _block_scores(self, block: Rows) -> ndarray:
+        scores = np.minimum(np.sqrt(self._squared_scores(block)), _HIGHEST_SCORE)
+        return scores.astype(block.dtype, copy=False)
 
     def _squared_scores(self, block: Rows) -> ndarray:
         values = block.values()
@@ -125,7 +128,7 @@ class OutlierModel(_Parameters):
     def _marginals(self) -> Marginals:
         return Marginals(self.ellipsoids)
 
-    def _per_row(self, rows: Rows, function: Callable[..., tuple[ndarray]]) -> Any:
+    def _per_row(self, rows: Rows, function: Callable[[Rows], ndarray]) -> Any:
         if rows.n_features != (d := self.ellipsoids.means.shape[1]):  # the kernels trust this
             raise ValueError(f"X has {rows.n_features} features, but the outlier model has {d}.")
         work = self._shortlist.work()
@@ -133,18 +136,16 @@ class OutlierModel(_Parameters):
         is_parallel = rows.threads > 1 and rows.n_local_rows * work > _LONG_PASS
         try:
             with blas.one_thread() if is_parallel else nullcontext():
-                return rows.per_row(partial(function, self), work)[0]
+                return rows.per_row(lambda block: (function(block),), work)[0]
         except NotFinite:
             rows.raise_not_finite()
 
 
-def _scores(model: OutlierModel, block: Rows) -> tuple[ndarray]:
-    scores = np.minimum(np.sqrt(model._squared_scores(block)), _HIGHEST_SCORE)
-    return (scores.astype(block.dtype, copy=False),)
-
-
-def _inliers(model: OutlierModel, block: Rows) -> tuple[ndarray]:
-    return (_scores(model, block)[0] <= model.threshold,)
+def restricted(rows: Rows, is_inlier: Any) -> Rows:
+    """The rows, with weight zero for the outliers."""
+    if isinstance(is_inlier, ndarray) and is_inlier.all():
+        return rows
+    return rows.reweighted(is_inlier if rows.weights is None else is_inlier * rows.weights)
 
 
 def _repeated(values: ndarray, weights: ndarray) -> ndarray:

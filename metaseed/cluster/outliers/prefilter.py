@@ -21,7 +21,7 @@ from metaseed.cluster.outliers.flagged_groups import (
     clusters_among_flagged,
 )
 from metaseed.cluster.outliers.model import OutlierModel
-from metaseed.cluster.refit import refit
+from metaseed.cluster.quick_fit import quick_fit
 from metaseed.engine import threads
 from metaseed.engine.assign.mahalanobis import neighbor_distances
 from metaseed.engine.geometry.ellipsoids import WIDEST_FULL
@@ -30,7 +30,7 @@ from metaseed.engine.reduce.sample import Sample, size_for
 from metaseed.engine.rows.dense import Rows
 
 _MOST_TRIMMED = 0.3  # the share of outliers that the method withstands
-_FENCE = 1.3, 3.0  # the least and most times the median isolation at which points are trimmed
+_FENCE = 1.3, 3.0  # the least and most times the median `_isolation` at which points are trimmed
 _LOWER_QUANTILE = 0.15  # a standard deviation below the median
 _REMOTE = 3  # times the radius that holds the untrimmed share of a cluster
 _MAX_WEIGHT = 50  # times the median: the most that one point counts for in a covariance
@@ -43,7 +43,7 @@ _LARGE_SAMPLE = 10_000  # points; a larger sample has only `MIN_CLUSTER_ROWS` fo
 
 class Prefiltered(NamedTuple):
     sample: Callable[[], Sample]  # drawn again, if it is too large to keep
-    kept: ndarray  # the points that are not outliers
+    kept: ndarray  # a mask of the inliers among its points
     floors: ndarray  # each column's least variance
     model: OutlierModel
 
@@ -56,20 +56,17 @@ class Prefiltered(NamedTuple):
 
 
 def prefilter(
-    rows: Rows,
-    counts: range,
-    contamination: float | None,
-    *,
-    unit_free: bool = False,
-    budget: Budget | None = None,
+    rows: Rows, counts: range, contamination: float | None, unit_free: bool, budget: Budget
 ) -> Prefiltered:
     """Learn from a sample what is an outlier, given that the number of clusters is in `counts`.
 
     With `unit_free`, neighbours and clusters are found on standardised columns. The same rows in
     any order give the same answer: no caller's seed plays a part.
     """
-    budget, rng, max_k = budget or Budget.of(), np.random.default_rng(0), counts[-1]
-    affordable = budget.seconds_left / _seconds_per_row(max_k, min(rows.n_features, WIDEST_FULL))
+    rng, max_k = np.random.default_rng(0), counts[-1]
+    # Under a time limit, the sample's size follows from a rough cost of each row, in nanoseconds.
+    d = min(rows.n_features, WIDEST_FULL)
+    affordable = 1e9 * budget.seconds_left / (2000 + 150 * d + 2 * d * d + max_k * (20 + d))
     needed = MIN_CLUSTER_ROWS * (max_k + MIN_CLUSTER_ROWS)
     size = int(min(size_for(max_k), max(min(affordable, _LARGE_SAMPLE), needed)))
 
@@ -86,7 +83,7 @@ def prefilter(
 
     def clustered(kept: ndarray, k: int) -> ndarray:
         inliers = view.subset(kept).as_rows(rows.threads)
-        return refit(inliers, min(k, inliers.n_rows), Geometry(), budget, rng).centers
+        return quick_fit(inliers, min(k, inliers.n_rows), Geometry(), budget, rng).centers
 
     def modelled(kept: ndarray, centers: ndarray) -> tuple[OutlierModel, ndarray]:
         labels = view.nearest(centers)
@@ -113,11 +110,6 @@ def prefilter(
     model = model.flagging(contamination, scores, sample.weights)
     again = (lambda: sample) if sample.fits_beside(rows) else (lambda: _capped(draw(), size))
     return Prefiltered(again, scores <= model.threshold, floors, model)
-
-
-def _seconds_per_row(k: int, d: int) -> float:
-    """A rough cost of the pre-filter, by which its sample is fitted to a time limit."""
-    return 1e-9 * (2000 + 150 * d + 2 * d * d + k * (20 + d))
 
 
 def _capped(sample: Sample, size: int) -> Sample:

@@ -44,8 +44,8 @@ def threshold(inliers: ndarray, scores: ndarray, d: int, diagonal: bool) -> floa
     return float(max(limit, *(upper * ratios**_POWERS)))
 
 
-def doubt(freedom: float) -> float:
-    """The small-sample correction: a factor on the threshold, from the degrees of freedom.
+def small_sample_factor(freedom: float) -> float:
+    """A correction to the threshold, from the degrees of freedom.
 
     Few rows say little about a spread and less about a tail, and K-means biases the spread low.
     """

@@ -25,7 +25,7 @@ def test_every_search_keeps_to_the_callers_deadline(make, monkeypatch):
     monkeypatch.setattr(flagged_groups, "choose_k", recording_choose_k)
     X = np.vstack([make.blobs(900, 3, 2)[0], make.rng.uniform(300, 900, (200, 2))])
     budget = Budget.of(time_limit=1e4)
-    prefilter(Rows(X), range(1, 20), None, budget=budget)
+    prefilter(Rows(X), range(1, 20), None, False, budget)
     assert counted
     assert max(deadlines) <= budget.deadline
 
@@ -35,7 +35,7 @@ def test_a_search_that_is_cut_short_flags_no_cluster(make, k, d):
     lost, found = [], []
     for _ in range(6):
         X, groups = make.dirty(100 * k, k, d)
-        model = prefilter(Rows(X), range(k, k + 1), None, budget=Budget.of(time_limit=1e-9)).model
+        model = prefilter(Rows(X), range(k, k + 1), None, False, Budget.of(time_limit=1e-9)).model
         flagged = ~model.inliers(Rows(X))
         lost.append(flagged[: len(groups)].mean())
         found.append(flagged[len(groups) :].mean())

@@ -1,5 +1,6 @@
 """One feature is solved exactly."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import dask
@@ -71,7 +72,7 @@ def test_many_rows_of_few_values_are_solved_wherever_they_lie():
 @pytest.mark.parametrize(("effort", "exact"), [("balanced", False), ("thorough", True)])
 def test_beyond_the_limit_only_a_thorough_fit_is_exact(effort, exact, monkeypatch):
     solved = []
-    lowered = budget.EFFORTS["balanced"]._replace(exact_values=100)
+    lowered = replace(budget.EFFORTS["balanced"], exact_values=100)
     monkeypatch.setitem(budget.EFFORTS, "balanced", lowered)
     monkeypatch.setattr(
         by_geometry, "IntervalRefiner", lambda *a: solved.append(a) or IntervalRefiner(*a)

@@ -1,8 +1,9 @@
 """A short K-means run on a sample, for the steps that need many: outliers, k and stability."""
 
 from contextlib import suppress
+from dataclasses import replace
 
-import numpy as np
+from numpy.random import Generator
 
 from metaseed.cluster.fit.budget import EFFORTS, Budget
 from metaseed.cluster.fit.plans.base import Start
@@ -11,14 +12,12 @@ from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.refine.refiner import Unresolved
 from metaseed.engine.rows.dense import Rows
 
-REFIT_PASSES = 30  # the work of local search; enough to relocate a few misplaced centres
+QUICK_PASSES = 30  # the work of local search; enough to relocate a few misplaced centres
 # A coarse summary of a sample would move the borders, and lower the stability that is measured.
-_EFFORT = EFFORTS["fast"]._replace(summary_points=EFFORTS["balanced"].summary_points)
+_EFFORT = replace(EFFORTS["fast"], summary_points=EFFORTS["balanced"].summary_points)
 
 
-def refit(
-    rows: Rows, k: int, geometry: Geometry, budget: Budget, rng: np.random.Generator
-) -> Start:
+def quick_fit(rows: Rows, k: int, geometry: Geometry, budget: Budget, rng: Generator) -> Start:
     """One seeding and one local search: the centres, and the geometry that assigns rows to them.
 
     This is a fit without the optimizer and the final Lloyd iterations. It keeps to the deadline of
@@ -29,8 +28,8 @@ def refit(
         with suppress(Unresolved):
             reduced = plan.reduced(rng)
             refiner, deadline = reduced.refiner, budget.deadline
-            work = min(REFIT_PASSES * refiner.pass_work(k), plan.allowance(rows.n_rows).work)
+            max_work = min(QUICK_PASSES * refiner.pass_work(k), plan.allowance(rows.n_rows).work)
             seeds = refiner.seed(k, 1, rng, deadline=deadline).centers
-            refined = refiner.refine(seeds, rng, budget=work, deadline=deadline)
+            refined = refiner.refine(seeds, rng, budget=max_work, deadline=deadline)
             return reduced.lift(refined.centers[0], budget)
     raise AssertionError("The last plan has full precision.")
