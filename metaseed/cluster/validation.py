@@ -40,7 +40,7 @@ def as_rows(
     With `estimator`, record X's columns or, without `reset`, check them. NaN and infinity are left
     to the first pass over the rows, which finds them at no cost.
     """
-    is_request = not reset and hasattr(estimator, "cluster_centers_")
+    centers = None if reset else getattr(estimator, "cluster_centers_", None)
     if is_lazy(X):
         from metaseed.cluster.distributed import dask_rows
 
@@ -48,7 +48,7 @@ def as_rows(
     else:
         X = _local_values(X, n_jobs, estimator, reset)
         weights = None if sample_weight is None else _weight_array(sample_weight, X.shape[0])
-        rows = _rows_class(X)(X, weights, n_jobs, is_request=is_request)
+        rows = _rows_class(X)(X, weights, n_jobs, is_request=centers is not None)
     if rows.weights is not None:
         _check_weight_values(rows, allow_zero_weights)
     # Scaling to unit length copies the rows anyway, in the kernels' layout.
@@ -59,8 +59,8 @@ def as_rows(
         rows.check_range()
     if geometry and reset and len(rows.blank) and not np.any(rows.weights):
         raise ValueError(geometry.all_blank)
-    if is_request:
-        check_center_width(estimator, rows)
+    if centers is not None:
+        check_centers(np.asarray(centers), rows)
     return rows
 
 
@@ -73,10 +73,9 @@ def is_lazy_frame(X: Any) -> bool:
     return is_lazy(X) and hasattr(X, "columns")
 
 
-def check_center_width(estimator: Any, rows: Rows) -> None:
+def check_centers(centers: ndarray, rows: Rows) -> None:
     """The kernels trust the centres' width and values, and users may edit both."""
-    centers, d = np.asarray(estimator.cluster_centers_), rows.n_features
-    if centers.shape[1:] != (d,):
+    if centers.shape[1:] != (d := rows.n_features,):
         raise ValueError(f"X has {d} features, but cluster_centers_ has shape {centers.shape}.")
     # argmax finds any NaN, and allocates nothing.
     if centers.size <= _SCAN_PER_ROW * rows.n_rows and math.isnan(centers.item(centers.argmax())):

@@ -17,7 +17,7 @@ from metaseed.cluster.fit.pipeline import EXACT_UP_TO
 from metaseed.cluster.kmeans import KMeans
 from metaseed.cluster.model import EDIT_REFUSED, ReadOnlyCenters
 from metaseed.cluster.storing.arrays import checked_array, unusable
-from metaseed.cluster.validation import check_center_width, check_cluster_count
+from metaseed.cluster.validation import check_centers, check_cluster_count
 from metaseed.engine.lloyd.loop import Solution, Stopping, lloyd
 from metaseed.engine.lloyd.steps import NearestCenter
 from metaseed.engine.rows.dense import Rows
@@ -183,7 +183,7 @@ class Predictor(Method):
         """The cluster of each row."""
         check_is_fitted(self)
         rows = self._rows(X, reset=False)
-        check_center_width(self, rows)
+        check_centers(np.asarray(self._centers), rows)
         return self._assign(rows)
 
     def export_state(self) -> dict[str, Any]:

@@ -133,14 +133,15 @@ class Pipeline:
         raise AssertionError("The last plan always serves.")
 
     def _search_by_plan(self, final_iterations: int) -> Start:
-        rng, count = self.rng, self.settings.start_count
-        optimizer, began = resolve_optimizer(self.settings.optimizer), perf_counter()
+        rng, count, optimizer = self.rng, self.settings.start_count, self.settings.optimizer
+        generational, began = resolve_optimizer(optimizer).generational, perf_counter()
         plan = self._plan.reduced(rng)
         budget = self.budget._replace(effort=plan.effort)
         if budget.timed and final_iterations:
             budget = budget.reserving(plan.pass_seconds(perf_counter() - began), final_iterations)
         first = np.array([*map(plan.project, self._inits)], float) if self._inits else count
-        found = search(plan, optimizer, first, budget.share(1 - plan.recovery), rng, self._report)
+        searching = budget.share(1 - plan.recovery)
+        found = search(plan, optimizer, generational, first, searching, rng, self._report)
         return plan.recover(found, budget, rng)
 
     def _restarts(self) -> Iterator[Start]:

@@ -12,14 +12,15 @@ from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.plans.base import Plan, SearchResult
 from metaseed.cluster.fit.problem import timed_batches
 from metaseed.engine.refine.refiner import Refiner
-from metaseed.optimize import Optimizer, State, minimize
+from metaseed.optimize import State, minimize
 
 _MIN_AGREEMENT = 0.75  # of a generational optimizer's candidates reach the best, to stop early
 
 
 def search(
     plan: Plan,
-    optimizer: Optimizer,
+    optimizer: Any,
+    generational: bool,
     first: ndarray | int,
     budget: Budget,
     rng: Generator,
@@ -27,8 +28,8 @@ def search(
 ) -> SearchResult:
     """The best centres that the budget buys.
 
-    `plan` is reduced. `first` holds initial centres, (m, k, d), that are all tried, or else the
-    number of k-means++ seedings to try.
+    `plan` is reduced, and `optimizer` is anything that `minimize` takes. `first` holds initial
+    centres, (m, k, d), that are all tried, or else the number of k-means++ seedings to try.
     """
     effort, refiner = plan.effort, plan.refiner
     problem = plan.problem.on(refiner, plan.k)
@@ -42,7 +43,7 @@ def search(
     work, min_candidates, max_candidates = plan.allowance(len(refiner.points))
     limits: dict[str, Any] = {"max_work": work, "max_evals": max_candidates}
     agreement: float = effort.agreement
-    if optimizer.generational:  # that work would not outlast its first generation
+    if generational:  # that work would not outlast its first generation
         limits = {"max_evals": effort.evaluations}
         min_candidates = max(min_candidates, effort.candidates)
         agreement = max(agreement, _MIN_AGREEMENT * effort.evaluations)
