@@ -17,6 +17,7 @@ from metaseed.engine.rows.dense import SLOW_MACHINE, Rows
 
 _PASSES_PER_CANDIDATE = 30  # over the sample, which the search should be able to afford
 _MIN_ROWS_PER_CLUSTER = 150  # in that sample
+_SEARCH_SHARE = 0.7  # of the work; sampling, seeding and the last iterations take the rest
 _SINGLE_WORK = 1.2  # times the work: what one candidate leaves undone costs Lloyd's algorithm more
 
 
@@ -43,7 +44,7 @@ class ObservedPlan(Plan):
         if self._is_single(n_points):
             return Allowance(self._work * _SINGLE_WORK, 1, 1)
         affordable = math.ceil(self._candidates(n_points))
-        return Allowance(self._work, min(affordable, self.effort.candidates))
+        return Allowance(self._work * _SEARCH_SHARE, min(affordable, self.effort.candidates))
 
     def _candidates(self, n_points: int) -> float:
         """How many the work pays for."""
