@@ -19,6 +19,7 @@ class FolderDictionary:
 
     def __init__(self, out: Path, other: Path | None) -> None:
         self.path = out / "columns.csv"
+        other = other / self.path.name if other and other.is_dir() else other
         is_own = other and other.exists() and self.path.exists() and other.samefile(self.path)
         self.other = None if is_own else other
         self.is_read = bool(other) or self.path.is_file()

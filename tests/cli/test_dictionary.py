@@ -140,3 +140,14 @@ def test_checks_come_first(run, capsys):
     assert capsys.readouterr().out.startswith("Check (leak): 'город' is nearly determined")
     page = Path("out/report.html").read_text("utf-8")
     assert page.index("Check (leak)") < page.index("150 rows")
+
+
+def test_awkward_names_and_values_come_back_as_no_edit(run):
+    names = ["=1+1", "'quoted", "two\r\nlines", "007", "TRUE", "Mar 2020", "a;b", "\x1b[31m", "q=|"]
+    values = ["-x|y", "'a'", "=cmd", "k=1", "back\\slash\\", "<=5", "x" * 140_000]
+    cells = {name: np.resize(np.roll(values, j)[:3], 150).tolist() for j, name in enumerate(names)}
+    pl.read_csv("in.csv").hstack(pl.DataFrame(cells)).write_csv("in.csv")
+    first = run()
+    assert not any(cell[:1] in tuple("=+@") for line in lines().values() for cell in line.values())
+    assert run() == first and first["dictionary"]["edits"] == []
+    assert run("--dictionary out --out other")["profiles"] == first["profiles"]

@@ -154,18 +154,21 @@ def _missing(columns: Sequence[Column], values: np.ndarray, labels: np.ndarray) 
     order = np.argsort(-excess[cluster], kind="stable")
     at = order[excess[cluster, order] >= _MISSING_EXCESS].tolist()
     blank = [columns[j].input_name for j in at]
-    remedy = (
-        "If those rows were not asked, give such columns the role describe in columns.csv"
-        if len(at) > 1
-        else "If its few values there are errors, give the column a min and max in columns.csv; "
-        "or give it the role describe"
-    )
+    remedy = f"If that is no segment of interest, give {'them' if len(at) > 1 else 'it'} the role"
+    seen = values[(labels == cluster) & ~is_missing[:, at[0]], at[0]]
+    others = values[(labels != cluster) & ~is_missing[:, at[0]], at[0]]
+    if len(seen) and not others.min() <= np.median(seen) <= others.max():
+        remedy = (
+            f"Its few values, around {np.median(seen):.4g}, lie far from the others. If they are "
+            "errors, give the column a min and max; or else the role"
+        )
     yield _check(
         "missing",
         blank,
         f"Cluster {cluster} follows who has no value in {_listed(blank)}: "
         f"{inside[cluster, at[0]]:.0%} of its rows lack {'the first' if len(at) > 1 else 'one'}, "
-        f"against {outside[cluster, at[0]]:.0%} of the others. {remedy}.",
+        f"against {outside[cluster, at[0]]:.0%} of the others. {remedy} describe in "
+        "columns.csv.",
     )
 
 

@@ -49,7 +49,8 @@ _SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|WERT!|BEZUG!|ERROR!)|Err:
 def read_dictionary(source: Any) -> dict[str, Entry]:
     """Return the entries of a CSV file, a frame, a list of rows or {column: {field: value}}."""
     if isinstance(source, str | os.PathLike):
-        return _entries(_file_rows(Path(source)))
+        path = Path(source)
+        return _entries(_file_rows(path / "columns.csv" if path.is_dir() else path))
     if isinstance(source, Mapping):
         if all(isinstance(entry, Entry) for entry in source.values()):
             return dict(source)
@@ -143,7 +144,8 @@ def _guarded(text: str) -> str:
 
 
 def _checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode(errors='replace')):x}"
+    spaced = " ".join(text.split())  # a spreadsheet may change line ends
+    return f"{zlib.crc32(spaced.encode(errors='replace')):x}"
 
 
 def _as_windows_saves(text: str) -> str:
@@ -163,6 +165,9 @@ def _text(cell: Any) -> str:
 
 
 def _file_rows(path: Path) -> list[_Row]:
+    with path.open("rb") as file:
+        if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            raise ValueError(f"{path} is a workbook; save the dictionary as CSV.")
     lines = [(number, cells) for number, cells in read_cells(path) if any(map(str.strip, cells))]
     if not lines:
         return []

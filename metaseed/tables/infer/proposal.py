@@ -36,6 +36,7 @@ from metaseed.tables.writing import NAME_COLUMN, RESULT_COLUMNS
 _CODE_ROLES = {(ID, CATEGORY): DESCRIBE, (DESCRIBE, NUMBER): SKIP, (rules.ANSWER, NUMBER): SKIP}
 _ROLE_OF_TYPE = dict.fromkeys((CATEGORY, BOXES), rules.ANSWER)  # where the type was declared
 _ROLE_OF_TYPE |= dict.fromkeys((DATE, VECTOR, TEXT), DESCRIBE)
+_LONGEST_VALUE = 1_000  # letters; so many of each answer fit one cell of a spreadsheet
 _EARLIER_RESULTS = dict.fromkeys(RESULT_COLUMNS, SKIP) | {NAME_COLUMN: DESCRIBE}
 
 
@@ -185,4 +186,4 @@ def _values(profile: ColumnProfile, kind: str) -> dict[str, str]:
         return {answer: answer for answer in profile.grades}
     is_listed = kind == CATEGORY and len(profile.counts) <= MOST_ANSWERS
     levels = profile.levels(profile.known.missing or profile.missing) if is_listed else []
-    return {level: level for level in levels}
+    return {level: level for level in levels if len(level) <= _LONGEST_VALUE}
