@@ -97,7 +97,7 @@ def command(given: Namespace) -> None:
     outputs = [*OUTPUTS, *["clusters.xlsx"] * _is_workbook(given.file), "moves.csv"]
     targets = [out / name for name in outputs]
     inputs = [given.file, *([model_path(given.model)] if given.model else [])]
-    inputs += [folder.other] if folder.other else []
+    inputs += folder.inputs
     if not (names or given.model):
         _spare_names(out)
     # These are refused only after work that may warn, and a refusal is one sentence.

@@ -20,11 +20,18 @@ class FolderDictionary:
     def __init__(self, out: Path, other: Path | None) -> None:
         self.path = out / "columns.csv"
         other = other / self.path.name if other and other.is_dir() else other
-        is_own = other and other.exists() and self.path.exists() and other.samefile(self.path)
-        self.other = None if is_own else other
+        self.other = other
         self.is_read = bool(other) or self.path.is_file()
         self.edits: dict[str, Entry] = {}
         self._written: Checksums = {}
+        self._changed: list[str] = []
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The dictionary that no output may replace. The folder's own is written anew."""
+        if self.other is None or self.other.resolve() == self.path.resolve():
+            return []
+        return [self.other]
 
     def read(self) -> dict[str, "Entry"]:
         """Return what is declared: the other dictionary over the folder's edits."""
@@ -38,7 +45,9 @@ class FolderDictionary:
 
     def write(self, result: "Segmentation", draft: Path) -> None:
         """Write the run's dictionary with the edits in it. It comes before the model is saved."""
-        self._written = result.write_dictionary(draft, self.edits, self._written)
+        earlier = self._written
+        self._written = result.write_dictionary(draft, self.edits, earlier)
+        self._changed = [x for x, cells in self._written.items() if earlier.get(x, cells) != cells]
 
     def note_in_report(self, report: Path) -> None:
         """Keep the checksums in the report, for a method that writes no model to hold them."""
@@ -49,7 +58,8 @@ class FolderDictionary:
     def summary(self) -> dict[str, Any]:
         """Return the files and the edited cells, as plain JSON values."""
         edits = [{"column": name, "fields": list(e.declared())} for name, e in self.edits.items()]
-        return {"path": str(self.path), "edits": edits, "given": self.other and str(self.other)}
+        given = self.other and str(self.other)
+        return {"path": str(self.path), "edits": edits, "given": given, "changed": self._changed}
 
     def _read_checksums(self) -> "Checksums":
         """Without any, the file is the user's own, and every cell is an edit."""

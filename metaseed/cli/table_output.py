@@ -72,6 +72,8 @@ def show_clusters(summary: dict[str, Any]) -> None:
         show(f"Near-copies, which share one weight: {_listing(copies, '; ')}.")
     if left_out := [f"{c['name']} ({c['reason']})" for c in summary["columns_left_out"]]:
         show(f"Left out: {_listing(left_out)}.")
+    for column in [c for c in summary["columns_used"] if c["doubt"]][:_LISTED]:
+        show(f"Used, but unsure: {column['name']} ({column['doubt']}).")
     _show_missing(summary)
     show()
     show(wording.why_this_k(summary))
@@ -162,7 +164,11 @@ def _show_dictionary(dictionary: dict[str, Any]) -> None:
     if edits := [f"{e['column']} ({', '.join(e['fields'])})" for e in dictionary["edits"]]:
         show(f"Using your edits in {dictionary['path']}: {_listing(edits)}.")
     if dictionary["given"]:
-        show(f"Using the dictionary {dictionary['given']}.")
+        show(f"Using the dictionary {dictionary['given']}, for this run.")
+    if changed := dictionary["changed"]:
+        show(
+            f"Lines that differ from the last run's, as options last one run: {_listing(changed)}."
+        )
 
 
 def _show_missing(summary: dict[str, Any]) -> None:

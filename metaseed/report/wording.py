@@ -139,6 +139,7 @@ def copies(summary: dict[str, Any]) -> list[str]:
     return [
         ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
         for names in sets.values()
+        if len(names) > 1
     ]
 
 
@@ -180,6 +181,8 @@ def why_this_k(summary: dict[str, Any]) -> str:
     if basis == "groups":
         doubt = f"The {k} clusters may only slice a column that is evenly spread."
         return doubt + advice if advice else str(summary["k_selection"]["verdict"])
+    if basis == "suggested" and summary["limits"]["sse_without_limits"] is None:
+        return f"{count(k, 'cluster')}: what suits the rows without weights. Pass -k for another."
     if summary["k_selection"] is None:
         return {
             "given": f"{count(k, 'cluster')}, as asked.",

@@ -145,6 +145,7 @@ class Segmentation(LabelledRows):
                     | {"log_scale": bool(column.knee), "by_cosine": column.by_cosine}
                     | {"weight": round(column.weight, 3), "copy_of": column.copy_of or None}
                     | {"grades": column.grades or None, "row_scale": column.row_scale or None}
+                    | {"doubt": self._plan.doubts.get(column.name)}
                     | {"label": self._plan.entries[column.input_name].label or None}
                     for column in self.preparation.columns
                     if column.position == 0

@@ -106,6 +106,20 @@ def test_a_new_type_keeps_the_role_beside_it(run):
     assert {"name": "age", "kind": "category"}.items() <= run()["columns_used"][2].items()
 
 
+def test_an_edit_keeps_the_cells_on_which_it_rests(run):
+    rng = np.random.default_rng(0)
+    answers = {f"Q{j}": rng.integers(1, 6, 150) for j in range(3)}
+    bands = rng.choice(["18-24", "25-34", "55+"], 150)
+    pl.read_csv("in.csv").with_columns(**answers, band=bands).write_csv("in.csv")
+    run()
+    changes = {"Q0": {"values": "5|4|3|2|1"}, "band": {"role": "input", "type": "rating"}}
+    edit(changes)
+    for _ in range(2):
+        grades = {column["name"]: column["grades"] for column in run()["columns_used"]}
+        assert grades["Q0"] == {"5": 1, "4": 2, "3": 3, "2": 4, "1": 5}
+        assert grades["band"] == {"18-24": 1, "25-34": 2, "55+": 3}
+
+
 def test_a_partial_dictionary_from_elsewhere_lasts_one_run(run):
     Path("mine.csv").write_text("Column;Role;Missing\nSPEND;skip;\n\nage;;-1|999|30\n")
     summary = run("--dictionary mine.csv")
@@ -151,3 +165,10 @@ def test_awkward_names_and_values_come_back_as_no_edit(run):
     assert not any(cell[:1] in tuple("=+@") for line in lines().values() for cell in line.values())
     assert run() == first and first["dictionary"]["edits"] == []
     assert run("--dictionary out --out other")["profiles"] == first["profiles"]
+
+
+def test_the_folders_own_sheet_can_be_taken_whole_and_what_reverts_is_told(run):
+    run("--ignore age")
+    assert "age" not in used(run("--dictionary out/columns.csv"))
+    summary = run()
+    assert "age" in used(summary) and summary["dictionary"]["changed"] == ["age"]

@@ -102,9 +102,9 @@ def _leaks(
         ]
         # The next point of the same series is no news to anyone.
         leaks = [c for c in leaks if not _are_of_one_series(c.name, column.name)]
-        if 0 < len({c.copy_of or c.name for c in leaks}) <= _LISTED and not _others_agree(
-            used.columns, leaks, values, outcome
-        ):
+        n_leaks = len({c.copy_of or c.name for c in leaks})
+        are_few = 0 < n_leaks <= np.clip(len(used.columns) // 4, 1, _LISTED)
+        if are_few and not _others_agree(used.columns, leaks, values, outcome):
             culprits = [c.input_name for c in leaks]
             it = "it" if len(leaks) == 1 else "them"
             yield _check(
@@ -217,7 +217,13 @@ def _level(plan: ColumnPlan, used: Profiles, labels: np.ndarray) -> Iterator[Che
                 continue
         contrasts = used.contrasts[:, used.starts[at]]
         level, total = sizes @ contrasts.mean(axis=1) ** 2, sizes @ (contrasts**2).mean(axis=1)
-        decides = used.strengths[at] @ weights[at] > _DECIDING_SHARE * used.strengths @ weights
+        # Other inputs that only follow that level, as a total does, tell nothing more.
+        means, own = contrasts.mean(axis=1), used.contrasts[:, used.starts]
+        follows = (sizes * means @ own) ** 2 >= _SAME_SIGN * level * (sizes @ own**2)
+        shares = used.strengths * weights
+        is_size = follows & (used.strengths > used.strengths[at].mean())
+        is_size[at] = False
+        decides = shares[at].sum() > _DECIDING_SHARE * shares[~is_size].sum()
         same_sign = sizes @ (contrasts * np.sign(contrasts.mean(axis=1))[:, None]).clip(0).sum(1)
         agree = same_sign >= _SAME_SIGN * sizes @ np.abs(contrasts).sum(axis=1)
         if decides and agree and level >= _LEVEL_SHARE * total:

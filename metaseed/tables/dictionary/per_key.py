@@ -70,6 +70,12 @@ def plan_per_key(
             f"Column {key!r} has one row for each value, so --per has no rows to join."
         )
     _refuse_lost_inputs(table, made, own, [*options.add, *(options.columns or ())], by)
+    if by in own and len({*own[by].values.values()}) < len(own[by].values):
+        raise own[by].error("has values with one label, which --spread cannot merge")
+    if by in own and own[by].missing:
+        raise own[by].error(
+            "has missing codes, which --spread cannot use; skip that value's column"
+        )
     for warning in held:
         warnings.warn(warning.message, stacklevel=3)
 
@@ -100,6 +106,7 @@ def plan_per_key(
         if role in (INPUT, DESCRIBE):
             role = INPUT if name in feeding else DESCRIBE
         missing = tuple(x for x in entry.missing if as_number(x) not in proposed.valid_codes)
+        missing *= name != by
         reason = entry.reason if role == SKIP else proposed.reason
         plan.sources[name] = replace(
             entry, role=role, missing=missing, aggregate=aggregate, reason=reason
@@ -120,11 +127,14 @@ def _inherited(
     made: AggregationPlan, declared: Mapping[str, Entry], spread: str | None
 ) -> dict[str, Entry]:
     """What is declared of a column of the transactions goes to the columns that are made of it."""
-    entries = {}
+    entries, level_labels = {}, declared.get(spread or "", Entry("")).values
     for name, derived in made.derived.items():
         source = declared.get(derived.source, Entry(name))
         if not derived.is_carried:
             label = source.label and name.replace(derived.source, source.label, 1)
+            for value, renamed in level_labels.items():
+                if name.endswith(f": {value}") and renamed != value:
+                    label = (label or name).removesuffix(value) + renamed
             role = source.role
             if role in (VALUE, WEIGHT):  # that is the sum's
                 role = role if name == f"{derived.source}_sum" else ""

@@ -1,5 +1,6 @@
 """The data dictionary of one run: the proposal, under the user's edits and options."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from metaseed.tables.dictionary.entry import (
     TEXT,
     WEIGHT,
     Entry,
+    as_number,
     overlay,
 )
 from metaseed.tables.infer.proposal import Proposal
@@ -32,6 +34,7 @@ from metaseed.tables.prepare.inputs import (
     warn_of_notations,
 )
 from metaseed.tables.prepare.weights import find_redundant, fit_weights
+from metaseed.tables.read.numbers import Notation
 from metaseed.tables.read.table import Table, suggestion
 
 
@@ -76,18 +79,23 @@ class ColumnPlan:
         return {name: entry.reason for name, entry in self.entries.items() if entry.role != INPUT}
 
     @cached_property
+    def doubts(self) -> dict[str, str]:
+        """What speaks against a proposed input."""
+        numbers = [c for c in self.inputs if c.kind == "number" and not c.is_share]
+        values = read_unscaled(self.table, self.table.sample.head(2_000), numbers)
+        total = find_redundant(numbers, values)
+        if total is None or total.name in self.decided:
+            return {}
+        return {total.name: "the other inputs all but determine it, as they do a total"}
+
+    @cached_property
     def lines(self) -> dict[str, Entry]:
         """The entries as they are written, each saying whether its proposal is unsure."""
         lines = self.sources | self.entries
-        doubtful = {name: "" for name in self.left_out if self.proposal.rules[name].doubt}
-        numbers = [c for c in self.inputs if c.kind == "number" and not c.is_share]
-        values = read_unscaled(self.table, self.table.sample.head(2_000), numbers)
-        if total := find_redundant(numbers, values):
-            doubtful[total.name] = ", but the other inputs all but determine it, as they do a total"
-        for name in doubtful.keys() - self.decided:
-            lines[name] = replace(
-                lines[name], reason=f"unsure: {lines[name].reason}{doubtful[name]}"
-            )
+        guessed = {x: why for x, why in self.left_out.items() if self.proposal.rules[x].doubt}
+        for name, reason in (guessed | self.doubts).items():
+            if name not in self.decided:
+                lines[name] = replace(lines[name], reason=f"unsure: {reason}")
         return lines
 
     @cached_property
@@ -159,6 +167,8 @@ def plan_columns(
     decided = named | set_aside | {name for name, entry in declared.items() if entry.role}
     plan = ColumnPlan(proposal, entries, decided, options.date_format)
     plan.weight = weight or declared_weight(entries)
+    if plan.weight and not weight and not proposal.profiles[plan.weight].is_numeric:
+        raise entries[plan.weight].error("holds no numbers, so it cannot weigh the rows")
     plan.inputs = _inputs(plan, options.scale != "none")
     _ = plan.describing  # a wrong entry is refused before the fit
     if options.row_scale:
@@ -250,13 +260,31 @@ def _scale_rows(plan: ColumnPlan, how: str) -> None:
 
 def match_entries(declared: Mapping[str, Entry], table: Table) -> dict[str, Entry]:
     """Return the entries whose columns the table has, under its spelling of their names."""
-    found = ((table.find(name), entry) for name, entry in declared.items())
-    return overlay(*({name: replace(entry, column=name)} for name, entry in found if name))
+    found = ((x, entry) for name, entry in declared.items() for x in _columns_named(table, name))
+    return overlay(*({x: _in_notation(replace(entry, column=x), table)} for x, entry in found))
+
+
+def _columns_named(table: Table, name: str) -> list[str]:
+    """A name's first words do not count, or the line of a lost column could pass to another."""
+    return table.matching(name) if "*" in name else [*filter(None, [table.find(name)])]
+
+
+def _in_notation(entry: Entry, table: Table) -> Entry:
+    """Read bounds as the cells are read: 20 beside 25% is 20%, and 3.100 beside 2,5 is 3100."""
+    notation = table.notations.get(entry.column, Notation())
+
+    def plain(text: str) -> str:
+        if notation.mark == "," and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+            text = text.replace(".", "")
+        is_bare = notation.affixes.units == ["%"] and "%" not in text
+        return text + "%" * (is_bare and abs(as_number(text) or 0) > 1)
+
+    return replace(entry, min=plain(entry.min), max=plain(entry.max))
 
 
 def warn_of_absent(declared: Mapping[str, Entry], tables: Sequence[Table]) -> None:
     """Tell of the entries that match no column of these tables."""
-    absent = [e for name, e in declared.items() if not any(t.find(name) for t in tables)]
+    absent = [e for name, e in declared.items() if not any(_columns_named(t, name) for t in tables)]
     for entry in absent[:MOST_TOLD]:
         hint = suggestion(entry.column, tables[-1].columns).removesuffix(".")
         more = f", as are {len(absent) - 1:,} more" * (len(absent) > MOST_TOLD)

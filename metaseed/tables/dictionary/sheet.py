@@ -7,6 +7,7 @@ kept, in the model file, which must hold no cell of an unused column.
 import csv
 import os
 import re
+import warnings
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -20,11 +21,15 @@ from metaseed.tables.dictionary.entry import (
     AGGREGATES,
     EDITABLE,
     FIELDS,
+    INPUT,
+    NO_CODES,
+    RATING,
     ROLES,
     TEXT,
     TYPES,
     Entry,
     as_bound,
+    as_number,
     join_items,
     number_text,
     split_items,
@@ -82,11 +87,22 @@ def read_edits(path: Path, written: Checksums) -> dict[str, Entry]:
             for field, text in cells.items()
             if field in EDITABLE and text and _checksum(text) not in own.get(field, "").split()
         }
-        # The role that stood beside a new type is the one that the user meant to keep.
-        if edited.get("type", TEXT) != TEXT and cells.get("role"):
-            edited["role"] = cells["role"]
+        if "missing" in own and cells.get("missing") == "":
+            warnings.warn(
+                f"{where}: an emptied cell is proposed anew; for no missing code, type {NO_CODES}.",
+                stacklevel=2,
+            )
+        edited |= {field: cells[field] for field in _kept_beside(edited, cells) if cells.get(field)}
         rows.append((where, edited | {"column": name or cells["column"]}))
     return _entries(rows)
+
+
+def _kept_beside(edited: Mapping[str, str], cells: Mapping[str, str]) -> list[str]:
+    """The unedited fields on which a line's edits rest, which must not be proposed anew."""
+    kind = cells.get("type", "").lower()
+    if edited.keys() & {"type", "values"} and kind != TEXT:
+        return ["role", "type", *["values"] * (kind == RATING)]
+    return ["role"] * bool(edited.keys() & {"missing", "min", "max"} and cells.get("role") == INPUT)
 
 
 def as_frame(entries: Iterable[Entry]) -> pl.DataFrame:
@@ -206,17 +222,23 @@ def _entries(rows: Iterable[_Row]) -> dict[str, Entry]:
     return {name: entry for name, entry in entries.items() if entry.declared()}
 
 
+def _numbers_in(code: str) -> list[str]:
+    """Split a list of numbers that was typed with commas or semicolons, as in "998, 999"."""
+    parts = re.split(r"\s*;\s*|,\s+|,(?=-)|(?<=\d{3}),", code)
+    return parts if all(as_number(part) is not None for part in parts) else [code]
+
+
 def _entry(where: str, cells: Mapping[str, str]) -> Entry:
     role, kind, label, values, missing, low, high, aggregate = (cells.get(x, "") for x in EDITABLE)
     # Typed into a spreadsheet, -1|99 may have become the formula =-1|99.
-    codes = split_items(missing.removeprefix("="))
+    codes = [x for code, _ in split_items(missing.removeprefix("=")) for x in _numbers_in(code)]
     entry = Entry(
         cells["column"],
         role.lower(),
         kind.lower(),
         label,
         dict(split_items(values.removeprefix("="))),
-        tuple(code for code, _ in codes),
+        tuple(codes),
         low,
         high,
         tuple(re.findall(r"[^\s|,;]+", aggregate.lower())),

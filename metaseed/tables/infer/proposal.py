@@ -23,6 +23,7 @@ from metaseed.tables.dictionary.entry import (
 )
 from metaseed.tables.dictionary.labels import short_labels
 from metaseed.tables.infer import rules
+from metaseed.tables.infer.evidence import FEW_VALUES
 from metaseed.tables.infer.placeholders import far_repeat
 from metaseed.tables.infer.profile import MOST_ANSWERS, ColumnProfile, profile_columns
 from metaseed.tables.infer.ratings import is_refusal
@@ -147,7 +148,14 @@ class Proposal:
             )
         if len(p.words) and p.has_dates:
             texts.append(f"Column {p.name!r} {self._filled_in(rules.DECIMALS_AS_DATES, p)}.")
-        if self._seeks_placeholders and not p.known.missing and (far := far_repeat(p.numbers)):
+        if not self._seeks_placeholders or p.known.missing:
+            return texts
+        if p.low == -1 and p.is_whole and (p.numbers == -1).sum() > 1 and p.high >= FEW_VALUES / 2:
+            texts.append(
+                f"In column {p.name!r}, -1 is the only negative value. It was used as it is; if it "
+                "means that there is no value, enter it under missing in the dictionary."
+            )
+        if far := far_repeat(p.numbers):
             texts.append(
                 f"In column {p.name!r}, {far[0]:.12g} stands in {100 * far[1] / len(p.cells):.3g}% "
                 "of the rows, far from all other values. It was used as it is; if it means that "

@@ -96,7 +96,8 @@ def _are_labelled_grades(p: Profile) -> bool:
     labels = list(p.known.values.values())
     if not (labels and len(p.distinct) >= LEAST_GRADES and p.labelled[[0, -1]].all()):
         return False
-    return p.n_same_labels >= LEAST_QUESTIONS or not p.labelled.all() or are_ordered(labels)
+    is_shared = p.n_same_labels >= LEAST_QUESTIONS or (p.known.line and p.top_grade)
+    return bool(is_shared or not p.labelled.all() or are_ordered(labels))
 
 
 def _by_name(reason: str, role: str, type: str, name: str, test: Callable[..., object]) -> Rule:

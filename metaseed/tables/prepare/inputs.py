@@ -29,7 +29,8 @@ from metaseed.tables.infer.profile import MAX_LEVELS, ColumnProfile
 from metaseed.tables.prepare.columns import BLANK, Column, level_keys, vector_columns
 from metaseed.tables.read.cells import tidy
 from metaseed.tables.read.dates import choose_format
-from metaseed.tables.read.table import Table
+from metaseed.tables.read.table import Table, suggestion
+from metaseed.tables.read.vectors import as_text
 
 MOST_TOLD = 8  # columns in one message, and warnings about single columns
 _NUMBER_LIKE = r"^\D{0,4}\d[\d.,:' ]*\D{0,12}$"
@@ -98,11 +99,11 @@ def to_columns(
         return _boxes(profile, entry, base)
     if entry.type in (CATEGORY, TEXT):
         return [_category(profile, entry, base)]
-    if entry.type == DATE and (found := choose_format(profile.cells, date_format)):
+    if entry.type == DATE and (found := choose_format(as_text(profile.cells), date_format)):
         return [replace(base, kind="date", date_format=found, placeholders=[])]
     if entry.type == RATING and entry.values:
         return [_rating(table, profile, entry, base)]
-    if not profile.n:
+    if not (profile.is_numeric if entry.type == RATING else profile.n):
         advice = {RATING: "list its answers in order under values", DATE: "pass --date-format"}
         raise entry.error(
             f"cannot be read as a {entry.type}; {advice.get(entry.type, 'it holds no numbers')}"
@@ -138,15 +139,17 @@ def _category(profile: ColumnProfile, entry: Entry, base: Column) -> Column:
     seen = list(compress(seen, ~entry.excludes(np.array(list(map(as_number, seen)), float))))
     unread = tidy(profile.words).str.contains(_NUMBER_LIKE)
     if entry.type == TEXT and not profile.has_levels(2) and 2 * unread.sum() > len(profile.cells):
-        raise ValueError(
-            f"In column {entry.column!r}, cells such as {profile.words.filter(unread)[0]!r} cannot "
-            "be read as numbers; write them as plain numbers, or leave the column out."
+        raise entry.error(
+            f"has too many values for a category, and such cells as "
+            f"{profile.words.filter(unread)[0]!r} cannot be read as numbers; leave it out, or "
+            "write them as plain numbers"
         )
     if len(seen) > MAX_LEVELS:
         raise entry.error(
             f"has {len(seen):,} different values, and a category may have {MAX_LEVELS}; "
             "group them, or leave it out"
         )
+    _warn_of_misspelling(entry, seen)
     listed = {key: label for value, label in entry.values.items() for key in _keys(label, value)}
     codes = {value: listed.get(key, value) for value, key in zip(seen, _keys(*seen), strict=True)}
     ordered = [label for label in entry.values.values() if label in codes.values()]
@@ -188,6 +191,7 @@ def _boxes(profile: ColumnProfile, entry: Entry, base: Column) -> list[Column]:
         raise entry.error(
             f"has {len(options):,} different answers; boxes may have 1 to {MAX_LEVELS}"
         )
+    _warn_of_misspelling(entry, profile.options)
     first = replace(base, kind="category", source=entry.column, levels=["No", "Yes"], **_NO_RANGE)
     return [
         replace(
@@ -199,6 +203,18 @@ def _boxes(profile: ColumnProfile, entry: Entry, base: Column) -> list[Column]:
         )
         for i, (option, label) in enumerate(options.items())
     ]
+
+
+def _warn_of_misspelling(entry: Entry, seen: list[str]) -> None:
+    """Tell of a listed value that no cell has, where cells have one that is not listed."""
+    if not entry.line:
+        return
+    listed, keys = {*_keys(*entry.values, *entry.values.values())}, _keys(*seen)
+    unlisted = [value for value, key in zip(seen, keys, strict=True) if key not in listed]
+    unseen = [x for x, label in entry.values.items() if not {*_keys(x, label)} & {*keys}]
+    if unlisted and unseen:
+        hint = suggestion(unseen[0], unlisted).removesuffix(".")
+        warnings.warn(str(entry.error(f"has no value {unseen[0]!r}{hint}")), stacklevel=2)
 
 
 def _keys(*values: str) -> list[str]:

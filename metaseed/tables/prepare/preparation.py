@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -283,6 +284,7 @@ class Unreadable:
     def __init__(self, table: Table, columns: Sequence[Column]) -> None:
         self._table, self._columns = table, columns
         # By column, and whether they are placeholders: the count, the first row and its cell.
+        self.n_declared: Counter[str] = Counter()  # cells that the dictionary rules out
         self._found: dict[tuple[int, bool], tuple[int, int, str]] = {}
 
     def count(self, block: pl.DataFrame, absent: np.ndarray, start: int) -> None:
@@ -317,6 +319,7 @@ class Unreadable:
             is_news &= ~are_among(numbers, declared)
             if has_range:  # what the dictionary rules out is only counted
                 is_news &= is_code | (np.isnan(numbers) & (column.kind in ("number", "age")))
+        self.n_declared[column.input_name] += int(np.count_nonzero(~is_news))
         for are_placeholders in np.unique(is_code[is_news]).tolist():
             own = np.flatnonzero(is_news & (is_code == are_placeholders))
             first = (0, int(rows[own[0]]), str(as_text(cells[own[:1]]).item()))
@@ -332,7 +335,10 @@ class Unreadable:
             advice = ""
             if are_placeholders:
                 verdict = "is taken for a placeholder"
-                advice = " If they are real values, cluster with --keep-placeholders."
+                advice = (
+                    " If they are real values, cluster with --keep-placeholders, or enter (none) "
+                    "under missing in the dictionary."
+                )
             warnings.warn(
                 f"In column {column.input_name!r}, {cell[:40]!r} (data row {row + 1:,}) {verdict}; "
                 f"such cells count as missing: {count:,}.{advice}",

@@ -89,7 +89,10 @@ def aggregated(step: Aggregation, table: Table) -> Table:
     frame = totals.select(_result(step, o).alias(o.name) for o in outputs if o.level is None)
     if step.spread:
         frame = frame.hstack(_pivoted(step.spread, outputs, totals[KEY], by_level.merged()))
-    return _as_table(step, frame.filter(totals[KEY].is_not_null()), totals, table)
+    result = _as_table(step, frame.filter(totals[KEY].is_not_null()), totals, table)
+    if counts := [f"{name} {n:,}" for name, n in unreadable.n_declared.items() if n]:
+        result.origin.notes.append(f"Cells that the dictionary rules out: {', '.join(counts)}.")
+    return result
 
 
 def keys_of(cells: pl.Series) -> pl.Series:

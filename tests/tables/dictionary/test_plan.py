@@ -235,3 +235,38 @@ def test_under_per_the_entries_of_transactions_reach_their_totals():
     assert "Unit price_max" in {column["label"] for column in result.summary()["profiles"]}
     with pytest.raises(ValueError, match=r"'Category' cannot be an input.*--spread Category"):
         cluster_table(frame, 3, per="Customer", add=["Category"])
+
+
+@pytest.mark.parametrize(
+    ("form", "entry", "n_missing"),
+    [
+        ("{}", {"missing": "998, 999"}, 2),
+        ("{}", {"missing": "998;999"}, 2),
+        ("{}%", {"max": 200}, 2),
+        ("{}%", {"max": "200%"}, 2),
+        ("{}.000,5", {"max": "998.001"}, 1),
+    ],
+)
+def test_codes_and_bounds_are_read_as_people_type_them(form, entry, n_missing):
+    frame = FRAME.with_columns(x=pl.Series([form.format(x) for x in [998, 999, *GROUPS[2:] + 7]]))
+    result = cluster_table(frame, 3, dictionary={"x": entry | {"role": "input", "type": "number"}})
+    assert result.summary()["missing_cells"] == {"x": n_missing}
+
+
+def test_a_pattern_names_columns_and_a_misspelled_value_is_told():
+    assert (
+        list(prepare_table(FRAME, dictionary={"*s*": {"role": "skip"}})[1])[1:3]
+        == FRAME.columns[1:3]
+    )
+    with pytest.warns(UserWarning, match="no value 'Jumob'; did you mean 'Jumbo'"):
+        prepare_table(FRAME, dictionary={"size": {"values": "Small|Regular|Jumob"}})
+
+
+def test_under_per_cells_out_of_range_are_counted_and_spread_values_are_labelled():
+    frame, options = purchases(), {"per": "Customer", "spread": "Category"}
+    dictionary = {"Price": {"max": 40}, "Category": {"values": "Food=Basics"}}
+    summary = cluster_table(frame, 3, dictionary=dictionary, **options).summary()
+    assert f"Price {(frame['Price'] > 40).sum()}" in " ".join(summary["input"]["notes"])
+    assert "amount share: Basics" in {column["label"] for column in summary["profiles"]}
+    with pytest.raises(ValueError, match="cannot merge"):
+        cluster_table(frame, 3, dictionary={"Category": {"values": "Food=A|Toys=A"}}, **options)

@@ -50,3 +50,10 @@ def test_two_batteries_are_centred_apart():
 def test_what_cannot_be_scaled_is_refused(table, how, message):
     with pytest.raises(ValueError, match=message):
         prepare_table(table, row_scale=how)
+
+
+def test_a_total_shows_which_columns_are_its_parts():
+    frame = pl.DataFrame(SALES, ["Bakery", "Dairy", "Meat", "Drinks"])
+    frame = frame.with_columns(Total=SALES.sum(axis=1), Floor=FRAME["area"])
+    matrix, _ = prepare_table(frame, row_scale="share", scale="none")
+    np.testing.assert_allclose(matrix, np.c_[SALES / SALES.sum(axis=1)[:, None], frame[:, 4:]])
