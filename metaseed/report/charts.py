@@ -114,21 +114,21 @@ def _written_names(marks: list[tuple[float, float, str, bool]]) -> list[tuple[fl
 
 
 def _warped(values: Any, axis: dict[str, Any]) -> Any:
-    return np.arcsinh(values / axis["knee"]) if axis["knee"] else values
+    return np.arcsinh(values / axis["cofactor"]) if axis["cofactor"] else values
 
 
 def _ticks(low: float, high: float, axis: dict[str, Any]) -> list[tuple[float, str]]:
     """Round values between two places on an axis: each one's place, and its text."""
-    knee, kind = axis["knee"], axis["kind"]
+    cofactor, kind = axis["cofactor"], axis["kind"]
     if kind == "none":
         return []
-    values = _round_steps(*(knee * np.sinh([low, high]) if knee else (low, high)))
-    if knee:
-        powers = 10.0 ** (np.floor(np.log10(knee)) + np.arange(20))
+    values = _round_steps(*(cofactor * np.sinh([low, high]) if cofactor else (low, high)))
+    if cofactor:
+        powers = 10.0 ** (np.floor(np.log10(cofactor)) + np.arange(20))
         for multiples in ([1, 2, 5], [1, 3], [1]):
             steps = np.outer(powers, multiples).ravel()
             steps = steps[
-                (steps >= knee) & (_warped(steps, axis) >= low) & (_warped(steps, axis) <= high)
+                (steps >= cofactor) & (_warped(steps, axis) >= low) & (_warped(steps, axis) <= high)
             ]
             if 3 <= len(steps) <= 7:
                 values = steps.tolist()

@@ -22,7 +22,7 @@ class ProfileSums:
         self.columns, self.k = columns, k
         self.numbers = [j for j, column in enumerate(columns) if not column.levels]
         self.skewed = [i for i, j in enumerate(self.numbers) if columns[j].knee]
-        self._knees = np.array([columns[self.numbers[i]].knee for i in self.skewed])
+        self._cofactors = np.array([columns[self.numbers[i]].knee for i in self.skewed])
         self._round = [i for i, j in enumerate(self.numbers) if columns[j].kind == LONGITUDE]
         self._typical = typical = np.nan_to_num(typical[:, self.numbers])
         for i in self._round:
@@ -35,7 +35,7 @@ class ProfileSums:
         """Return the numbers, followed by the skewed ones on their log scale."""
         if not self.skewed:
             return numbers
-        return np.hstack([numbers, np.arcsinh(numbers[:, self.skewed] / self._knees)])
+        return np.hstack([numbers, np.arcsinh(numbers[:, self.skewed] / self._cofactors)])
 
     def add(self, values: np.ndarray, labels: np.ndarray, outliers: np.ndarray) -> "ProfileSums":
         """Outliers count toward shares, but would spoil a mean. The label -1 counts nowhere."""

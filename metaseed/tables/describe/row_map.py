@@ -45,8 +45,10 @@ def map_rows(
     }
 
 
-def _axis(name: str, kind: str = "component", unit: str = "", knee: float = 0) -> dict[str, Any]:
-    return {"name": name, "kind": kind, "unit": unit, "knee": knee}
+def _axis(
+    name: str, kind: str = "component", unit: str = "", cofactor: float = 0
+) -> dict[str, Any]:
+    return {"name": name, "kind": kind, "unit": unit, "cofactor": cofactor}
 
 
 def _on_own_axes(

@@ -16,7 +16,7 @@ from metaseed.tables.infer.evidence import NumberEvidence
 from metaseed.tables.infer.placeholders import are_among, are_codes, find_placeholders
 from metaseed.tables.infer.ratings import find_ratings
 from metaseed.tables.prepare import places
-from metaseed.tables.prepare.columns import BOX_SEPARATORS, are_listed, level_keys, without_brackets
+from metaseed.tables.prepare.columns import BOX_SEPARATORS, are_listed, level_keys, split_answers
 from metaseed.tables.read.cells import is_missing, stacked, tidy, unstacked
 from metaseed.tables.read.dates import choose_format, fitting_formats
 from metaseed.tables.read.numbers import Notation
@@ -117,8 +117,7 @@ class ColumnProfile(NumberEvidence):
     @cached_property
     def answer_lists(self) -> list[list[str]]:
         """The answers in each different cell, if cells held several."""
-        cells = without_brackets(self.counts["typed"].filter(~is_missing(self.counts["typed"])))
-        return cells.str.extract_all(rf"[^{BOX_SEPARATORS}\s][^{BOX_SEPARATORS}]*").to_list()
+        return split_answers(self.counts["typed"]).to_list()
 
     @cached_property
     def options(self) -> list[str]:

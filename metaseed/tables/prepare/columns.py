@@ -132,6 +132,12 @@ def without_brackets(cells: pl.Series) -> pl.Series:
     return inner.fill_null(cells)
 
 
+def split_answers(cells: pl.Series) -> pl.Series:
+    """Return the list of answers in each cell of text that is not missing."""
+    cells = without_brackets(cells.filter(~is_missing(cells)))
+    return cells.str.extract_all(rf"[^{BOX_SEPARATORS}\s][^{BOX_SEPARATORS}]*")
+
+
 def vector_columns(cells: pl.Series, length: int) -> list[Column]:
     """Return the columns that a table's column of vectors becomes."""
     values = parse_vectors(cells.head(2_000), length)

@@ -23,6 +23,7 @@ from metaseed.tables.prepare.columns import (
     read_numbers,
     read_unscaled,
     read_values,
+    split_answers,
 )
 from metaseed.tables.prepare.filling import fill, fit_profiles
 from metaseed.tables.prepare.inputs import single_unit, warn_of_notations
@@ -147,6 +148,7 @@ class Preparation:
         warn_of_notations(table, list(units))
         sample = read_unscaled(table, table.sample, columns)
         _check_answers(table, columns, sample)
+        _warn_of_new_options(table, columns)
         n_codes = are_codes(sample).sum(axis=0) * self.seeks_placeholders
         for column, values in compress(zip(columns, sample.T, strict=True), n_codes):
             if column.kind == "number" and not column.missing:
@@ -239,6 +241,20 @@ def _check_answers(table: Table, columns: Sequence[Column], sample: np.ndarray) 
             f"Column {column.name!r} of {table.origin.name} has its answers in {now}, and the "
             f"model's were in {before}; export them as {before}."
         )
+
+
+def _warn_of_new_options(table: Table, columns: Sequence[Column]) -> None:
+    for source in dict.fromkeys(column.source for column in columns if column.option):
+        options = pl.Series([column.option for column in columns if column.source == source])
+        known = [answer for answers in split_answers(options) for answer in answers]
+        cells = as_text(table.sample[source]).cast(pl.String).unique().sort()
+        answers = pl.Series([x for own in split_answers(cells) for x in own], dtype=pl.String)
+        if len(new := answers.filter(~are_listed(answers, [*options, *known]))):
+            warnings.warn(
+                f"In column {source!r}, the answer {new[0].strip()[:40]!r} is not one of the "
+                "model's, and counts for nothing.",
+                stacklevel=5,
+            )
 
 
 def _renamed(column: Column, name: str) -> Column:

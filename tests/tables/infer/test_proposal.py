@@ -151,3 +151,12 @@ def test_a_column_that_cannot_be_read_is_no_obstacle_once_it_is_left_out():
     with pytest.raises(ValueError, match="mixes the units"):
         prepare_table(table)
     assert list(prepare_table(table, dictionary={"Fee": {"role": "skip"}})[1]) == ["Fee"]
+
+
+def test_an_answer_that_the_model_lacks_is_told(recwarn):
+    cells = [", ".join(SHOPS[row]) for row in TICKS]
+    model = cluster_table({"Shops": cells}, 3).model
+    model.predict({"Shops": cells})
+    assert not recwarn
+    with pytest.warns(UserWarning, match="the answer 'Drone' is not one"):
+        model.predict({"Shops": [*cells, "Farm, Drone"]})
