@@ -13,19 +13,21 @@ import numpy as np
 from metaseed.tables.describe.profiles import Profiles
 from metaseed.tables.describe.repeated import repeated_rows
 from metaseed.tables.dictionary.plan import ColumnPlan
-from metaseed.tables.infer.ratings import is_refusal
+from metaseed.tables.infer.evidence import FEW_VALUES, LEAST_ROWS
+from metaseed.tables.infer.ratings import is_nonresponse
+from metaseed.tables.infer.rules import MOSTLY_EMPTY
 from metaseed.tables.prepare.columns import Column, encode, feature_owners, read_values
 
-_LEAST_ROWS, _MOST_ROWS = 20, 4_000
+_MOST_ROWS = 4_000
 _MOST_INPUTS, _MOST_DESCRIBED = 40, 20  # of those that differ most between the segments
 _DETERMINED = 0.9  # Cohen's kappa between each row and its nearest neighbour in one column
 _ALSO_DETERMINED, _NEIGHBOUR_ROWS = 0.7, 1_000  # the same in all other inputs, on so many rows
 _FINDING = 0.2  # the share of a column's variance between segments from which it stands out
-_FEW_VALUES = 12
 _MISSING_EXCESS = 0.5  # of a segment's share of missing values, over that of the other rows
 _LEAST_BATTERY, _DECIDING_SHARE = 4, 2 / 3  # columns, and their share of all that differs
 # The share of like columns' contrasts that their mean explains, and that has its sign.
 _LEVEL_SHARE, _SAME_SIGN = 0.6, 0.95
+_FOLLOWS = 0.95  # R² of an input's contrasts with that level
 _LISTED = 3
 
 Check = dict[str, Any]
@@ -37,7 +39,7 @@ def run_checks(
     """Return each check that fails. `labels` are those of the table's sampled rows."""
     found = [_check("repeated", *repeated) for repeated in filter(None, [repeated_rows(plan)])]
     rows = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))[:_MOST_ROWS]
-    if len(rows) < _LEAST_ROWS or len(np.unique(labels[rows])) < 2:
+    if len(rows) < LEAST_ROWS or len(np.unique(labels[rows])) < 2:
         return found
     sample, labels = plan.table.sample[rows], labels[rows]
     values = read_values(plan.table, sample, used.columns)
@@ -66,7 +68,7 @@ def _strongest(profiles: Profiles, most: int, least: float = 0) -> list[int]:
     return sorted(j for j in order if profiles.strengths[j] >= least)
 
 
-def _agreement(by: np.ndarray, classes: np.ndarray) -> float:
+def _neighbour_kappa(by: np.ndarray, classes: np.ndarray) -> float:
     """Cohen's kappa of each row's class with that of the next row in the order of `by`.
 
     It is a leave-one-out estimate of how well `by` alone predicts the class. Rows must be shuffled.
@@ -74,7 +76,7 @@ def _agreement(by: np.ndarray, classes: np.ndarray) -> float:
     known = ~(np.isnan(by) | np.isnan(classes))
     classes = classes[known][np.argsort(by[known], kind="stable")].astype(int)
     counts = np.bincount(classes)
-    if 2 * len(classes) < len(known) or len(classes) - counts.max() < _LEAST_ROWS / 2:
+    if 2 * len(classes) < len(known) or len(classes) - counts.max() < LEAST_ROWS / 2:
         return 0.0
     expected_changes = (len(classes) - 1) * (1 - ((counts / len(classes)) ** 2).sum())
     # Even a perfect order changes class once between each two of them.
@@ -98,10 +100,12 @@ def _leaks(
             edges = np.nanquantile(outcome, [0.25, 0.5, 0.75])
             outcome = np.where(np.isnan(outcome), np.nan, np.searchsorted(edges, outcome))
         leaks = [
-            used.columns[j] for j in inputs if _agreement(values[:, j], outcome) >= _DETERMINED
+            used.columns[j]
+            for j in inputs
+            if _neighbour_kappa(values[:, j], outcome) >= _DETERMINED
         ]
-        # The next point of the same series is no news to anyone.
-        leaks = [c for c in leaks if not _are_of_one_series(c.name, column.name)]
+        if plan.entries[column.input_name].reason == MOSTLY_EMPTY:  # as a series' first years are
+            leaks = [c for c in leaks if not _are_of_one_series(c.name, column.name)]
         n_leaks = len({c.copy_of or c.name for c in leaks})
         are_few = 0 < n_leaks <= np.clip(len(used.columns) // 4, 1, _LISTED)
         if are_few and not _others_agree(used.columns, leaks, values, outcome):
@@ -124,14 +128,15 @@ def _are_of_one_series(one: str, other: str) -> bool:
 def _others_agree(
     columns: Sequence[Column], leaks: Sequence[Column], values: np.ndarray, classes: np.ndarray
 ) -> bool:
-    """Whether a row's nearest neighbour in the other inputs mostly has its class, beyond chance."""
+    """Whether leave-one-out 1-NN on the other inputs predicts the class, by Cohen's kappa."""
     names = {column.name for column in leaks}
     is_other = np.array([column.name not in names for column in columns])[feature_owners(columns)]
     rows = np.flatnonzero(~np.isnan(classes))[:_NEIGHBOUR_ROWS]
     if not is_other.any():
         return True
     features, classes = encode(values[rows], columns)[:, is_other], classes[rows].astype(int)
-    features = np.nan_to_num(features - np.nansum(features, axis=0) / len(rows))
+    n_known = np.maximum((~np.isnan(features)).sum(axis=0), 1)
+    features = np.nan_to_num(features - np.nansum(features, axis=0) / n_known)
     distances = (features**2).sum(axis=1) - 2 * features @ features.T
     np.fill_diagonal(distances, np.inf)
     errors = (classes[distances.argmin(axis=1)] != classes).mean()
@@ -143,11 +148,11 @@ def _missing(columns: Sequence[Column], values: np.ndarray, labels: np.ndarray) 
     is_missing, sizes = np.isnan(values), np.bincount(labels)
     for j, column in enumerate(columns):
         if column.levels:  # "No answer" may have been kept as a value
-            is_missing[:, j] |= np.isin(values[:, j], is_refusal(column.levels).arg_true())
+            is_missing[:, j] |= np.isin(values[:, j], is_nonresponse(column.levels).arg_true())
     counts = np.array([is_missing[labels == c].sum(axis=0) for c in range(len(sizes))])
     inside = counts / np.maximum(sizes, 1)[:, None]
     outside = (counts.sum(axis=0) - counts) / np.maximum(len(labels) - sizes, 1)[:, None]
-    excess = (inside - outside) * (sizes >= _LEAST_ROWS / 2)[:, None]
+    excess = (inside - outside) * (sizes >= LEAST_ROWS / 2)[:, None]
     if excess.max() < _MISSING_EXCESS:
         return
     cluster = int(excess.max(axis=1).argmax())
@@ -185,12 +190,12 @@ def _one_column(
     ]
     is_chosen = column.copy_of or column.input_name in plan.decided or not plan.left_out
     is_sole_choice = not others and is_chosen
-    is_discrete = len(np.unique(values[:, j])) <= _FEW_VALUES
+    is_discrete = len(np.unique(values[:, j])) <= FEW_VALUES
     if is_sole_choice or column.kind in ("latitude", "longitude", "vector"):
         return
     # A number that merely has the widest gaps is a finding, unless the others play no part at all.
     is_alone = max(others, default=0) < _FINDING / (1 if is_discrete else 4)
-    if is_alone and _agreement(values[:, j], labels.astype(float)) >= _DETERMINED:
+    if is_alone and _neighbour_kappa(values[:, j], labels.astype(float)) >= _DETERMINED:
         name = column.input_name
         remedy = (
             f"To segment on the others, give it the role describe in columns.csv, or pass "
@@ -204,7 +209,7 @@ def _one_column(
 
 
 def _level(plan: ColumnPlan, used: Profiles, labels: np.ndarray) -> Iterator[Check]:
-    """Like columns decide the segments, and all rise and fall together from one to the next."""
+    """The segments' profiles on like columns differ in elevation, and not in shape."""
     sizes = np.bincount(labels, minlength=len(used.contrasts))
     weights = np.array([column.weight for column in used.columns])
     for at, is_named in plan.batteries:
@@ -219,11 +224,11 @@ def _level(plan: ColumnPlan, used: Profiles, labels: np.ndarray) -> Iterator[Che
         level, total = sizes @ contrasts.mean(axis=1) ** 2, sizes @ (contrasts**2).mean(axis=1)
         # Other inputs that only follow that level, as a total does, tell nothing more.
         means, own = contrasts.mean(axis=1), used.contrasts[:, used.starts]
-        follows = (sizes * means @ own) ** 2 >= _SAME_SIGN * level * (sizes @ own**2)
+        follows = (sizes * means @ own) ** 2 >= _FOLLOWS * level * (sizes @ own**2)
         shares = used.strengths * weights
-        is_size = follows & (used.strengths > used.strengths[at].mean())
-        is_size[at] = False
-        decides = shares[at].sum() > _DECIDING_SHARE * shares[~is_size].sum()
+        follows_level = follows & (used.strengths > used.strengths[at].mean())
+        follows_level[at] = False
+        decides = shares[at].sum() > _DECIDING_SHARE * shares[~follows_level].sum()
         same_sign = sizes @ (contrasts * np.sign(contrasts.mean(axis=1))[:, None]).clip(0).sum(1)
         agree = same_sign >= _SAME_SIGN * sizes @ np.abs(contrasts).sum(axis=1)
         if decides and agree and level >= _LEVEL_SHARE * total:

@@ -48,7 +48,7 @@ class Entry:
         fields = {name: getattr(self, name) for name in EDITABLE}
         return {name: value for name, value in fields.items() if value}
 
-    def over(self, other: "Entry") -> "Entry":
+    def merged_onto(self, other: "Entry") -> "Entry":
         """Return `other` with the declared fields of this entry. A reason goes with its role."""
         reason = self.reason if self.role and self.role != other.role else other.reason
         return replace(other, **self.declared(), reason=reason, line=self.line or other.line)
@@ -69,8 +69,8 @@ class Entry:
         return as_bound(self.min), as_bound(self.max)
 
     def excludes(self, numbers: np.ndarray) -> np.ndarray:
-        """Mark the numbers that are missing codes, or out of range."""
-        low, high = np.array(self.bounds, float)
+        """Mark the numbers that are missing codes, or out of a range that is given in numbers."""
+        low, high = np.array([as_number(self.min), as_number(self.max)], float)
         return np.isin(numbers, self.missing_numbers) | (numbers < low) | (numbers > high)
 
 
@@ -79,7 +79,7 @@ def overlay(*layers: Mapping[str, Entry]) -> dict[str, Entry]:
     merged: dict[str, Entry] = {}
     for layer in layers:
         for name, entry in layer.items():
-            merged[name] = entry.over(merged[name]) if name in merged else entry
+            merged[name] = entry.merged_onto(merged[name]) if name in merged else entry
     return merged
 
 

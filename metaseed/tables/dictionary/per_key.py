@@ -58,9 +58,12 @@ def plan_per_key(
         return to_columns(table, proposal.profiles[name], entries[name], options.date_format)[0]
 
     sources = [
-        Source(name, e.type, e.role, partial(read, name), "|".join(e.aggregate), has_codes)
-        for name, e in entries.items()
-        for has_codes in [name in own and bool(own[name].missing)]
+        Source(
+            *(name, entry.type, entry.role, partial(read, name), "|".join(entry.aggregate)),
+            edited_missing=name in own and bool(own[name].missing),
+            has_fractions=entry.type == NUMBER and not proposal.profiles[name].is_whole,
+        )
+        for name, entry in entries.items()
     ]
     with warnings.catch_warnings(record=True) as held:  # of no use if the key is refused
         made = plan_aggregation(table, key, sources, by)
@@ -72,7 +75,7 @@ def plan_per_key(
     _refuse_lost_inputs(table, made, own, [*options.add, *(options.columns or ())], by)
     if by in own and len({*own[by].values.values()}) < len(own[by].values):
         raise own[by].error("has values with one label, which --spread cannot merge")
-    if by in own and own[by].missing:
+    if by in own and own[by].missing not in ((), (NO_CODES,)):
         raise own[by].error(
             "has missing codes, which --spread cannot use; skip that value's column"
         )

@@ -22,7 +22,7 @@ from metaseed.tables.dictionary.entry import (
 )
 from metaseed.tables.infer.proposal import Proposal
 from metaseed.tables.infer.ratings import LEAST_QUESTIONS
-from metaseed.tables.infer.rules import CODE
+from metaseed.tables.infer.rules import CODE, MEASUREMENT
 from metaseed.tables.prepare import places
 from metaseed.tables.prepare.batteries import Battery, find_batteries
 from metaseed.tables.prepare.columns import Column, read_unscaled, read_values
@@ -107,7 +107,8 @@ class ColumnPlan:
             try:
                 columns += to_description(self.table, profile, entry, self.date_format)
             except ValueError:  # such as dates that read in two ways; only a wrong edit is refused
-                if entry.line and self.proposal.rules[name].type not in (entry.type, CODE):
+                is_retyped = self.proposal.rules[name].type not in (entry.type, CODE)
+                if entry.line and (is_retyped or entry.min or entry.max):
                     raise
         # A battery is read by its means, and a lone rating by the shares of its answers.
         if sum(bool(c.grades) for c in (*columns, *self.inputs)) >= LEAST_QUESTIONS:
@@ -120,7 +121,7 @@ class ColumnPlan:
         scales: dict[str, object] = {}
         for column in (c for c in self.inputs if self.entries[c.input_name].type == RATING):
             profile = self.proposal.profiles[column.name]
-            scales[column.name] = max(column.grades.values(), default=profile.top_grade or None)
+            scales[column.name] = max(column.grades.values(), default=profile.scale_max or None)
         values = read_unscaled(self.table, self.table.sample, self.inputs)
         return find_batteries(self.inputs, values, scales)
 
@@ -191,7 +192,7 @@ def keep_columns(
     for name, entry in entries.items():
         if name in used:
             entries[name] = replace(entry, role=INPUT, reason="in the earlier model")
-        elif entry.role == INPUT or entry.reason == "measurement":
+        elif entry.role == INPUT or entry.reason == MEASUREMENT:
             entries[name] = replace(entry, role=DESCRIBE, reason="not in the earlier model")
     for column in (c for c in inputs if not c.source):
         column.label = entries[column.name].label
@@ -270,16 +271,19 @@ def _columns_named(table: Table, name: str) -> list[str]:
 
 
 def _in_notation(entry: Entry, table: Table) -> Entry:
-    """Read bounds as the cells are read: 20 beside 25% is 20%, and 3.100 beside 2,5 is 3100."""
-    notation = table.notations.get(entry.column, Notation())
-
-    def plain(text: str) -> str:
-        if notation.mark == "," and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
-            text = text.replace(".", "")
-        is_bare = notation.affixes.units == ["%"] and "%" not in text
-        return text + "%" * (is_bare and abs(as_number(text) or 0) > 1)
-
-    return replace(entry, min=plain(entry.min), max=plain(entry.max))
+    """Read numbers as the cells are read: 20 beside 25% is 20%, and 3.100 beside 2,5 is 3100."""
+    notation, bounds = table.notations.get(entry.column, Notation()), [entry.min, entry.max]
+    if notation.mark == ",":
+        bounds = [re.sub(r"^(-?[1-9]\d{0,2})\.(\d{3})$", r"\1\2", text) for text in bounds]
+    if notation.affixes.units == ["%"] and any(abs(as_number(x) or 0) > 1 for x in bounds):
+        bounds = [text and text.removesuffix("%") + "%" for text in bounds]
+    missing: list[str] = []
+    for code in entry.missing:
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", code):
+            raise entry.error(f"has the unclear missing code {code!r}; put | between codes")
+        is_list = notation.mark == "." and re.fullmatch(r"-?[\d.]+(,[\d.]+)+", code)
+        missing += code.split(",") if is_list else [code]
+    return replace(entry, min=bounds[0], max=bounds[1], missing=tuple(missing))
 
 
 def warn_of_absent(declared: Mapping[str, Entry], tables: Sequence[Table]) -> None:

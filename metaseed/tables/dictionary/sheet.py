@@ -40,7 +40,8 @@ from metaseed.tables.read.table import suggestion
 Checksums = dict[str, dict[str, str]]  # of each cell that is not blank, by column and field
 _Row = tuple[str, dict[str, str]]  # where it stands, and its cells by field
 
-# A spreadsheet would run these as formulas, or save them as another number, date or truth value.
+# A spreadsheet would run these as formulas (CSV injection), or
+# save them as another number, date or truth value.
 _ALTERED = re.compile(
     r"[-=+@＝＋－＠'\t\r].*|[\W\d_]*\d[\W\d_]*([ap]m?|e[-+]?\d+)?|true|false|"
     r"[\W\d]*(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}[\W\d]*\d|"
@@ -119,7 +120,7 @@ def with_edits(entries: Mapping[str, Entry], edits: Mapping[str, Entry]) -> list
         reason = used.reason
         if name in entries and edit.role not in ("", used.role):
             reason = f"in the last run: {used.role} ({used.reason})"
-        lines[name] = replace(edit.over(used), reason=reason)
+        lines[name] = replace(edit.merged_onto(used), reason=reason)
     return list(lines.values())
 
 
@@ -224,7 +225,7 @@ def _entries(rows: Iterable[_Row]) -> dict[str, Entry]:
 
 def _numbers_in(code: str) -> list[str]:
     """Split a list of numbers that was typed with commas or semicolons, as in "998, 999"."""
-    parts = re.split(r"\s*;\s*|,\s+|,(?=-)|(?<=\d{3}),", code)
+    parts = re.split(r"\s*;\s*|,\s+|,(?=-)", code)
     return parts if all(as_number(part) is not None for part in parts) else [code]
 
 

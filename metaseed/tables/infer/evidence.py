@@ -45,7 +45,7 @@ class NumberEvidence:
         """Whether the values are natural, and none repeats."""
         return self.are_natural() and len(self.distinct) == self.n
 
-    def repeat(self) -> bool:
+    def have_repeats(self) -> bool:
         """Whether the values are natural, and stand on two rows each or more."""
         return self.are_natural() and len(self.distinct) <= max(2, self.n / 2)
 
@@ -54,16 +54,16 @@ class NumberEvidence:
         shortest, longest = (len(f"{end:.0f}") for end in (self.low, self.high))
         return shortest * (shortest == longest and self.are_natural())
 
-    def number_rows(self) -> bool:
+    def are_row_ids(self) -> bool:
         """Whether all differ, and count the rows or lie so densely that measurements would not."""
-        density = self.n**2 / (2 * (self.high - self.low + 1))
-        return self.all_differ() and (density > _EXPECTED_REPEATS or self.count_rows())
+        density = self.n**2 / (2 * (self.high - self.low + 1))  # repeats, by the birthday bound
+        return self.all_differ() and (density > _EXPECTED_REPEATS or self.are_sequential())
 
-    def are_serials(self) -> bool:
+    def are_long_ids(self) -> bool:
         """Whether they are long, of one length, all different, and not rounded as amounts are."""
         return self.n_digits() >= 9 and self.all_differ() and (self.numbers % 10 > 0).sum() >= 5
 
-    def count_rows(self) -> bool:
+    def are_sequential(self) -> bool:
         """Whether they go up or down by one from row to row, though they may start again."""
         if not self.are_natural() or len(self.distinct) < 5:
             return False
@@ -73,7 +73,7 @@ class NumberEvidence:
         return (steps == row_steps).all() or n_by_one >= 0.8 * max(len(adjacent), LEAST_ROWS)
 
     def are_ranks(self) -> bool:
-        """Whether they are the places from 1 to about n, with ties shared or not counted."""
+        """Whether they are the places from 1 to about n, as min, average, max or dense ranks."""
         if not self.within(1, self.n) or len(self.distinct) < LEAST_ROWS:
             return False
         counts = np.unique(self.numbers, return_counts=True)[1]
@@ -82,15 +82,15 @@ class NumberEvidence:
         is_dense = len(counts) == self.high >= self.n / 3 and (np.diff(self.numbers) >= 0).all()
         return bool(is_dense or (self.distinct == places).all(axis=1).any())
 
-    def fill_cycle(self, first: int, last: int) -> bool:
+    def cover_cycle(self, first: int, last: int) -> bool:
         """Whether they fill this cycle, as months fill 1 to 12 and counts would not."""
         is_spanned = self.whole_within(first, last) and self.high - self.low >= (last - first) * 0.9
         return is_spanned and 0.25 < (self.numbers > (first + last) / 2).mean() < 0.75
 
-    def are_codes(self) -> bool:
+    def are_nominal(self) -> bool:
         """Whether they repeat, and are few, scattered or evenly spread, as no measurement is."""
         is_scattered = len(self.distinct) <= FEW_VALUES or self.high - self.low > 10 * self.n
-        return self.repeat() and (is_scattered or self.are_drawn_evenly())
+        return self.have_repeats() and (is_scattered or self.are_drawn_evenly())
 
     def are_keys(self) -> bool:
         """Whether they are natural and either nearly all different, or long and of one length."""
@@ -107,7 +107,7 @@ class NumberEvidence:
         return self.whole_within(0, few) and len(self.distinct) == self.high - self.low + 1
 
     def are_binary(self) -> bool:
-        """Whether they are only 0 and 1, or 1 and 2, and more often than chance would have it."""
+        """Whether they are only 0 and 1, or 1 and 2, on enough rows to tell."""
         return self.n >= LEAST_ROWS and self.whole_within(0, 2) and self.high - self.low == 1
 
     def are_compact_dates(self, digits: int = 8) -> bool:
@@ -124,7 +124,7 @@ class NumberEvidence:
 
 
 def is_evenly_spread(numbers: np.ndarray) -> bool:
-    """Kolmogorov's test at 1%; on few rows a bell would pass it, but for its narrow middle."""
+    """Kolmogorov-Smirnov at about 1%. On few rows a bell passes it, but for its narrow middle."""
     if (n := len(numbers)) < LEAST_ROWS:
         return False
     places = np.sort(numbers)

@@ -1,4 +1,4 @@
-"""Finding the numbers, such as -999, that stand for a missing value.
+"""Finding disguised missing data: placeholders, such as -999, that stand for a missing value.
 
 Taken as measurements, they gather their rows into a cluster that does not exist.
 """
@@ -29,7 +29,7 @@ _HIGHEST_PRICE = 1000
 _LEAST_OTHERS = 5
 
 
-def are_codes(values: np.ndarray) -> np.ndarray:
+def are_usual_placeholders(values: np.ndarray) -> np.ndarray:
     """Mark, in an array of any shape, the values that are placeholders somewhere."""
     sizes = np.abs(values)
     limits = _FLOAT_LIMITS if (sizes > _CODES[-1]).any() else ()
@@ -42,10 +42,10 @@ def find_placeholders(
 ) -> list[float]:
     """Return the usual codes among a column's values that stand apart from the rest.
 
-    A code must repeat, unless it is the limit of a type, which nothing measures by chance.
+    A code must repeat, unless it is the limit of a type of 16 bits or more.
     A cap, such as 999+, is a value.
     """
-    is_code = are_codes(values)
+    is_code = are_usual_placeholders(values)
     if notation and notation.caps:
         is_code &= ~are_among(values, list(notation.caps))
     others = np.sort(values[~is_code & np.isfinite(values)])
@@ -89,7 +89,7 @@ def are_among(values: np.ndarray, codes: np.ndarray | list[float]) -> np.ndarray
         return np.abs(values - nearest) <= _FLOAT32_ROUNDING * np.abs(nearest)
 
 
-def far_repeat(values: np.ndarray) -> tuple[float, int] | None:
+def repeated_outlier(values: np.ndarray) -> tuple[float, int] | None:
     """Return a value that repeats farther from all others than they span, and its count.
 
     Such a value may be a placeholder of the table's own, or real, as a cap or a list price is.

@@ -13,7 +13,7 @@ from metaseed.tables.dictionary.entry import Entry, as_number, number_text
 from metaseed.tables.infer import names
 from metaseed.tables.infer.coded import find_coded
 from metaseed.tables.infer.evidence import NumberEvidence
-from metaseed.tables.infer.placeholders import are_among, are_codes, find_placeholders
+from metaseed.tables.infer.placeholders import are_among, are_usual_placeholders, find_placeholders
 from metaseed.tables.infer.ratings import find_ratings
 from metaseed.tables.prepare import places
 from metaseed.tables.prepare.columns import BOX_SEPARATORS, are_listed, level_keys, split_answers
@@ -49,7 +49,7 @@ class ColumnProfile(NumberEvidence):
     is_stored_category: bool
     may_be_class: bool  # it is first or last in a file without names, and all others have fractions
     missing: list[str]  # proposed codes
-    top_grade: int = 0  # of the scale that it shares with other columns, in numbers
+    scale_max: int = 0  # of the scale that it shares with other columns, in numbers
     grades: dict[str, int] = field(default_factory=dict)  # of its scale in words
     n_same_labels: int = 0  # columns with the same value labels
     coordinate: str = ""  # "latitude" or "longitude", if it is one of a pair
@@ -164,7 +164,11 @@ def profile_columns(
         values[is_excluded, j] = np.nan
         if is_word[:, j].any():
             is_word[:, j] &= ~are_listed(columns[j], entries[j].missing)
-    is_number, n_codes, coded = np.isfinite(values), are_codes(values).sum(0), find_coded(values)
+    is_number, n_codes, coded = (
+        np.isfinite(values),
+        are_usual_placeholders(values).sum(0),
+        find_coded(values),
+    )
     n_fractional = (is_number & (values != np.rint(values))).any(axis=0).sum()
     has_one_whole = not table.has_header and n_fractional == len(columns) - 1 >= 3
     n_words, categories, profiles = is_word.sum(axis=0), set(table.origin.categories), {}
@@ -189,7 +193,7 @@ def profile_columns(
             is_stored_category=j in categories or cells.dtype == pl.Boolean,
             may_be_class=j in (0, len(columns) - 1) and has_one_whole,
             missing=list(map(number_text, codes)),
-            top_grade=top,
+            scale_max=top,
         )
     for pair in places.find_pairs(name for name, p in profiles.items() if p.is_numeric):
         if all(map(places.are_degrees, (profiles[name].numbers for name in pair), places.LIMITS)):
@@ -218,8 +222,8 @@ def _compare_answers(profiles: list[ColumnProfile], has_value: np.ndarray) -> No
     label_sets = Counter(tuple(p.known.values.items()) for p in profiles)
     for p in profiles:
         p.n_same_labels = label_sets[tuple(p.known.values.items())]
-        p.grades, refusals = ratings.get(p.name, ({}, []))
-        p.missing += refusals
+        p.grades, nonresponses = ratings.get(p.name, ({}, []))
+        p.missing += nonresponses
 
     def is_na_missing(p: ColumnProfile, has_value: np.ndarray) -> bool:
         if len(p.words) and not (p.is_numeric or p.grades or p.keys & _YES_OR_NO):
@@ -227,12 +231,12 @@ def _compare_answers(profiles: list[ColumnProfile], has_value: np.ndarray) -> No
         return bool(NOT_AVAILABLE & set(level_keys(p.cells.filter(~has_value))))
 
     with_na = [p for p in worded if p.keys & NOT_AVAILABLE and not p.grades]
-    n_kinds = len({frozenset(p.keys) for p in with_na})
-    if n_kinds > 1 or (with_na and any(map(is_na_missing, profiles, has_value.T))):
+    n_value_sets = len({frozenset(p.keys) for p in with_na})
+    if n_value_sets > 1 or (with_na and any(map(is_na_missing, profiles, has_value.T))):
         for p in with_na:
             is_na = p.counts["key"].is_in(NOT_AVAILABLE)
             others = p.counts.filter(~is_na)
             # Among codes such as EU it is one of them; beside one word it is the unticked box.
-            are_codes = others["typed"].str.contains("^[A-Z]{2,5}$").all()
-            if len(others) > 1 and (p.keys & _YES_OR_NO or not are_codes):
+            are_abbreviations = others["typed"].str.contains("^[A-Z]{2,5}$").all()
+            if len(others) > 1 and (p.keys & _YES_OR_NO or not are_abbreviations):
                 p.missing += p.counts["typed"].filter(is_na).to_list()

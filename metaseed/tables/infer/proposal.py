@@ -24,9 +24,9 @@ from metaseed.tables.dictionary.entry import (
 from metaseed.tables.dictionary.labels import short_labels
 from metaseed.tables.infer import rules
 from metaseed.tables.infer.evidence import FEW_VALUES
-from metaseed.tables.infer.placeholders import far_repeat
+from metaseed.tables.infer.placeholders import repeated_outlier
 from metaseed.tables.infer.profile import MOST_ANSWERS, ColumnProfile, profile_columns
-from metaseed.tables.infer.ratings import is_refusal
+from metaseed.tables.infer.ratings import is_nonresponse
 from metaseed.tables.infer.roles import choose_inputs
 from metaseed.tables.prepare.columns import LEAST_EMBEDDING
 from metaseed.tables.prepare.inputs import MOST_TOLD, warn_of_few
@@ -75,7 +75,7 @@ class Proposal:
                 self.rules[name] = self.rules[name]._replace(
                     doubt=reason * (not profile.filled_share)
                 )
-            self.entries[name] = stored[name].over(entry) if name in stored else entry
+            self.entries[name] = stored[name].merged_onto(entry) if name in stored else entry
 
     def has_variety(self, name: str) -> bool:
         """Whether the column has two different values or more."""
@@ -98,7 +98,7 @@ class Proposal:
     def choose_roles(self, ignored: Collection[str] = ()) -> None:
         """Settle which candidates are inputs, as if the table lacked the `ignored` columns."""
         candidates = [
-            replace(self.profiles[name].known, role="").over(entry)
+            replace(self.profiles[name].known, role="").merged_onto(entry)
             for name, entry in self.entries.items()
             if name not in ignored and entry.role != SKIP
         ]
@@ -155,7 +155,7 @@ class Proposal:
                 f"In column {p.name!r}, -1 is the only negative value. It was used as it is; if it "
                 "means that there is no value, enter it under missing in the dictionary."
             )
-        if far := far_repeat(p.numbers):
+        if far := repeated_outlier(p.numbers):
             texts.append(
                 f"In column {p.name!r}, {far[0]:.12g} stands in {100 * far[1] / len(p.cells):.3g}% "
                 "of the rows, far from all other values. It was used as it is; if it means that "
@@ -179,9 +179,9 @@ class Proposal:
 
 def _stored_entry(name: str, stored: ColumnMetadata) -> Entry:
     """What an SPSS, Stata or SAS file declares. A code labelled "Don't know" is missing too."""
-    refusals = [*compress(stored.values, is_refusal(list(stored.values.values())))]
-    values = {code: label for code, label in stored.values.items() if code not in refusals}
-    return Entry(name, label=stored.label, values=values, missing=(*stored.missing, *refusals))
+    nonresponses = [*compress(stored.values, is_nonresponse(list(stored.values.values())))]
+    values = {code: label for code, label in stored.values.items() if code not in nonresponses}
+    return Entry(name, label=stored.label, values=values, missing=(*stored.missing, *nonresponses))
 
 
 def _values(profile: ColumnProfile, kind: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Answers in words that have an order, such as "Disagree", "Agree" and "Strongly agree".
+"""Likert-type scales in words, such as "Disagree", "Agree" and "Strongly agree".
 
 An answer is a stem, perhaps negated, and a word of degree. Answers with one stem are ordered by
 sign times degree and numbered from 1, as the survey's own coded export would number them.
@@ -87,8 +87,8 @@ def is_no_answer(cells: pl.Series) -> pl.Series:
     return is_missing(cells) | level_keys(cells).str.contains(_NO_ANSWER).fill_null(True)
 
 
-def is_refusal(answers: Sequence[str]) -> pl.Series:
-    """Mark the answers that give none. "None" is one, and so is a box that was left empty."""
+def is_nonresponse(answers: Sequence[str]) -> pl.Series:
+    """Mark answers such as "Don't know". "None" and an unticked box are real answers."""
     cells = pl.Series(answers, dtype=pl.String)
     return is_no_answer(cells) & ~level_keys(cells).is_in(["none", BLANK])
 
@@ -96,16 +96,16 @@ def is_refusal(answers: Sequence[str]) -> pl.Series:
 def find_ratings(
     columns: Mapping[str, pl.DataFrame],
 ) -> dict[str, tuple[dict[str, int], list[str]]]:
-    """Return each answer's number and the refusals, for those columns that hold ratings.
+    """Return each answer's number and the nonresponses, for those columns that hold ratings.
 
     A column is given as the `key`, spelling (`typed`) and `count` of each value. It takes the
     fullest scale of any column that has all its answers, so like questions are typed together.
     """
-    answers, refusals, spellings = {}, {}, dict[str, str]()
+    answers, nonresponses, spellings = {}, {}, dict[str, str]()
     for name, counts in columns.items():
-        is_answer = ~is_refusal(counts["key"].to_list())
+        is_answer = ~is_nonresponse(counts["key"].to_list())
         answers[name] = dict(counts.filter(is_answer).select("key", "count").iter_rows())
-        refusals[name] = counts["typed"].filter(~is_answer).to_list()
+        nonresponses[name] = counts["typed"].filter(~is_answer).to_list()
         spellings |= dict(counts.select("key", "typed").iter_rows())
     own_scales = {name: _scale(counts) or {} for name, counts in answers.items()}
     # Each scale, with the few other words that stand beside it.
@@ -116,7 +116,7 @@ def find_ratings(
         own = {*(own_scales[name] or answers[name])}
         fitting = (scale for scale, known in fullest if own <= known and len(own & {*scale}) > 1)
         if scale := next(fitting, None):
-            ratings[name] = {spellings[key]: n for key, n in scale.items()}, refusals[name]
+            ratings[name] = {spellings[key]: n for key, n in scale.items()}, nonresponses[name]
     return ratings
 
 

@@ -90,15 +90,17 @@ class _Context:
         for entry in self._used:
             with suppress(ValueError):  # it is refused later, unless the user has left it out
                 columns += to_columns(self._table, self.profiles[entry.column], entry, None)
-        judges = np.array([not self.subject or c.input_name in self.subject for c in columns])
+        references = np.array([not self.subject or c.input_name in self.subject for c in columns])
         values = read_values(self._table, self._table.sample, columns)
         closest: dict[str, float] = {}
-        for column, own in zip(columns, relate(columns, values, judges)[1].tolist(), strict=True):
+        for column, own in zip(
+            columns, relate(columns, values, references)[1].tolist(), strict=True
+        ):
             name = LATITUDE if column.kind in _PLACE else column.input_name
             closest[name] = max(own, closest.get(name, 0))
         return closest
 
-    def is_idle_answer(self, entry: Entry) -> bool:
+    def is_unassociated(self, entry: Entry) -> bool:
         """Whether chance explains its associations, while something else is left to cluster."""
         has_others = self.measurements or any(self.association.values())
         return bool(has_others) and not self.association.get(entry.column, 1)
@@ -137,5 +139,5 @@ RULES: list[tuple[str, Callable[[_Context, Entry], bool]]] = [
     ("", lambda c, e: e.column not in c.answer_names),
     ("{reason}", lambda c, e: not (c.uses_answers and c.is_question(e))),
     ("outcome", lambda c, e: _is_outcome(e)),
-    ("category, unrelated to the other columns", _Context.is_idle_answer),
+    ("category, unrelated to the other columns", _Context.is_unassociated),
 ]

@@ -1,4 +1,4 @@
-"""The table of rules that proposes each column's entry in the data dictionary."""
+"""The decision list that proposes each column's type and role in the data dictionary."""
 
 import re
 from collections.abc import Callable
@@ -31,6 +31,7 @@ from metaseed.tables.infer.ratings import LEAST_GRADES, LEAST_QUESTIONS, are_ord
 
 EMPTY, CONSTANT, ROW_NUMBER, IDENTIFIER = "empty", "constant", "row number", "identifier"
 FLAG, LABEL, SURVEY_WEIGHT = "two-valued code", "class label or code", "survey weight"
+MEASUREMENT, MOSTLY_EMPTY = "measurement", "mostly empty"
 MIXED, MIXED_DATES = "mixes numbers and text", "mixes numbers and dates"
 CODE = "code"  # in place of a type: a category if its values repeat, and else of no use
 ANSWER = "answer"  # in place of a role: an input where such columns are the table's subject
@@ -96,7 +97,7 @@ def _are_labelled_grades(p: Profile) -> bool:
     labels = list(p.known.values.values())
     if not (labels and len(p.distinct) >= LEAST_GRADES and p.labelled[[0, -1]].all()):
         return False
-    is_shared = p.n_same_labels >= LEAST_QUESTIONS or (p.known.line and p.top_grade)
+    is_shared = p.n_same_labels >= LEAST_QUESTIONS or (p.known.line and p.scale_max)
     return bool(is_shared or not p.labelled.all() or are_ordered(labels))
 
 
@@ -105,7 +106,7 @@ def _by_name(reason: str, role: str, type: str, name: str, test: Callable[..., o
 
 
 def _fills(cycles: list[tuple[int, int]]) -> Callable[[Profile], bool]:
-    return lambda p: any(p.fill_cycle(*cycle) for cycle in cycles)
+    return lambda p: any(p.cover_cycle(*cycle) for cycle in cycles)
 
 
 # In each list, the first rule that fits decides. This one is for columns that are mostly words.
@@ -153,9 +154,9 @@ NUMBER_RULES = [
     Rule("place", INPUT, LONGITUDE, lambda p: p.coordinate == LONGITUDE),
     Rule(*_WEIGHT, lambda p: p.low >= 0, names.SURVEY_WEIGHT, _IF_WEIGHT),
     Rule(*_WEIGHT, lambda p: 0.8 < p.numbers.mean() < 1.25, names.WEIGHT, _IF_WEIGHT),
-    _by_name(*_LABEL, last(names.CLASS), Profile.are_codes),
+    _by_name(*_LABEL, last(names.CLASS), Profile.are_nominal),
     # The scale that a question shares with others outweighs its name.
-    Rule(RATING, INPUT, RATING, lambda p: p.top_grade == p.high),
+    Rule(RATING, INPUT, RATING, lambda p: 0 < p.scale_max == p.high),
     Rule(*_DATE, Profile.are_compact_dates),
     Rule(*_DATE, Profile.are_epochs, last(f"{names.STAMP}|at")),
     _by_name(*_DATE, either_end(f"{_WHEN}|{names.EVENT}|on"), Profile.are_epochs),
@@ -173,33 +174,33 @@ NUMBER_RULES = [
     _by_name(*_IDENTIFIER, names.ID, Profile.are_natural),
     _by_name(*_IDENTIFIER, names.PHONE, lambda p: p.whole_within(1e6, 1e15)),
     Rule("code with leading zeros", ID, CODE, lambda p: p.notation.is_zero_padded and p.is_whole),
-    Rule(*_RANK, lambda p: p.are_ranks() or p.count_rows(), last(names.RANK)),
-    Rule(ROW_NUMBER, ID, NUMBER, lambda p: p.low <= 1 and p.number_rows()),
-    Rule(*_IDENTIFIER, Profile.number_rows),
-    Rule("counter", SKIP, NUMBER, Profile.count_rows),
+    Rule(*_RANK, lambda p: p.are_ranks() or p.are_sequential(), last(names.RANK)),
+    Rule(ROW_NUMBER, ID, NUMBER, lambda p: p.low <= 1 and p.are_row_ids()),
+    Rule(*_IDENTIFIER, Profile.are_row_ids),
+    Rule("counter", SKIP, NUMBER, Profile.are_sequential),
     Rule(*_RANK, Profile.are_ranks),
     _by_name(ROW_NUMBER, ID, NUMBER, names.ROW, Profile.all_differ),
     _by_name(*_RANK, only(names.RANK), lambda p: p.whole_within(1, 1e9)),
     _by_name(*_RANK, either_end(names.RANK), Profile.are_drawn_evenly),
     _by_name(*_AREA, only(names.AREA), lambda p: p.n_digits() >= 4 or p.are_drawn_evenly()),
-    _by_name(*_AREA, last(names.AREA), Profile.are_codes),
-    _by_name(*_LABEL, only(f"{names.LABEL}|{names.UNIT}"), Profile.repeat),
+    _by_name(*_AREA, last(names.AREA), Profile.are_nominal),
+    _by_name(*_LABEL, only(f"{names.LABEL}|{names.UNIT}"), Profile.have_repeats),
     _by_name(*_IDENTIFIER, names.KEY, Profile.are_keys),
-    _by_name(*_LABEL, last(names.LABEL), Profile.are_codes),
+    _by_name(*_LABEL, last(names.LABEL), Profile.are_nominal),
     _by_name(*_LABEL, only("gender|sex"), lambda p: p.whole_within(0, 3)),
     _by_name("counter", SKIP, NUMBER, last(names.NUMBER), Profile.are_drawn_evenly),
     # At the start of a name, such a word may also count things: "No. employees".
     _by_name(*_IDENTIFIER, f"({names.NUMBER}) .*", lambda p: p.all_differ() and p.n_digits() >= 5),
-    _by_name(*_IDENTIFIER, _ANY, Profile.are_serials),
+    _by_name(*_IDENTIFIER, _ANY, Profile.are_long_ids),
     _by_name(*_LABEL, _ANY, lambda p: p.may_be_class and p.are_classes()),
     # Standardised, a yes or no written as 1 or 0 would split every group in two.
     Rule(FLAG, ANSWER, CATEGORY, lambda p: p.has_name and p.are_binary()),
     Rule(MIXED_DATES, SKIP, NUMBER, lambda p: p.is_mixed and p.has_dates, doubt=_WITH_DATES),
     Rule(MIXED, DESCRIBE, NUMBER, lambda p: p.is_mixed, doubt=_MIXED),
     Rule(_MOSTLY_CODES, DESCRIBE, NUMBER, lambda p: p.n < p.n_placeholders, doubt=_KEEP_CODES),
-    Rule("mostly empty", DESCRIBE, NUMBER, lambda p: 2 * p.n < len(p.cells)),
-    Rule(RATING, INPUT, RATING, lambda p: p.top_grade),
-    Rule("measurement", INPUT, NUMBER, lambda p: True),
+    Rule(MOSTLY_EMPTY, DESCRIBE, NUMBER, lambda p: 2 * p.n < len(p.cells)),
+    Rule(RATING, INPUT, RATING, lambda p: p.scale_max),
+    Rule(MEASUREMENT, INPUT, NUMBER, lambda p: True),
 ]
 
 

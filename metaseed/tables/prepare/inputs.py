@@ -99,7 +99,10 @@ def to_columns(
         return _boxes(profile, entry, base)
     if entry.type in (CATEGORY, TEXT):
         return [_category(profile, entry, base)]
-    if entry.type == DATE and (found := choose_format(as_text(profile.cells), date_format)):
+    found = entry.type == DATE and choose_format(as_text(profile.cells), date_format)
+    if any((as_number(text) is None) != bool(found) for text in (entry.min, entry.max) if text):
+        raise entry.error(f"takes {'ISO dates' if found else 'numbers'} as its min and max")
+    if found:
         return [replace(base, kind="date", date_format=found, placeholders=[])]
     if entry.type == RATING and entry.values:
         return [_rating(table, profile, entry, base)]

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from metaseed.tables.dictionary.entry import Entry
-from metaseed.tables.infer.placeholders import are_among, are_codes, find_placeholders
+from metaseed.tables.infer.placeholders import are_among, are_usual_placeholders, find_placeholders
 from metaseed.tables.infer.ratings import are_ordered, is_no_answer
 from metaseed.tables.prepare import drift
 from metaseed.tables.prepare.columns import (
@@ -149,7 +149,7 @@ class Preparation:
         sample = read_unscaled(table, table.sample, columns)
         _check_answers(table, columns, sample)
         _warn_of_new_options(table, columns)
-        n_codes = are_codes(sample).sum(axis=0) * self.seeks_placeholders
+        n_codes = are_usual_placeholders(sample).sum(axis=0) * self.seeks_placeholders
         for column, values in compress(zip(columns, sample.T, strict=True), n_codes):
             if column.kind == "number" and not column.missing:
                 low, high = column.quantiles[0], column.quantiles[-1]

@@ -1,4 +1,7 @@
-"""Scaling within each row (ipsatization), for columns whose shape matters and level does not."""
+"""Scaling within each row (ipsatization), for columns whose shape matters and level does not.
+
+`share` is the closure of a composition, and `standard` the standard normal variate (SNV).
+"""
 
 import numpy as np
 

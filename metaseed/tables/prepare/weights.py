@@ -61,11 +61,11 @@ def find_redundant(columns: Sequence[Column], values: np.ndarray) -> Column | No
 
 
 def relate(
-    columns: Sequence[Column], values: np.ndarray, judges: np.ndarray
+    columns: Sequence[Column], values: np.ndarray, references: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's first near-copy (or itself), and its association, from 0 to 1.
 
-    That is its largest Cramér's V with one of the `judges` that is not its copy, or 0 if chance
+    That is its largest Cramér's V with one of the `references` that is not its copy, or 0 if chance
     explains it. `values` are those of `read_values`.
     """
     n_features = sum(column.width for column in columns)
@@ -77,7 +77,7 @@ def relate(
     groups = connected_components(is_copy, directed=False)[1]
     firsts = np.unique(groups, return_index=True)[1][groups]
 
-    are_others = (groups[:, None] != groups) & judges
+    are_others = (groups[:, None] != groups) & references
     cells = np.outer(freedom, freedom)
     excess = np.maximum(shared - cells / counts, 0) * are_others
     cramers_v = np.sqrt(excess / np.minimum.outer(freedom, freedom)).max(axis=1)

@@ -1,4 +1,7 @@
-"""The stored description of a group-by: which columns it reads, and which it derives."""
+"""The stored description of a group-by: which columns it reads, and which it derives.
+
+For purchases these are the RFM measures: recency, frequency (`count`) and monetary value.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

@@ -43,7 +43,7 @@ from metaseed.tables.transactions.aggregation import (
 
 _ROWS_BEFORE_MERGING = 100_000
 _PERIOD_RATIO = 1.25  # of five weeks to four, either of which may be a month
-# Past these digits, a result shows only the order in which its rows were added.
+# Results are rounded, so that they do not show the order in which the rows were added.
 _DECIMALS, _SUM_DIGITS, _MEAN_DIGITS = 9, 12, 7
 
 
@@ -147,7 +147,10 @@ class _TransactionBlock:
         self._numbers[COUNT] = pl.ones(block.height, pl.Int64, eager=True)
         if step.makes_amount:
             first, second = step.having(QUANTITY, PRICE)
-            self._numbers[AMOUNT] = self._numbers[first] * self._numbers[second]
+            quantity, price = self._numbers[first], self._numbers[second]
+            # A return may carry its minus in both columns.
+            is_doubled = ((quantity < 0) & (price < 0) & step.nets_returns).fill_null(False)
+            self._numbers[AMOUNT] = quantity * price * (1 - 2 * is_doubled.cast(pl.Int8))
         self._is_return = pl.zeros(block.height, pl.Boolean, eager=True)
         for j in step.having(QUANTITY, TOTAL) if step.nets_returns else ():
             self._is_return |= (self._numbers[j] < 0).fill_null(False)

@@ -73,6 +73,7 @@ class Source:
     read: Callable[[], Column]
     aggregate: str = ""
     edited_missing: bool = False
+    has_fractions: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,10 @@ def plan_aggregation(
 
 
 def _is_order_number(source: Source) -> bool:
-    return named_role(source.name) == ORDER and source.type not in (entry.DATE, entry.VECTOR)
+    """A "Bill" with fractions, or one that the user wants aggregated, is an amount."""
+    is_amount = source.has_fractions or source.aggregate not in ("", NONE)
+    is_other = source.type in (entry.DATE, entry.VECTOR)
+    return named_role(source.name) == ORDER and not (is_amount or is_other)
 
 
 def _decide(

@@ -171,6 +171,8 @@ def test_declared_codes_and_ranges_are_counted_without_a_warning():
         ({"column": "spend", "role": "input", "type": "category"}, "150 different values"),
         ({"column": "spend", "min": "9", "max": "1"}, "above its max"),
         ({"column": "spend", "max": "1,000"}, "no plain number"),
+        ({"column": "spend", "max": "2024-12-31"}, "takes numbers"),
+        ({"column": "spend", "missing": "998,999"}, "unclear missing code"),
         ({"column": "spend", "min": "900"}, "no value"),
         ({"column": "spend", "colour": "red"}, "'colour' is not one of the fields"),
     ],
@@ -242,7 +244,8 @@ def test_under_per_the_entries_of_transactions_reach_their_totals():
     [
         ("{}", {"missing": "998, 999"}, 2),
         ("{}", {"missing": "998;999"}, 2),
-        ("{}%", {"max": 200}, 2),
+        ("{}", {"missing": "7,8"}, 98),
+        ("{}%", {"min": 1, "max": 200}, 2),
         ("{}%", {"max": "200%"}, 2),
         ("{}.000,5", {"max": "998.001"}, 1),
     ],
@@ -270,3 +273,23 @@ def test_under_per_cells_out_of_range_are_counted_and_spread_values_are_labelled
     assert "amount share: Basics" in {column["label"] for column in summary["profiles"]}
     with pytest.raises(ValueError, match="cannot merge"):
         cluster_table(frame, 3, dictionary={"Category": {"values": "Food=A|Toys=A"}}, **options)
+
+
+def test_an_iso_bound_applies_to_dates_in_digits():
+    frame = FRAME.with_columns(day=20240110 + 100 * GROUPS)
+    result = cluster_table(frame, 3, dictionary={"day": {"role": "input", "max": "2024-02-29"}})
+    assert result.summary()["missing_cells"] == {"day": 50}
+
+
+def test_a_column_that_ends_at_zero_is_no_rating():
+    frame = FRAME.with_columns(depth=pl.col("spend").min() - pl.col("spend"))
+    assert cluster_table(frame, 3).dictionary["type"][-1] == "number"
+
+
+def test_under_per_a_bill_is_an_amount_and_a_return_with_two_signs_is_negative():
+    frame = purchases().with_columns(Bill=pl.col("Price") + 0.25)
+    sign = np.where(np.arange(900) % 30, 1, -1)
+    signed = frame.with_columns(pl.col("Qty", "Price") * sign)
+    totals = cluster_table(signed, 3, per="Customer").to_frame()
+    assert totals["Bill_sum"].sum() == pytest.approx(frame["Bill"].sum())
+    assert totals["amount_sum"].sum() == pytest.approx((frame["Qty"] * frame["Price"] * sign).sum())
