@@ -20,14 +20,14 @@ from metaseed.tables.prepare.columns import BOX_SEPARATORS, are_listed, level_ke
 from metaseed.tables.read.cells import is_missing, stacked, tidy, unstacked
 from metaseed.tables.read.dates import choose_format, fitting_formats
 from metaseed.tables.read.numbers import Notation
-from metaseed.tables.read.table import Table
+from metaseed.tables.read.table import ColumnMetadata, Table
 from metaseed.tables.read.vectors import as_text, usual_length
 
 MAX_LEVELS = 100  # of a category
 MOST_ANSWERS = 30  # to one question; more values are names of things, such as towns
 NOT_AVAILABLE = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n"}
 _YES_OR_NO = {"yes", "no", "y", "n", "true", "false", "ja", "nein", "oui", "non", "not selected"}
-_NO_WORDS, _NO_NOTATION = pl.Series(dtype=pl.String), Notation()
+_NO_WORDS, _NO_NOTATION, _NO_METADATA = pl.Series(dtype=pl.String), Notation(), ColumnMetadata()
 
 
 @dataclass(eq=False)
@@ -47,6 +47,7 @@ class ColumnProfile(NumberEvidence):
     n_placeholders: int
     has_name: bool  # in the file's header
     is_stored_category: bool
+    measure: str  # that an SPSS file states, such as "nominal"
     may_be_class: bool  # it is first or last in a file without names, and all others have fractions
     missing: list[str]  # proposed codes
     scale_max: int = 0  # of the scale that it shares with other columns, in numbers
@@ -191,6 +192,7 @@ def profile_columns(
             n_placeholders=int(is_number[:, j].sum() - valid.sum()),
             has_name=table.has_header,
             is_stored_category=j in categories or cells.dtype == pl.Boolean,
+            measure=table.metadata.get(entry.column, _NO_METADATA).measure,
             may_be_class=j in (0, len(columns) - 1) and has_one_whole,
             missing=list(map(number_text, codes)),
             scale_max=top,

@@ -157,6 +157,8 @@ NUMBER_RULES = [
     _by_name(*_LABEL, last(names.CLASS), Profile.are_nominal),
     # The scale that a question shares with others outweighs its name.
     Rule(RATING, INPUT, RATING, lambda p: 0 < p.scale_max == p.high),
+    # After that, since SPSS calls any column of few values nominal unless it is told otherwise.
+    Rule(CATEGORY, ANSWER, CATEGORY, lambda p: p.measure == "nominal" and p.has_levels(4)),
     Rule(*_DATE, Profile.are_compact_dates),
     Rule(*_DATE, Profile.are_epochs, last(f"{names.STAMP}|at")),
     _by_name(*_DATE, either_end(f"{_WHEN}|{names.EVENT}|on"), Profile.are_epochs),

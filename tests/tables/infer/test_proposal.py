@@ -121,17 +121,19 @@ def test_the_items_of_a_long_question_get_short_labels():
 
 def test_the_labels_and_missing_codes_of_an_spss_file_fill_the_dictionary(tmp_path):
     grades = {1: "Hate it", 2: "Meh", 3: "So-so", 4: "Like it", 5: "Love it", 8: "Don't know"}
-    frame = pl.DataFrame(RATINGS).with_columns(area=1.0 + GROUPS)
+    frame = pl.DataFrame(RATINGS).with_columns(brand=20.0 + GROUPS, area=1.0 + GROUPS)
     frame = frame.with_columns(frame["Q0"].scatter([0, 1, 2], [8, 9, 9]))
     pyreadstat.write_sav(
         frame,
         str(tmp_path / "t.sav"),
         column_labels={"Q0": "Taste"},
         variable_value_labels=dict.fromkeys(RATINGS, grades) | {"area": {1: "N", 2: "S", 3: "W"}},
+        variable_measure={"brand": "nominal", "Q1": "nominal"},
         missing_ranges={"Q0": [9]},
     )
     result = cluster_table(tmp_path / "t.sav", 3)
-    first, *_, area = result.dictionary.to_dicts()
+    first, *_, brand, area = result.dictionary.to_dicts()
+    assert brand["type"] == "category"
     assert (first["type"], first["label"], first["missing"]) == ("rating", "Taste", "9|8")
     assert (area["type"], area["values"]) == ("category", "1=N|2=S|3=W")
     assert result.summary()["missing_cells"] == {"Q0": 3}
