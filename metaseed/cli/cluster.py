@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from metaseed._files import whole_files
 from metaseed.cli.folder_dictionary import FolderDictionary
+from metaseed.cli.own_files import RunFolder, names_in_rows
 from metaseed.cli.process import load_scikit_learn
 from metaseed.cli.table_options import (
     add_table_options,
@@ -94,16 +95,18 @@ def command(given: Namespace) -> None:
     is_bare = n_clusters == "auto" and not given.seed and all(x in _UNSET for x in shaping)
     options |= {"name": given.name, "from": given.model, "seed": given.seed, "out": out}
 
-    outputs = [*OUTPUTS, *["clusters.xlsx"] * _is_workbook(given.file), "moves.csv"]
-    targets = [out / name for name in outputs]
+    targets = [out / name for name in (*OUTPUTS, "clusters.xlsx", "moves.csv")]
+    is_workbook, earlier = _is_workbook(given.file), RunFolder(out, "cluster")
+    optional = targets[len(OUTPUTS) + is_workbook :]
     inputs = [given.file, *([model_path(given.model)] if given.model else [])]
     inputs += folder.inputs
     if not (names or given.model):
         _spare_names(out)
     # These are refused only after work that may warn, and a refusal is one sentence.
     may_be_refused = bool(names or given.per or given.model or sizing or folder.is_read)
-    with whole_files(targets, inputs) as drafts, told_warnings(may_be_refused) as told:
-        rows, model, report, columns, *workbooks, moves = drafts
+    outputs = whole_files(targets, inputs, earlier.wrote, optional)
+    with outputs as drafts, told_warnings(may_be_refused) as told:
+        rows, model, report, columns, workbook, moves = drafts
         declared = folder.read()
         table = read_table(given.file, **reading)
         load_scikit_learn()
@@ -113,11 +116,13 @@ def command(given: Namespace) -> None:
         result = cluster_table(
             table, n_clusters, random_state=given.seed, **lasting, **preparing, **sizing, **settings
         )
-        if names and result.model is not None and not given.model:
+        if names and result.model is not None:
             kept = _earlier_names(out, result.model, is_bare)
             result.names.update(kept)
             result.model.names.update(kept)
             options["name"] = [*given.name, *(f"{n}={name}" for n, name in kept.items())]
+        has_per = bool(result.model.aggregation if result.model else given.per)
+        _check_names_kept(out, result.names, names, has_per)
         repeat = _repeat_command(given.file, given.clusters, options)
         with ProgressBar(enabled=True) as progress:
             result.write_csv(rows, progress=lambda share: progress("Writing", share))
@@ -126,15 +131,16 @@ def command(given: Namespace) -> None:
             result.model.save(model)
         if result.moves is not None and len(result.moves):
             result.write_moves(moves)
-        for workbook in workbooks:
+        if is_workbook:
             result.write_xlsx(workbook)
         summary = write_report(result, report, repeat, told)
         if result.model is None:
             folder.note_in_report(report)
+        earlier.record(report, drafts)
+        written = [str(out / draft.name) for draft in drafts if draft.exists()]
 
     if result.model is None:
         tell(f"The method {given.method} cannot assign new rows, so no model.json was written.")
-    written = [str(path) for path in targets if path.exists()]
     summary |= {"warnings": told, "outputs": written, "dictionary": folder.summary()}
     (show_json if given.json else show_clusters)(summary)
 
@@ -174,13 +180,35 @@ def _spare_names(out: Path) -> None:
         )
 
 
+def _check_names_kept(
+    out: Path, names: dict[int, str], given: dict[int, str], has_per: bool
+) -> None:
+    """Each name in `out` must be in this run's `names`, unless --name gives its number another."""
+    from metaseed.tables.model_file import read_document
+
+    earlier = read_document(out / "model.json") if (out / "model.json").exists() else {}
+    if given and earlier.get("per") and not has_per:
+        raise ValueError(
+            f"The last run into {out} had --per, so the numbers in --name would mean other rows; "
+            "repeat its options, which its report lists, or choose another --out."
+        )
+    named = dict(enumerate(earlier.get("names") or [])) if earlier else names_in_rows(out)
+    for number, name in named.items():
+        if name and name not in names.values() and number not in given:
+            raise ValueError(
+                f"{out} holds a cluster named {name!r}, which this run would lose; choose another "
+                "--out, or repeat the options and names that its report lists."
+            )
+
+
 def _earlier_names(out: Path, model: "TableModel", is_bare: bool) -> dict[int, str]:
     """The names in `out` that still hold. Its clusters are those whose numbers the user saw."""
+    from metaseed.methods import METHODS
     from metaseed.tables import TableModel
     from metaseed.tables.renaming import has_same_clusters, is_of_same_table
 
     try:
-        shown = TableModel.load(out / "model.json")
+        shown = TableModel.load(out / "model.json", METHODS)
     except (OSError, ValueError):
         return {}
     if not is_of_same_table(shown, model):

@@ -9,6 +9,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from metaseed._checksums import read_record
+from metaseed._files import check_own
+from metaseed.cli.own_files import REPORT, RunFolder
 from metaseed.cli.terminal import show, show_table, tell
 
 _DEFAULT_EVALS, _DEFAULT_PROBLEMS = 2000, "booth,mccormick,hump,price1"
@@ -64,6 +67,7 @@ def command(given: Namespace) -> int:
 
     problems, short_labels = _problems(split_list(",".join(given.problems or [_DEFAULT_PROBLEMS])))
     out, scheduler = given.out, given.scheduler
+    _check_folder(out)
     has_budget = given.max_evals is not None or given.time_limit is not None
     with ExitStack() as stack, ProgressBar(True) as bar:
         study = compare(
@@ -95,6 +99,14 @@ def command(given: Namespace) -> int:
     show(f"Wrote {out / 'report.html'}, and beside it runs.csv, tables/ and paper/.")
     worked = {run.optimizer for run in study.runs if not run.error}
     return 0 if worked.issuperset(study.optimizers) else 1
+
+
+def _check_folder(out: Path) -> None:
+    """Refuse before the runs what could not be written after them."""
+    if (out / "study.json").exists():  # any other folder with a report is refused by the study
+        check_own([out / REPORT], RunFolder(out, "compare").wrote)
+    if paper := read_record(out / "paper" / "paper.tex"):
+        check_own([out / "paper" / name for name in (paper.holder, *paper.checksums)], paper.wrote)
 
 
 def _problems(texts: list[str]) -> tuple[list[Any], dict[str, str]]:

@@ -72,5 +72,5 @@ class FolderDictionary:
             if (model := self.path.with_name("model.json")).exists():
                 return msgspec.json.decode(model.read_bytes(), type=holder).written
             comment = self.path.with_name("report.html").read_text("utf-8").rpartition(_COMMENT)[2]
-            return msgspec.json.decode(comment.removesuffix(" -->\n"), type=Checksums)
+            return msgspec.json.decode(comment.partition(" -->")[0], type=Checksums)
         return {}

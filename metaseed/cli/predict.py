@@ -5,6 +5,7 @@ from pathlib import Path
 from warnings import warn
 
 from metaseed._files import whole_files
+from metaseed.cli.own_files import RunFolder, is_labelled_rows, is_model, is_moves
 from metaseed.cli.process import load_scikit_learn
 from metaseed.cli.table_options import add_table_options, reading_options, stem
 from metaseed.cli.table_output import show_assigned, show_json, told_warnings
@@ -38,7 +39,13 @@ def command(given: Namespace) -> None:
 
     out = given.out or Path(f"{stem(given.file)}-clusters.csv")
     path, targets = model_path(given.model), [out, out.with_name(f"{out.stem}-moves.csv")]
-    with whole_files(targets, [path, given.file]) as (draft, moves), told_warnings() as warnings:
+    _spare_members(out)
+
+    def is_own(file: Path) -> bool:
+        return is_labelled_rows(file) if file == out else is_moves(file)
+
+    outputs = whole_files(targets, [path, given.file], is_own, optional=targets[1:])
+    with outputs as (draft, moves), told_warnings() as warnings:
         model = TableModel.load(path, METHODS)
         table = read_table(given.file, **reading)
         rows = model.predict(table, date_format=given.date_format, scratch=draft.parent)
@@ -56,9 +63,20 @@ def command(given: Namespace) -> None:
         if rows.moves is not None and len(rows.moves):
             rows.write_moves(moves)
         summary = rows.summary()
+        written = [str(x) for x in targets[: 1 + moves.exists()]]
 
-    summary |= {"warnings": warnings, "outputs": [str(path) for path in targets if path.exists()]}
+    summary |= {"warnings": warnings, "outputs": written}
     (show_json if given.json else show_assigned)(summary)
+
+
+def _spare_members(out: Path) -> None:
+    """The labelled rows beside a model are the only record of its members."""
+    if out.name.lower() in ("clusters.csv", "clusters.xlsx") and (
+        is_model(out.with_name("model.json")) or RunFolder(out.parent, "cluster").listed
+    ):
+        raise ValueError(
+            f"{out} is for the members of the clusters in that folder; choose another --out."
+        )
 
 
 def _names_model(path: Path) -> bool:

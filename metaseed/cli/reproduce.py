@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from metaseed.cli.own_files import REPORT, RunFolder
 from metaseed.cli.terminal import show, show_table, tell
 
 _PAPERS = ("gfpa", "density-weight", "local-space")
@@ -44,9 +45,11 @@ def command(given: Namespace) -> None:
     out = given.out or Path(f"reproduced-{paper}")
     data, inputs = ({"glass": _read_glass(glass)}, [glass]) if glass else ({}, [])
     experiments = import_module(f"metaseed.methods.experiments.{paper.replace('-', '_')}")
-    with whole_files([out / "report.html"], inputs) as (page,), ProgressBar(True) as bar:
+    earlier = RunFolder(out, "reproduce")
+    with whole_files([out / REPORT], inputs, earlier.wrote) as (page,), ProgressBar(True) as bar:
         findings = experiments.reproduce(Bench(given.runs, given.seed, bar), **data)
-        write_findings(findings, page, out, inputs)
+        files = write_findings(findings, page, out, inputs, earlier.wrote, earlier.listed)
+        earlier.record(page, files)
 
     for notice in findings.notices:
         tell(notice)

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from metaseed._checksums import append_record, read_record
 from metaseed._files import whole_files
 from metaseed._text import latex, write_csv
 from metaseed.report.page import embed_figure, render_page, save_figure
@@ -17,6 +18,7 @@ _PREAMBLE = r"""\documentclass{article}
 \newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
 \begin{document}
 """
+_PAPER, _IMAGE_FORMATS = "paper.tex", ("pdf", "png")
 _ROWS_ON_A_PAGE = 24
 _LONGEST_STEM = 100
 _ALSO_IN = re.compile(r"^% Also in ([a-z0-9-]+\.(?:tex|pdf)) and ([a-z0-9-]+\.(?:csv|png))$", re.M)
@@ -49,31 +51,43 @@ def write_paper(study: Any, folder: str | PathLike[str], reference: str | None =
     """Write each table as LaTeX and CSV, each figure as PDF and PNG, and `paper.tex` with them all.
 
     Tables mark each optimizer as better or worse than `reference`, by default the study's own.
-    The tables and figures of an earlier call that no longer apply are removed.
+    The tables and figures of an earlier call that no longer apply are removed. If another file,
+    or one that was edited, would be replaced, ValueError is raised and nothing is written.
     """
     folder, grids = Path(folder), paper_tables(study, reference)
-    earlier, body = _files_of(folder / "paper.tex"), []
-    for grid in grids:
-        with whole_files([folder / f"{grid.name}.{end}" for end in ("tex", "csv")]) as (tex, csv):
-            tex.write_text(as_latex(grid), encoding="utf-8")
-            write_csv(csv, as_rows(grid))
-        body += [f"% Also in {grid.name}.tex and {grid.name}.csv", *_table_floats(grid)]
-    if len(study.ranks) > 1:
-        body.append(_figure_float({"ranks": rank_figure(study)}, _rank_caption(study), folder))
-    for problem, stem in zip(study.problems, _stems(study.problems), strict=True):
-        figures = {f"{kind}-{stem}": figure for kind, figure in _figures(study, problem).items()}
-        caption = f"{problem}: medians and quartiles of the best so far, and each run's end."
-        body.append(_figure_float(figures, caption, folder))
-    with whole_files([folder / "paper.tex"]) as (draft,):
-        draft.write_text(_PREAMBLE + "\n".join([*body, "\\end{document}\n"]), encoding="utf-8")
-    for name in earlier - _files_of(folder / "paper.tex"):
-        (folder / name).unlink(missing_ok=True)
+    stems = dict(zip(study.problems, _stems(study.problems), strict=True))
+    kinds = [*["time"] * bool(study.time_limit), "convergence", "finals"]
+    images = ["ranks"] * (len(study.ranks) > 1)
+    images += [f"{kind}-{stem}" for stem in stems.values() for kind in kinds]
+    names = [_PAPER, *(f"{grid.name}.{end}" for grid in grids for end in ("tex", "csv"))]
+    names += [f"{image}.{end}" for image in images for end in _IMAGE_FORMATS]
+    earlier, record = _files_of(folder / _PAPER), read_record(folder / _PAPER)
+    stale = [folder / name for name in sorted(earlier.difference(names))]
+
+    def is_own(file: Path) -> bool:
+        return record.wrote(file) if record else file.name in earlier
+
+    with whole_files([*(folder / x for x in names), *stale], (), is_own, stale) as paths:
+        drafts, body = {path.name: path for path in paths}, []
+        for grid in grids:
+            drafts[f"{grid.name}.tex"].write_text(as_latex(grid), encoding="utf-8")
+            write_csv(drafts[f"{grid.name}.csv"], as_rows(grid))
+            body += [f"% Also in {grid.name}.tex and {grid.name}.csv", *_table_floats(grid)]
+        if len(study.ranks) > 1:
+            body.append(_figure_float({"ranks": rank_figure(study)}, _rank_caption(study), drafts))
+        for problem, stem in stems.items():
+            figures = {f"{kind}-{stem}": x for kind, x in _figures(study, problem).items()}
+            caption = f"{problem}: medians and quartiles of the best so far, and each run's end."
+            body.append(_figure_float(figures, caption, drafts))
+        text = _PREAMBLE + "\n".join([*body, "\\end{document}\n% "])
+        drafts[_PAPER].write_text(text, encoding="utf-8")
+        append_record(drafts[_PAPER], "compare", paths)
 
 
 def _files_of(paper: Path) -> set[str]:
-    """Return the files that were written with a `paper.tex`, which names them in comments."""
+    """Return a `paper.tex` and the files written with it, if it names any in comments."""
     text = paper.read_text("utf-8", "replace") if paper.is_file() else ""
-    return {name for names in _ALSO_IN.findall(text) for name in names}
+    return {name for names in _ALSO_IN.findall(text) for name in (paper.name, *names)}
 
 
 def _rank_caption(study: Any) -> str:
@@ -113,11 +127,10 @@ def _table_floats(grid: Grid) -> list[str]:
     ]
 
 
-def _figure_float(figures: dict[str, Any], caption: str, folder: Path) -> str:
+def _figure_float(figures: dict[str, Any], caption: str, drafts: dict[str, Path]) -> str:
     for name, figure in figures.items():
-        with whole_files([folder / f"{name}.{end}" for end in ("pdf", "png")]) as drafts:
-            for draft in drafts:
-                save_figure(figure, draft)
+        for end in _IMAGE_FORMATS:
+            save_figure(figure, drafts[f"{name}.{end}"])
     images = [rf"\includegraphics[width=0.48\linewidth]{{{name}.pdf}}" for name in figures]
     files = [f"% Also in {name}.pdf and {name}.png" for name in figures]
     return _float("figure", "\n".join([*files, *images, rf"\caption{{{latex(caption)}}}"]))

@@ -269,7 +269,8 @@ def test_named_clusters_are_not_lost_to_a_plain_run(run):
     assert json.loads(kept)["names"] == ["Small, new", None, "Large"]
     assert "--from may-clusters" in run("cluster may.csv -k 2", 1).err
     assert Path("may-clusters/model.json").read_bytes() == kept
-    run("cluster may.csv -k 2 --name 0=Others")
+    assert "named 'Large'" in run("cluster may.csv -k 2 --name 0=Others", 1).err
+    run("cluster may.csv -k 2 --name 0=Others,1=Large")
 
 
 @pytest.mark.parametrize("factor", [100, 0.01])

@@ -122,3 +122,13 @@ def test_local_space_beats_kmeans_in_wide_noise(tmp_path):
     scores = dict(zip(table["extent"], map(float, table["10"]), strict=True))
     assert scores["local space"] > 0.8 > scores["K-means"]
     assert scores["spectral, same similarity"] > 0.75 > scores["spectral, Gaussian"]
+
+
+def test_a_rerun_replaces_only_its_own_files(tmp_path, glass, capsys, small_waveform):
+    out = tmp_path / "out"
+    assert reproduce("density-weight", out, "--glass", glass) == 0
+    assert reproduce("density-weight", out) == 0 and not (out / "glass.csv").exists()
+    (out / "iris.csv").write_text("mine")
+    assert reproduce("density-weight", out) == 1
+    assert "iris.csv would be replaced" in capsys.readouterr().err
+    assert (out / "iris.csv").read_text() == "mine"
