@@ -11,9 +11,10 @@ from sklearn.utils import check_array
 from metaseed._sklearn import Interval
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.limits.packing import heaviest_first
-from metaseed.engine.limits.sizes import ROUNDING, Limits
+from metaseed.engine.limits.sizes import ROUNDING, Limits, water_level
 from metaseed.engine.rows.dense import Rows
 
+_MORE_CLUSTERS = 1.02  # the factor by which "auto" raises k until the weights fit
 _LIMIT = [Interval(Real, 0, None, closed="left"), "array-like", None]
 PARAMETER_CONSTRAINTS = {
     "size_min": _LIMIT,
@@ -61,6 +62,10 @@ class Constraints(NamedTuple):
         fewest = max(np.ceil(loads.total / most * (1 - ROUNDING)) if most else np.inf, 1)
         fewest = max(fewest, len(self._fixed(rows)))
         largest = np.floor(loads.total / least * (1 + ROUNDING)) if least else rows.n_rows
+        if widen and loads.sizes is not None and fewest > wanted[0]:
+            # Whole rows may need more clusters than their total does. The LPT rule is a witness.
+            while fewest < min(largest, rows.n_rows) and loads.greedy(int(fewest)).max() > most:
+                fewest = min(np.ceil(fewest * _MORE_CLUSTERS), largest, rows.n_rows)
         if fewest > min(largest, rows.n_rows):
             return wanted[-1:]
         if possible := [k for k in wanted if fewest <= k <= largest]:
@@ -91,7 +96,13 @@ class Constraints(NamedTuple):
                 f"multiply a share by the {rows.n_rows:,} rows."
             )
         limits = loads.reachable(asked)
-        loads.check(limits)
+        try:
+            loads.check(limits)
+        except ValueError as error:
+            if rows.sizes is None or np.allclose(asked, limits):
+                raise
+            multiples = f"Loads are multiples of {_number(loads.unit)}, so the limits were rounded."
+            raise ValueError(f"{error} {multiples}") from None
         return limits
 
     def _asked(self, k: int) -> Limits:
@@ -122,7 +133,7 @@ def _each(given: Any, name: str, default: float, k: int) -> ndarray:
             f"{name} must be a number, or one for each of the {k:,} clusters, "
             f"not of shape {np.shape(given)}."
         )
-    values = np.broadcast_to(np.asarray(given, object), k)
+    values = np.broadcast_to(np.array(list(given) if np.ndim(given) else given, object), k)
     for value in values:
         if not (value is None or isinstance(value, Number)):
             raise ValueError(
@@ -205,6 +216,11 @@ class _Loads(NamedTuple):
         amount = "{} rows" if self.sizes is None else "a weight of {}"
         return f"{clusters} {amount.format(_number(limits.sum()))}, not {_number(self.total)}."
 
+    def greedy(self, k: int) -> ndarray:
+        """Loads that these weights can reach, as even as the LPT rule makes them."""
+        assert self.sizes is not None
+        return np.bincount(heaviest_first(self.sizes, np.zeros(k)), self.sizes, k)
+
     def equal(self, limits: Limits) -> Limits:
         """The narrowest limits within these that are sure to be met, but room for a mean row."""
         k = len(limits.lower)
@@ -212,9 +228,14 @@ class _Loads(NamedTuple):
             count = round(self.total / self.unit)
             least, most = count // k * self.unit, -(-count // k) * self.unit
         else:
-            loads = np.bincount(heaviest_first(self.sizes, np.zeros(k)), self.sizes, k)
-            spare = max(self.total / np.count_nonzero(self.sizes) - np.ptp(loads), 0) / 2
-            least, most = max(loads.min() - spare, 0), loads.max() + spare
+            loads = self.greedy(k)
+            level = water_level(self.sizes, k)
+            light = self.sizes[self.sizes <= level]
+            typical = light.sum() / max(np.count_nonzero(light), 1)
+            low, high = min(loads.min(), level - typical / 2), max(loads.max(), level + typical / 2)
+            # Whatever the weights, loads differ by the heaviest row at most.
+            spare = max(self.sizes.max() - np.ptp(loads), 0) / 2
+            least, most = max(low, loads.min() - spare, 0), min(high, loads.max() + spare)
         both = Limits(np.maximum(limits.lower, least), np.minimum(limits.upper, most))
         lower, upper = both.eased()
         if (lower > upper).any() or not lower.sum() <= self.total <= upper.sum():

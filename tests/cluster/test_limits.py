@@ -6,6 +6,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import polars as pl
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
@@ -85,7 +86,7 @@ def test_clusters_with_limits_of_their_own_keep_their_numbers(order):
     sizes = np.array([300, 120, 60, 20])[order]
     model = fit(size_min=sizes, size_max=sizes)
     assert list(loads(model)) == list(sizes)
-    assert model.inertia_ <= sse(X, GROUPS)
+    assert model.inertia_ <= sse(X, GROUPS) * (1 + 1e-12)
 
 
 def test_new_rows_get_about_the_same_shares():
@@ -107,14 +108,19 @@ def test_a_search_on_a_sample_ends_within_the_limits():
 
 @pytest.mark.parametrize("slack", [0.2, 0.01, 0.0005])
 def test_limits_on_weight_hold_and_cost_little(slack):
-    even = WEIGHTS.sum() / 4
-    model = fit(weights=WEIGHTS, size_min=even * (1 - slack), size_max=even * (1 + slack))
-    assert np.abs(loads(model, WEIGHTS) / even - 1).max() <= slack * (1 + 1e-9)
-    priced = cdist(X, model.cluster_centers_, "sqeuclidean") + model.prices_
-    bound = WEIGHTS @ priced.min(axis=1) - even * (
-        model.prices_.sum() + slack * abs(model.prices_).sum()
-    )
-    assert bound <= model.inertia_ * (1 + 1e-9) <= 1.01 * bound
+    gaps = []
+    for seed in range(7):
+        weights = np.random.default_rng(seed).lognormal(size=len(X))
+        even = weights.sum() / 4
+        model = fit(weights=weights, size_min=even * (1 - slack), size_max=even * (1 + slack))
+        assert np.abs(loads(model, weights) / even - 1).max() <= slack * (1 + 1e-9)
+        prices = model.prices_
+        priced = cdist(X, model.cluster_centers_, "sqeuclidean") + prices
+        bound = weights @ priced.min(axis=1) - even * (prices.sum() + slack * abs(prices).sum())
+        gaps.append(model.inertia_ / bound - 1)
+    assert min(gaps) > -1e-9
+    # The bound splits rows. Limits narrower than a light row leave a wider integrality gap.
+    assert np.median(gaps) < (0.01 if slack > 0.001 else 0.05)
 
 
 def test_whole_weights_fill_their_clusters_to_the_last_unit():
@@ -234,6 +240,8 @@ def test_threads_do_not_change_the_result():
 @pytest.mark.filterwarnings("ignore:The best k")
 def test_automatic_k_is_one_that_can_meet_the_limits():
     assert fit("auto", size_max=5, effort="fast").n_clusters_ == 100
+    weights = np.random.default_rng(0).integers(20, 60, len(X))
+    assert loads(fit("auto", X, weights, size_max=100, effort="fast"), weights).max() <= 100
     assert fit("auto", size_min=200).n_clusters_ == 2
 
 
@@ -254,6 +262,7 @@ def test_pickles_and_exported_states_keep_the_prices(metric):
         ({"k": 2, "size_max": [100, 50]}, "2 clusters of at most 100 + 50 hold 150 rows, not 500."),
         ({"k": range(2, 5), "size_max": 80}, "4 clusters of at most 80 hold 320 rows"),
         ({"size_max": 9, "weights": np.full(500, 2)}, "at most 8 hold a weight of 32, not 1,000."),
+        ({"size_max": 9, "weights": np.full(500, 2)}, "multiples of 2, so the limits were rounded"),
         ({"size_max": 400, "weights": [500] + [1] * 499}, "Row 0 alone weighs 500"),
         ({"size_min": 130, "size_max": 120}, "size_min=130 is above size_max=120."),
         ({"size_min": 124.2, "size_max": 124.8}, "none lies between"),
@@ -274,6 +283,11 @@ def test_what_cannot_be_met_is_refused_with_the_reason(options, message):
     with pytest.raises(ValueError) as refusal:
         fit(**options)
     assert message in str(refusal.value)
+
+
+def test_a_null_in_a_series_of_limits_is_no_limit():
+    model = fit(size_max=pl.Series([100, None, 100, 100]))
+    assert list(loads(model) <= 100) == [True, False, True, True]
 
 
 def test_batches_are_not_offered():

@@ -12,9 +12,11 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.geometry.euclidean import Geometry
-from metaseed.engine.limits.assignment import Assignment, cluster_sums
-from metaseed.engine.limits.balancing import label_all, stratified_sample
+from metaseed.engine.limits.ascent import ApproximateAssignment
+from metaseed.engine.limits.assignment import Assignment, NoPartition, cluster_sums
 from metaseed.engine.limits.costs import DualCenters, SizedPoints, move_to_means
+from metaseed.engine.limits.multiscale import label_all, stratified_sample
+from metaseed.engine.limits.pinning import capped
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.lloyd.loop import DEFAULT_STOPPING, Solution, Stopping, lloyd
 from metaseed.engine.rows import masked
@@ -23,6 +25,7 @@ from metaseed.engine.rows.dense import Rows
 from metaseed.engine.rows.tracking import squared_shifts
 
 _LARGEST_DENSE_COPY = 1 << 25  # values of wide sparse rows
+_NO_ROWS = np.empty(0, int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,8 @@ class Limited(Geometry):
         return self.inner.distances(rows, centers)
 
     def nearest(self, rows: Rows, centers: ndarray) -> Any:
+        if self.prices is not None and not self.prices.any():
+            return self.inner.nearest(rows, centers)
         return rows.per_row(partial(self._cheapest, centers), rows.pass_work(len(centers)))[0]
 
     def sse(self, rows: Rows, centers: ndarray) -> float:
@@ -79,8 +84,8 @@ class Limited(Geometry):
         return (labels,)
 
     def _sse(self, centers: ndarray, block: Rows) -> float:
-        labels, each = self._cheapest(centers, block)[0], np.empty(block.n_rows)
-        return float(cluster_sums(self.points(block), centers, labels, each, 1).errors.sum())
+        labels, distances = self._cheapest(centers, block)[0], np.empty(block.n_rows)
+        return float(cluster_sums(self.points(block), centers, labels, distances, 1).errors.sum())
 
     def check(self, rows: Rows) -> None:
         """Refuse the rows that a fit cannot take."""
@@ -111,6 +116,11 @@ class Limited(Geometry):
         points = points if counts.all() else points._replace(sizes=frozen(counts * 1.0))
         return points, Limits(np.ceil(lower / unit), np.floor(upper / unit))
 
+    def relaxation(self, rows: Rows) -> tuple[SizedPoints, Limits]:
+        """`problem` for a search that may split rows."""
+        points, limits = self.problem(rows)
+        return capped(points, limits), limits
+
     def resampled(
         self, rows: Rows, weights: ndarray, rng: np.random.Generator
     ) -> tuple[Rows, Self]:
@@ -122,25 +132,38 @@ class Limited(Geometry):
         drawn = self.view(Rows(sample.values, None, 1))
         return drawn, replace(self, limits=limits, prices=None, total=float(size))
 
+    def hold_for(self, rows: Rows, labels: ndarray) -> bool:
+        return self.limits.hold_for(self.loads(rows, labels))
+
+    def loads(self, rows: Rows, labels: ndarray) -> ndarray:
+        """Each cluster's number of rows, or their total size."""
+        return np.bincount(labels.clip(min=0), rows.sizes, len(self.limits.lower)).astype(float)
+
     def converge(
         self, rows: Rows, centers: ndarray, stopping: Stopping = DEFAULT_STOPPING
     ) -> tuple[Solution, Self]:
+        """Where all prices are zero, the limits may be inactive, and plain Lloyd is tried first."""
+        if self.prices is not None and not self.prices.any() and not len(self.fixed):
+            free, _ = self.inner.suited_to(rows).converge(rows, centers, stopping)
+            if free.labels is not None and self.hold_for(rows, free.labels):
+                return free._replace(possible_ties=_NO_ROWS), self
         centers = self.as_centers(centers).astype(rows.dtype)
         centers[: len(self.fixed)] = self.fixed
-        if self.spherical:
-            stopping = stopping._replace(
-                over_relaxation=1.0
-            )  # a longer step would leave the sphere
-        step = LimitedStep(*self.problem(rows), self, rows)
+        points, limits = self.problem(rows)
+        given = self.prices, rows.threads, rows.raise_not_finite, stopping.deadline
+        solver = Assignment(points, limits, *given)
         tol = stopping.tol and stopping.tol * self.complete(rows).mean_variance()
-        solution = lloyd(step, centers, stopping._replace(tol=tol))
-        fitted = replace(self, prices=step.solver.strict_duals())
+        step = LimitedStep(points, solver, self, rows)
+        solution = step.converge(centers, stopping._replace(tol=tol))
+        fitted = replace(self, prices=solver.final_duals())
         if rows.sizes is not None and len(idle := np.flatnonzero(rows.sizes == 0)):
             solution.labels[idle] = fitted.nearest(rows.part(idle, rows.threads), solution.centers)
-        return solution, fitted
+        if not self.hold_for(rows, solution.labels):
+            raise NoPartition
+        return solution._replace(converged=solution.converged and solver.finished), fitted
 
     def numbering(self, order: ndarray) -> ndarray:
-        """Fixed centres keep their numbers, and so do clusters whose limits differ."""
+        """Fixed centres keep their numbers. If any limits differ, all clusters do."""
         if self.limits.kinds().any():
             return np.arange(len(order))
         return np.concatenate([np.arange(len(self.fixed)), order[order >= len(self.fixed)]])
@@ -157,25 +180,35 @@ class Limited(Geometry):
 class LimitedStep:
     """A `Step` on `points`, which are the `rows` or a sample of them."""
 
-    def __init__(self, points: SizedPoints, limits: Limits, geometry: Limited, rows: Rows) -> None:
+    def __init__(
+        self,
+        points: SizedPoints,
+        solver: Assignment | ApproximateAssignment,
+        geometry: Limited,
+        rows: Rows,
+    ) -> None:
         self._points, self._geometry, self._threads = points, geometry, rows.threads
-        given = limits, geometry.prices, rows.threads, rows.raise_not_finite
-        self.solver, self._each = Assignment(points, *given), np.empty(len(points.values))
+        self.solver, self._distances = solver, np.empty(len(points.values))
         self._column_means = masked.column_means(rows) if points.has_missing else None
 
+    def converge(self, centers: ndarray, stopping: Stopping) -> Solution:
+        if self._geometry.spherical:  # a longer step would leave the sphere
+            stopping = stopping._replace(over_relaxation=1.0)
+        return lloyd(self, centers, stopping)
+
     def assignment(self) -> tuple[ndarray, ndarray]:
-        return self.solver.labels.copy(), np.empty(0, int)  # ties are decided by the limits
+        return self.solver.labels.copy(), _NO_ROWS  # ties are decided by the limits
 
     def assign(self, centers: ndarray) -> None:
         self.solver.solve(centers)
         self._sums = cluster_sums(
-            self._points, centers, self.solver.labels, self._each, self._threads
+            self._points, centers, self.solver.labels, self._distances, self._threads
         )
         self.mass = self._sums.total_weight
 
     def means(self, centers: ndarray) -> ndarray:
         exact, geometry = centers.astype(float), self._geometry
-        given = self._sums, self._each.copy(), len(geometry.fixed), bool(geometry.spherical)
+        given = self._sums, self._distances.copy(), len(geometry.fixed), bool(geometry.spherical)
         move_to_means(self._points, *given, exact)
         if self._column_means is not None:  # for the features that no row of a cluster has
             unseen = (self._sums.missing_weight >= self.mass[:, None]) & (self.mass > 0)[:, None]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.jit.compiling import inline, kernel
+from metaseed.engine.jit.compiling import inline, kernel, part
 from metaseed.engine.jit.simd.intrinsics import (
     aligned_zeros,
     fma,
@@ -36,10 +36,15 @@ def padded(k: int) -> int:
     return (k // width + 1) * width
 
 
+def pass_work(d: int, k: int) -> float:
+    """Of labelling one row."""
+    return 12 + d / 4 + padded(k) * (0.35 + d / 14)
+
+
 class SizedPoints(NamedTuple):
     values: ndarray  # (n, d)
     weights: ndarray  # (n,): each row's weight in its cluster's mean; empty for ones
-    sizes: ndarray  # (n,): what each row counts toward the limits; empty for ones
+    sizes: ndarray  # (n,): the load that each row adds to its cluster; empty for ones
     has_missing: bool  # whether a value may be NaN
 
 
@@ -49,20 +54,24 @@ class DualCenters(NamedTuple):
     panels: ndarray  # (panels, d, lanes): the centres, which lie along the vector
     duals: ndarray  # (padded,): infinite past the last cluster
     indices: ndarray  # (padded,): 0, 1, 2 ... as floats
-    # (k,) or empty. The Hartigan correction: a row's distance to its cluster in `homes` is raised
-    # by this share times its weight, since the row has drawn that mean toward itself.
+    # (k,) or empty. The Hartigan correction: a row's distance to its cluster in `current_labels`
+    # is raised by this share times its weight, since the row has drawn that mean toward itself.
     hartigan: ndarray
-    homes: ndarray
+    current_labels: ndarray
+    # Whether a flow begins with tied rows dealt out in turn. Else it moves equal rows one by one.
+    spreads_ties: bool
 
     @classmethod
-    def of(cls, centers: ndarray, duals: ndarray | float = 0.0) -> "DualCenters":
+    def of(
+        cls, centers: ndarray, duals: ndarray | float = 0.0, spreads_ties: bool = False
+    ) -> "DualCenters":
         (k, d), width = centers.shape, lane_count(np.float64)
         panels = aligned_zeros((-(-k // width), d, width), np.float64)
         lay_out(np.array(centers, float, order="C"), panels)
         updated = np.full(padded(k), np.inf)
         updated[:k] = duals
         indices = np.arange(padded(k), dtype=float)
-        return cls(panels, updated, indices, np.empty(0), np.empty(0, np.int32))
+        return cls(panels, updated, indices, np.empty(0), np.empty(0, np.int32), spreads_ties)
 
     def scratch(self) -> ndarray:
         return aligned_zeros((AT_ONCE, len(self.duals)), np.float64)
@@ -79,6 +88,16 @@ class ClusterSums(NamedTuple):
     @classmethod
     def zeros(cls, k: int, d: int) -> "ClusterSums":
         return cls(np.zeros((k, d)), np.zeros((k, d)), np.zeros(k), np.zeros(k))
+
+
+def by_label(labels: ndarray, k: int) -> ndarray:
+    """The stable order of the labels. numpy sorts short integers by radix."""
+    return labels.astype(np.min_scalar_type(k)).argsort(kind="stable")
+
+
+def sum_by_label(labels: ndarray, amounts: ndarray, k: int) -> ndarray:
+    """Each cluster's total of the weights or sizes, where empty stands for ones."""
+    return np.bincount(labels, amounts if len(amounts) else None, k).astype(float)
 
 
 @inline
@@ -123,9 +142,9 @@ def _costs(
         store(out, (3, first), s3)
     if dc.hartigan.shape[0]:
         for place in range(AT_ONCE):
-            home = dc.homes[rows[place]]
-            if home >= 0:
-                out[place, home] *= 1 + dc.hartigan[home] * amount(p.weights, rows[place])
+            current = dc.current_labels[rows[place]]
+            if current >= 0:
+                out[place, current] *= 1 + dc.hartigan[current] * amount(p.weights, rows[place])
 
 
 @inline
@@ -143,6 +162,20 @@ def pair_costs(
     _costs(p, dc, rows, low, high, max(high - low, 1), out)
 
 
+@part
+def _tied_cluster(costs: ndarray, duals: ndarray, first: int, turn: int) -> int:
+    """One of the clusters that tie with `first`, by turns."""
+    least, count = costs[first] + duals[first], 0
+    for c in range(first, duals.shape[0]):
+        count += costs[c] + duals[c] == least
+    turn %= max(count, 1)
+    for c in range(first, duals.shape[0]):
+        turn -= costs[c] + duals[c] == least
+        if turn < 0:
+            return c
+    return first
+
+
 @kernel
 def label(
     p: SizedPoints,
@@ -154,15 +187,13 @@ def label(
     initial_costs: ndarray,
     costs: ndarray,
 ) -> bool:
-    """Give each row its cheapest cluster, and the reduced cost of its runner-up centre.
+    """Give each row its cheapest cluster, and the reduced cost: what its runner-up costs more.
 
-    A tie goes to the lower number. Returns False at a row that is not finite. Unless it is empty,
-    `initial_costs[a, b]` receives the cost of the arc from a to b, as defined in `arcs`.
+    Unless `dc` spreads them, ties go to the lower number. Returns False at a row that is not
+    finite. Unless it is empty,
+    `initial_costs[a, b]` is lowered to the cost of the arc from a to b.
     """
     last, finite = stop - 1, True
-    for home in range(initial_costs.shape[0]):
-        for first in range(0, initial_costs.shape[1], lanes(initial_costs)):
-            store(initial_costs, (home, first), full(initial_costs, np.inf))
     for i in range(start, stop, AT_ONCE):
         four_costs(p, dc, (i, min(i + 1, last), min(i + 2, last), min(i + 3, last)), costs)
         for place in range(min(AT_ONCE, stop - i)):
@@ -180,28 +211,21 @@ def label(
             reduced_costs[row] = lowest(where(which == chosen, second, best)) - least
             finite &= least < np.inf
             if initial_costs.shape[0] and least < np.inf:
-                home = int(chosen)
-                own = costs[place, home]
+                current = int(chosen)
+                if dc.spreads_ties and reduced_costs[row] == 0:
+                    labels[row] = current = _tied_cluster(
+                        costs[place], dc.duals, current, i + place
+                    )
+                own = costs[place, current]
                 for panel in range(dc.panels.shape[0]):
                     first = panel * lanes(costs)
                     key = load(costs, (place, first)) - own
                     store(
                         initial_costs,
-                        (home, first),
-                        lesser(key, load(initial_costs, (home, first))),
+                        (current, first),
+                        lesser(key, load(initial_costs, (current, first))),
                     )
     return finite
-
-
-@kernel
-def fill_table(
-    p: SizedPoints, dc: DualCenters, rows: ndarray, costs: ndarray, out: ndarray
-) -> None:
-    """Squared distance plus dual variable of a few rows, as `out[cluster, place]`."""
-    for place in range(rows.shape[0]):
-        four_costs(p, dc, (rows[place], rows[place], rows[place], rows[place]), costs)
-        for c in range(out.shape[0]):
-            out[c, place] = costs[0, c] + dc.duals[c]
 
 
 @inline
@@ -209,21 +233,21 @@ def add_row(
     p: SizedPoints, row: int, weight: float, centers: ndarray, c: int, sums: ClusterSums
 ) -> float:
     """Count a row, or a part of one, in cluster c. Returns its squared distance."""
-    i, home, cost = np.uint64(row), np.uint64(c), 0.0
+    i, current, cost = np.uint64(row), np.uint64(c), 0.0
     if p.has_missing:
         for j in range(centers.shape[1]):
-            offset = p.values[i, j] - centers[home, j]
-            sums.missing_weight[home, j] += weight * (offset != offset)
+            offset = p.values[i, j] - centers[current, j]
+            sums.missing_weight[current, j] += weight * (offset != offset)
             offset = offset if offset == offset else 0.0
-            sums.offsets[home, j] += weight * offset
+            sums.offsets[current, j] += weight * offset
             cost += offset * offset
     else:
         for j in range(centers.shape[1]):
-            offset = p.values[i, j] - centers[home, j]
-            sums.offsets[home, j] += weight * offset
+            offset = p.values[i, j] - centers[current, j]
+            sums.offsets[current, j] += weight * offset
             cost += offset * offset
-    sums.total_weight[home] += weight
-    sums.errors[home] += weight * cost
+    sums.total_weight[current] += weight
+    sums.errors[current] += weight * cost
     return cost
 
 
@@ -235,21 +259,21 @@ def add_up(
     labels: ndarray,
     centers: ndarray,
     sums: ClusterSums,
-    each: ndarray,
+    distances: ndarray,
 ) -> None:
-    """Add the rows that have a label to `sums`. `each` receives their squared distances."""
+    """Add the rows that have a label to `sums`. `distances` receives their squared distances."""
     for i in range(start, stop):
         row = np.uint64(i)
-        each[row] = 0.0
+        distances[row] = 0.0
         if labels[row] >= 0:
-            each[row] = add_row(p, i, amount(p.weights, i), centers, labels[row], sums)
+            distances[row] = add_row(p, i, amount(p.weights, i), centers, labels[row], sums)
 
 
 @kernel
 def move_to_means(
     p: SizedPoints,
     sums: ClusterSums,
-    each: ndarray,
+    distances: ndarray,
     n_fixed: int,
     spherical: bool,
     centers: ndarray,
@@ -263,14 +287,14 @@ def move_to_means(
         total_weight = sums.total_weight[c]
         if total_weight <= 0:
             far, farthest = -1, 0.0
-            for i in range(each.shape[0]):
-                if each[i] > farthest and amount(p.weights, i) > 0:
-                    far, farthest = i, each[i]
+            for i in range(distances.shape[0]):
+                if distances[i] > farthest and amount(p.weights, i) > 0:
+                    far, farthest = i, distances[i]
             if far >= 0:
                 for j in range(d):
                     if not np.isnan(p.values[far, j]):
                         centers[c, j] = p.values[far, j]
-                each[far] = 0.0
+                distances[far] = 0.0
             continue
         square = 0.0
         for j in range(d):

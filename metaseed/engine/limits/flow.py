@@ -14,7 +14,7 @@ from metaseed.engine.limits.costs import AT_ONCE, padded
 DUAL, LOWER, UPPER, OUTFLOW, EXCESS, THRESHOLD, PRICED, COUNT = range(8)
 # Dijkstra's labels. The last two are infinite for a node whose distance is final.
 DISTANCE, PARENT, OPEN_DISTANCE, OPEN_DUAL = range(8, 12)
-WORK, TOLERANCE, NEXT_SOURCE, MOVED = range(4)  # the entries of `Flow.counters`
+WORK, TOLERANCE, NEXT_SOURCE, PATHS_LEFT, MOVED = range(5)  # the entries of `Flow.counters`
 
 
 class Flow(NamedTuple):
@@ -31,7 +31,7 @@ class Flow(NamedTuple):
     first_reduced_costs: ndarray
     moved: ndarray  # (2, n and a vector): the rows that have moved, and their labels now
     costs: ndarray  # (4, padded)
-    members: ndarray  # (n + 4,)
+    members: ndarray  # (n + room for parts,)
     counters: ndarray
 
     @classmethod
@@ -39,7 +39,7 @@ class Flow(NamedTuple):
         k = len(lower)
         nodes, room = aligned_zeros((OPEN_DUAL + 1, padded(k)), np.float64), 8 * k + 8
         nodes[LOWER, :k], nodes[UPPER, :k] = lower, upper
-        parts = np.empty((2, room), np.int32), np.empty(room), np.zeros(1, np.int64)
+        parts = np.empty((3, room), np.int32), np.empty(room), np.zeros(1, np.int64)
         return cls(
             nodes,
             Allocation(np.empty(n_rows, np.int32), *parts),

@@ -1,130 +1,190 @@
-"""Whole rows within limits on weight: a generalised assignment problem, so a heuristic.
+"""Heuristics for the generalised assignment problem: unsplit rows within limits on weight.
 
-The transport leaves about k rows split. Once they are rounded, rows near the borders move and swap
-while that lowers the cost plus a fine on each broken limit. Where that ends with a limit broken,
-its fine is raised (Morris 1993), until the excess has passed to a cluster with room.
+The local search uses shift and swap moves on candidate lists. It lowers the cost plus a penalty on
+each violated limit, and raises the penalties that are left at a local optimum, as the breakout
+method does (Morris 1993; for this problem, Yagiura, Ibaraki and Glover 2004).
 """
 
 import heapq
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel, part
+from metaseed.engine.limits.candidates import Candidates
+from metaseed.engine.limits.costs import DualCenters, SizedPoints, amount, four_costs
+from metaseed.engine.limits.sizes import Limits
 
-_HIGHEST_PENALTY = 1e15  # times the first: beyond it, costs no longer count at all
+_PENALTY_RANGE = 1e15  # from the first to the highest, beyond which costs no longer count at all
+_ROUNDING = 1e-9  # a gain below this share of its terms is none
+_CALL_WORK = 3e6  # between looks at the clock and at Ctrl-C
+_GROWTH = 1.2, 2.2  # of a penalty; drawn at random, or two clusters pass one row back and forth
+_WORK, _RAISES = range(2)  # the entries of `Packing.counters`
 
 
-class Pool(NamedTuple):
+class Packing(NamedTuple):
     """The rows that may move, and the loads of all rows."""
 
-    costs: ndarray  # (k, m): size times the priced distance, above the row's lowest
-    sizes: ndarray  # (m,)
-    labels: ndarray  # (m,)
+    lists: Candidates  # its costs are the reduced costs, times the row's size
+    sizes: ndarray  # (n,)
+    slots: ndarray  # (n,): of each row's cluster in its list
     loads: ndarray  # (k,)
-    lower: ndarray
-    upper: ndarray
+    limits: Limits
     duals: ndarray
-    penalties: ndarray  # (k,): for each unit outside the limits, beyond what the price makes up for
-    unsettled: ndarray  # (k,) bool
-    members: ndarray  # (m,)
+    penalties: ndarray  # (k,): for each unit outside the limits
+    active: ndarray  # (k,) bool: whether a cluster has changed since it was last searched
+    # The shifts out of one cluster, as a linked list for each destination.
+    first_shift: ndarray  # (k,)
+    shifts: ndarray  # (3, n * m): row, slot, and the next in the list
+    counters: ndarray
+
+    @classmethod
+    def of(
+        cls,
+        lists: Candidates,
+        sizes: ndarray,
+        slots: ndarray,
+        loads: ndarray,
+        limits: Limits,
+        duals: ndarray,
+        penalty: float,
+    ) -> "Packing":
+        k, shifts = len(loads), np.empty((3, lists.costs.size), np.int32)
+        state = np.full(k, penalty), np.ones(k, bool), np.full(k, -1), shifts, np.zeros(2)
+        return cls(lists, sizes, slots, loads, limits, duals, *state)
 
 
 @inline
-def _penalty(pool: Pool, c: int, load: float) -> float:
-    """The fine, and the price of the room left unused. With `costs`, it adds up to the SSE."""
-    dual, over, under = pool.duals[c], load - pool.upper[c], pool.lower[c] - load
+def _load_cost(pack: Packing, c: int, load: float) -> float:
+    """The penalty plus the complementary slackness term. With reduced costs, that is the SSE."""
+    dual, over, under = pack.duals[c], load - pack.limits.upper[c], pack.limits.lower[c] - load
     unused = dual * max(-over, 0.0) if dual > 0 else -dual * max(-under, 0.0)
-    return unused + pool.penalties[c] * max(over, under, 0.0)
+    return unused + pack.penalties[c] * max(over, under, 0.0)
+
+
+@inline
+def _shift(pack: Packing, row: int, slot: int) -> None:
+    old, new = pack.lists.clusters[row, pack.slots[row]], pack.lists.clusters[row, slot]
+    pack.slots[row], pack.active[old], pack.active[new] = slot, True, True
+    pack.loads[old] -= pack.sizes[row]
+    pack.loads[new] += pack.sizes[row]
 
 
 @part
-def _improve(pool: Pool, a: int) -> bool:
-    """Make the best move or swap that involves cluster a, if there is one that gains."""
-    costs, sizes, labels, loads = pool.costs, pool.sizes, pool.labels, pool.loads
-    own, count, dearest = _penalty(pool, a, loads[a]), 0, 0.0
-    for i in range(labels.shape[0]):
-        if labels[i] == a:
-            pool.members[count], count, dearest = i, count + 1, max(dearest, costs[a, i])
-    best, leaver, comer, partner = 0.0, -1, -1, -1
-    for i in pool.members[:count]:
-        relief = own - _penalty(pool, a, loads[a] - sizes[i]) + costs[a, i]
-        for b in range(loads.shape[0]):
-            theirs = _penalty(pool, b, loads[b])
-            gain = relief + theirs - costs[b, i] - _penalty(pool, b, loads[b] + sizes[i])
-            if b != a and gain > best + 1e-9 * (own + theirs + dearest):
-                best, leaver, comer, partner = gain, int(i), -1, b
-    for j in range(labels.shape[0]):
-        b = int(labels[j])
-        theirs = _penalty(pool, b, loads[b])
-        most, rounding = own + theirs + costs[b, j] - costs[a, j], own + theirs + costs[b, j]
+def _improve(pack: Packing, a: int) -> None:
+    """Make the best shift or swap that involves cluster a, if there is one that gains."""
+    lists, sizes, loads, shifts = pack.lists, pack.sizes, pack.loads, pack.shifts
+    costs, own, count, dearest = lists.costs, _load_cost(pack, a, loads[a]), 0, 0.0
+    best, leaver, leaver_slot, joiner, joiner_slot = 0.0, -1, -1, -1, -1
+    for place in range(lists.starts[a], lists.starts[a + 1]):
+        i, current = int(lists.entries[0, place]), int(lists.entries[1, place])
+        if pack.slots[i] != current:
+            continue
+        saved, dearest = own + costs[i, current], max(dearest, costs[i, current])
+        left = _load_cost(pack, a, loads[a] - sizes[i])
+        for slot in range(costs.shape[1]):
+            b = lists.clusters[i, slot]
+            shifts[0, count], shifts[1, count], shifts[2, count] = i, slot, pack.first_shift[b]
+            pack.first_shift[b], count = count, count + 1
+            before = saved + _load_cost(pack, b, loads[b])
+            gain = before - left - costs[i, slot] - _load_cost(pack, b, loads[b] + sizes[i])
+            if b != a and gain > best + _ROUNDING * before:
+                best, leaver, leaver_slot = gain, i, slot
+    steps = count + lists.starts[a + 1] - lists.starts[a]
+    for place in range(lists.starts[a], lists.starts[a + 1]):
+        j, slot = int(lists.entries[0, place]), int(lists.entries[1, place])
+        b = lists.clusters[j, pack.slots[j]]
+        before = own + _load_cost(pack, b, loads[b]) + costs[j, pack.slots[j]]
+        most, rounding = before - costs[j, slot], _ROUNDING * (before + dearest)
         if b == a or most + dearest <= best:
             continue
-        for place in range(-1, count):
-            out = int(pool.members[place]) if place >= 0 else -1
-            gain, change = most, sizes[j]
-            if out >= 0:
-                gain, change = gain + costs[a, out] - costs[b, out], change - sizes[out]
+        i, other, following = -1, -1, pack.first_shift[b]
+        gain, change = most, sizes[j]
+        while True:  # first j alone, and then j for each row that lists b
             if gain > best:
-                gain -= _penalty(pool, a, loads[a] + change) + _penalty(pool, b, loads[b] - change)
-                if gain > best + 1e-9 * (rounding + dearest):
-                    best, leaver, comer, partner = gain, out, j, b
-    for row, old, new in (leaver, a, partner), (comer, partner, a):
+                gain -= _load_cost(pack, a, loads[a] + change)
+                gain -= _load_cost(pack, b, loads[b] - change)
+                if gain > best + rounding:
+                    best, leaver, leaver_slot, joiner, joiner_slot = gain, i, other, j, slot
+            if following < 0:
+                break
+            i, other = int(shifts[0, following]), int(shifts[1, following])
+            gain, change = most + costs[i, pack.slots[i]] - costs[i, other], sizes[j] - sizes[i]
+            following, steps = shifts[2, following], steps + 1
+    for place in range(count):
+        pack.first_shift[lists.clusters[shifts[0, place], shifts[1, place]]] = -1
+    pack.active[a] = False
+    pack.counters[_WORK] += 5 * steps + 20
+    for row, slot in (leaver, leaver_slot), (joiner, joiner_slot):
         if row >= 0:
-            labels[row], pool.unsettled[partner] = new, True
-            loads[old] -= sizes[row]
-            loads[new] += sizes[row]
-    return partner >= 0
+            _shift(pack, row, slot)
 
 
 @kernel
-def repack(pool: Pool, raises: ndarray, highest: float) -> bool:
-    """Improve until the limits hold and nothing gains; False if `raises` run out before that."""
-    k, turn = pool.loads.shape[0], 0
-    while turn < raises.shape[0]:
-        settled = broken = False
-        while not settled:
-            settled = True
-            for c in range(k):
-                while pool.unsettled[c] and _improve(pool, c):
-                    settled = False
-                pool.unsettled[c] = False
+def _search(pack: Packing, growth: ndarray, highest: float, most_work: float) -> bool:
+    """True at a local optimum within the limits; False once the work has reached `most_work`."""
+    k, counters = pack.loads.shape[0], pack.counters
+    while True:
+        changed = False
         for c in range(k):
-            if not pool.lower[c] <= pool.loads[c] <= pool.upper[c]:
-                pool.penalties[c] *= raises[turn % raises.shape[0]]
-                pool.unsettled[c], broken, turn = True, True, turn + 1
-                if pool.penalties[c] > highest:
+            while pack.active[c]:
+                if counters[_WORK] >= most_work:
+                    return False
+                _improve(pack, c)
+                changed = True
+        counters[_WORK] += k
+        for c in range(0 if changed else k):
+            if not pack.limits.lower[c] <= pack.loads[c] <= pack.limits.upper[c]:
+                pack.penalties[c] *= growth[int(counters[_RAISES]) % growth.shape[0]]
+                pack.active[c] = changed = True
+                counters[_RAISES] += 1
+                if pack.penalties[c] > highest:
                     for other in range(k):
-                        pool.penalties[other] = max(
-                            pool.penalties[other] / 4, highest / _HIGHEST_PENALTY
-                        )
-        if not broken:
+                        lowered = pack.penalties[other] / 4
+                        pack.penalties[other] = max(lowered, highest / _PENALTY_RANGE)
+        if not changed:
             return True
-    return False
 
 
-def repacked(pool: Pool, rounds: int) -> bool:
-    """Run the search, in calls that are short enough for Ctrl-C. The pool holds the result."""
-    rng, highest = np.random.default_rng(0), _HIGHEST_PENALTY * pool.penalties.max()
-    # Unequal raises keep two clusters from handing one row back and forth for ever.
-    return any(repack(pool, rng.uniform(1.2, 2.2, 256), highest) for _ in range(rounds))
+def search(pack: Packing, most_work: float, is_late: Callable[[], bool]) -> None:
+    """Improve `pack` to a local optimum within the limits, or until work or time runs out."""
+    growth = np.random.default_rng(0).uniform(*_GROWTH, 251)
+    highest = _PENALTY_RANGE * pack.penalties.max()
+    while not _search(pack, growth, highest, pack.counters[_WORK] + _CALL_WORK):
+        if pack.counters[_WORK] >= most_work or is_late():
+            return
+
+
+@kernel
+def place_greedily(
+    p: SizedPoints, dc: DualCenters, rows: ndarray, room: ndarray, labels: ndarray, costs: ndarray
+) -> None:
+    """Put each of `rows` in the cheapest cluster with `room` for it, or else in the emptiest."""
+    for row in rows:
+        four_costs(p, dc, (row, row, row, row), costs)
+        size, most, least = amount(p.sizes, row), -np.inf, np.inf
+        for c in range(room.shape[0]):
+            most = max(most, room[c])
+        for c in range(room.shape[0]):
+            if room[c] >= min(size, most) and costs[0, c] + dc.duals[c] < least:
+                least, labels[row] = costs[0, c] + dc.duals[c], c
+        room[labels[row]] -= size
 
 
 def heaviest_first(sizes: ndarray, targets: ndarray) -> ndarray:
-    """Labels that disregard distance: each row joins the cluster that is farthest below target.
+    """The LPT rule, which disregards distance: each row joins the cluster farthest below target.
 
     With equal targets, loads differ by the heaviest row at most (Graham 1969).
     """
-    labels, queue = (
-        np.empty(len(sizes), np.int32),
-        [(-t, c) for c, t in enumerate(targets.tolist())],
-    )
+    queue = [(-target, c) for c, target in enumerate(targets.tolist())]
     heapq.heapify(queue)
     order, chosen = np.argsort(-sizes, kind="stable"), []
     for size in sizes[order].tolist():
         surplus, c = queue[0]
         heapq.heapreplace(queue, (surplus + size, c))
         chosen.append(c)
+    labels = np.empty(len(sizes), np.int32)
     labels[order] = chosen
     return labels

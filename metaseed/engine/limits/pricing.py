@@ -40,84 +40,96 @@ def _fetch(p: SizedPoints, members: ndarray, first: int, count: int) -> None:
 
 
 @part
-def enqueue(p: SizedPoints, dc: DualCenters, f: Flow, home: int, count: int) -> None:
+def enqueue(p: SizedPoints, dc: DualCenters, f: Flow, current: int, count: int) -> None:
     """Offer the first `count` of `f.members` to the arcs that leave their cluster."""
     for i in range(0, count, AT_ONCE):
         rows = _four(f.members, i, count)
+        _fetch(p, f.members, i + _AHEAD, count)
         four_costs(p, dc, rows, f.costs)
         for place in range(min(AT_ONCE, count - i)):
-            f.counters[WORK] += 25 * offer(f.arcs, f.allocation, home, rows[place], f.costs[place])
+            f.counters[WORK] += 25 * offer(
+                f.arcs, f.allocation, current, rows[place], f.costs[place]
+            )
     f.counters[WORK] += count * 40 + (count + 2) * dc.panels.size / 12
 
 
 @part
-def _gather(f: Flow, home: int, threshold: float) -> tuple[int, int]:
+def _gather(f: Flow, current: int, threshold: float) -> tuple[int, int]:
     """Put a cluster's rows in `f.members`; count them, and those left out by the threshold."""
     s, count, beyond, moved = f.allocation, np.int64(0), 0, int(f.counters[MOVED])
-    for place in range(f.starts[home], f.starts[home + 1]):
+    for place in range(f.starts[current], f.starts[current + 1]):
         if f.first_reduced_costs[np.uint64(place)] < threshold:
             f.members[count] = row = f.first_rows[np.uint64(place)]
             count += f.reduced_costs[np.uint64(row)] >= 0
         else:
             beyond += 1
     for first in range(0, moved, lanes(f.moved)):
-        found = bits(load(f.moved, (1, first)) == home)
+        found = bits(load(f.moved, (1, first)) == current)
         while found:
             place = first + lowest_bit(found)
             f.members[count], found = f.moved[0, place], found & (found - 1)
             count += place < moved
     for place in range(s.n_parts[0]):
         f.members[count] = s.parts[0, place]
-        count += s.parts[1, place] == home
+        count += s.parts[1, place] == current
     f.counters[WORK] += moved / 10 + beyond + count
     return int(count), beyond
 
 
 @part
-def price_cluster(p: SizedPoints, dc: DualCenters, f: Flow, home: int) -> None:
+def price_cluster(p: SizedPoints, dc: DualCenters, f: Flow, current: int) -> None:
     """Fill a cluster's queues from its rows whose reduced costs are below its threshold."""
-    arcs, threshold = f.arcs, f.nodes[THRESHOLD, home]
-    count, _ = _gather(f, home, threshold)
+    arcs, threshold = f.arcs, f.nodes[THRESHOLD, current]
+    count, _ = _gather(f, current, threshold)
     for other in range(arcs.lengths.shape[0]):
-        bound = max(threshold + (dc.duals[home] - dc.duals[other]), arcs.initial_costs[home, other])
-        arcs.bounds[home, other] = arcs.costs[home, other] = bound
-        arcs.lengths[home, other], arcs.heads[home, other] = 0, NO_ROW
-    arcs.bounds[home, home], arcs.costs[home, home] = -np.inf, np.inf
-    enqueue(p, dc, f, home, count)
-    f.nodes[PRICED, home] = 1
+        bound = max(
+            threshold + (dc.duals[current] - dc.duals[other]), arcs.initial_costs[current, other]
+        )
+        arcs.bounds[current, other] = arcs.costs[current, other] = bound
+        arcs.lengths[current, other], arcs.heads[current, other] = 0, NO_ROW
+    arcs.bounds[current, current], arcs.costs[current, current] = -np.inf, np.inf
+    enqueue(p, dc, f, current, count)
+    f.nodes[PRICED, current] = 1
     f.counters[WORK] += 2 * arcs.lengths.shape[0]
 
 
 @part
-def price_arc(p: SizedPoints, dc: DualCenters, f: Flow, home: int, other: int) -> None:
+def price_arc(p: SizedPoints, dc: DualCenters, f: Flow, current: int, other: int) -> None:
     """Refill one exhausted queue, which takes two distances a row rather than k."""
-    arcs, gap = f.arcs, dc.duals[home] - dc.duals[other]
-    threshold = _GROWTH * max(arcs.bounds[home, other] - gap, f.nodes[THRESHOLD, home])
-    if threshold + gap <= arcs.bounds[home, other]:  # the step is lost in rounding
+    arcs, gap = f.arcs, dc.duals[current] - dc.duals[other]
+    threshold = _GROWTH * max(arcs.bounds[current, other] - gap, f.nodes[THRESHOLD, current])
+    if threshold + gap <= arcs.bounds[current, other]:  # the step is lost in rounding
         threshold = np.inf
-    count, beyond = _gather(f, home, threshold)
-    arcs.bounds[home, other] = arcs.costs[home, other] = threshold + gap if beyond else np.inf
+    (count, beyond), least = _gather(f, current, threshold), arcs.bounds[current, other]
+    arcs.bounds[current, other] = arcs.costs[current, other] = threshold + gap if beyond else np.inf
     for i in range(0, count, AT_ONCE):
+        if (
+            arcs.bounds[current, other] <= least
+        ):  # the queue has overflowed with ties for the least key
+            break
         rows = _four(f.members, i, count)
         _fetch(p, f.members, i + _AHEAD, count)
-        pair_costs(p, dc, rows, home, other, f.costs)
+        pair_costs(p, dc, rows, current, other, f.costs)
         for place in range(min(AT_ONCE, count - i)):
-            key = f.costs[place, other] - f.costs[place, home]
-            if key < arcs.bounds[home, other]:
-                push(arcs, f.allocation, home, other, rows[place], key)
+            key = f.costs[place, other] - f.costs[place, current]
+            if key < arcs.bounds[current, other]:
+                push(arcs, f.allocation, current, other, rows[place], key)
                 f.counters[WORK] += 25
-    f.counters[WORK] += (count + 2) * (8 + p.values.shape[1] / 2)
+        f.counters[WORK] += AT_ONCE * (8 + p.values.shape[1] / 2)
 
 
 @inline
-def reprice(p: SizedPoints, dc: DualCenters, f: Flow, home: int, other: int) -> None:
+def reprice(p: SizedPoints, dc: DualCenters, f: Flow, current: int, other: int) -> None:
     """Raise the bound of an arc whose queue is exhausted.
 
     If the bound stems from the cluster's threshold, so do those of its other arcs, and the whole
     cluster is priced again. Otherwise this queue alone has overflowed, or its first row is far off.
     """
-    reduced_cost = f.arcs.bounds[home, other] - (dc.duals[home] - dc.duals[other])
-    if 1 - 1e-6 < reduced_cost / f.nodes[THRESHOLD, home] < _GROWTH:
-        f.nodes[THRESHOLD, home], f.nodes[PRICED, home] = _GROWTH * f.nodes[THRESHOLD, home], 0
+    reduced_cost = f.arcs.bounds[current, other] - (dc.duals[current] - dc.duals[other])
+    if 1 - 1e-6 < reduced_cost / f.nodes[THRESHOLD, current] < _GROWTH:
+        f.nodes[THRESHOLD, current], f.nodes[PRICED, current] = (
+            _GROWTH * f.nodes[THRESHOLD, current],
+            0,
+        )
     else:
-        price_arc(p, dc, f, home, other)
+        price_arc(p, dc, f, current, other)

@@ -18,6 +18,10 @@ class Limits(NamedTuple):
         lower, upper = self.eased()
         return bool(((lower <= loads) & (loads <= upper)).all())
 
+    def can_bind(self, total: float) -> bool:
+        """Whether any partition of this total load could break them."""
+        return bool(self.lower.any() or self.upper.min() < total)
+
     def eased(self, share: float = ROUNDING) -> "Limits":
         return Limits(self.lower * (1 - share), self.upper * (1 + share))
 
@@ -37,6 +41,19 @@ class Limits(NamedTuple):
         room = self.upper - self.lower
         return np.asarray(self.lower + room * (total - self.lower.sum()) / (room.sum() or 1))
 
+    def matching(self, loads: ndarray) -> ndarray:
+        """The order of clusters in which the fullest gets the highest limits, and so on down."""
+        if not self.kinds().any():
+            return np.arange(len(loads))
+        return loads.argsort()[(self.lower + self.upper).argsort(kind="stable").argsort()]
+
     def kinds(self) -> ndarray:
         """A number for each cluster, which those with the same limits share."""
         return np.unique(self.lower + 1j * self.upper, return_inverse=True)[1]
+
+
+def water_level(sizes: ndarray, k: int) -> float:
+    """Water-filling: the even load of the rest, when each heavier row has a cluster to itself."""
+    ordered = np.sort(sizes)
+    levels = ordered.cumsum()[: -k - 1 : -1] / np.arange(k, 0, -1)[: len(sizes)]
+    return float(levels.min())

@@ -25,6 +25,7 @@ from metaseed.engine.limits.flow import (
     OPEN_DUAL,
     OUTFLOW,
     PARENT,
+    PATHS_LEFT,
     PRICED,
     THRESHOLD,
     TOLERANCE,
@@ -35,6 +36,10 @@ from metaseed.engine.limits.flow import (
 from metaseed.engine.limits.pricing import enqueue, price_arc, price_cluster, reprice
 
 _TOLERANCE = 1e-10  # of the mean load: a smaller excess is rounding error
+
+# Every path moves load or raises a bound, but rounding can swallow either step. So their number is
+# capped, far above what a flow needs: at so many for each row, and so many for each arc.
+_MOST_PATHS = 50, 4
 
 
 @inline
@@ -53,11 +58,11 @@ def initialize(p: SizedPoints, dc: DualCenters, f: Flow) -> float:
     for c in range(k + 1):
         nodes[EXCESS, c] = nodes[THRESHOLD, c] = nodes[PRICED, c] = nodes[COUNT, c] = 0.0
     for i in range(f.reduced_costs.shape[0]):
-        home, size = np.uint64(f.allocation.labels[i]), amount(p.sizes, i)
+        current, size = np.uint64(f.allocation.labels[i]), amount(p.sizes, i)
         if size > 0:
-            nodes[EXCESS, home] += size
-            nodes[COUNT, home] += 1
-            nodes[THRESHOLD, home] += f.reduced_costs[i]
+            nodes[EXCESS, current] += size
+            nodes[COUNT, current] += 1
+            nodes[THRESHOLD, current] += f.reduced_costs[i]
     f.starts[0] = f.starts[1] = f.counters[MOVED] = 0
     for c in range(1, k):
         f.starts[c + 1] = f.starts[c] + nodes[COUNT, c - 1]
@@ -84,6 +89,8 @@ def initialize(p: SizedPoints, dc: DualCenters, f: Flow) -> float:
         wanted = 4 + 2 * (imbalance + abs(nodes[EXCESS, c])) * counted / total
         threshold = nodes[THRESHOLD, c] * wanted / nodes[COUNT, c] ** 2
         nodes[THRESHOLD, c] = threshold if threshold > 0 else np.inf
+    f.counters[NEXT_SOURCE] = 0
+    f.counters[PATHS_LEFT] = _MOST_PATHS[0] * (counted + k) + _MOST_PATHS[1] * k * k
     f.counters[WORK] += 5 * f.reduced_costs.shape[0]
     return imbalance * k / 2
 
@@ -193,6 +200,9 @@ def augment(p: SizedPoints, dc: DualCenters, f: Flow, most_work: float) -> bool:
         source, idle = source + 1 if source < k else 0, idle + 1
         if nodes[EXCESS, source] <= f.counters[TOLERANCE]:
             continue
+        f.counters[PATHS_LEFT] -= 1
+        if f.counters[PATHS_LEFT] <= 0:
+            break
         node = target = _shortest_path(p, dc, f, source)
         if target < 0:
             continue
@@ -210,7 +220,6 @@ def augment(p: SizedPoints, dc: DualCenters, f: Flow, most_work: float) -> bool:
                 before = _origin(f, before, row, source)
                 _move(p, dc, f, row, before, node, moved)
             node = before
-    f.counters[NEXT_SOURCE] = 0
     return True
 
 
@@ -225,14 +234,21 @@ def store_duals(dc: DualCenters, f: Flow) -> None:
 
 
 @kernel
-def price_all(p: SizedPoints, dc: DualCenters, f: Flow) -> None:
-    """Make the cost of every arc exact, or a bound whose reduced cost is positive."""
+def price_all(p: SizedPoints, dc: DualCenters, f: Flow, first: int, most_work: float) -> int:
+    """Make the cost of every arc exact, or a bound whose reduced cost is positive.
+
+    Begins at the cluster `first`, and returns the one that is next when `most_work` is spent.
+    """
     arcs, k, duals = f.arcs, f.arcs.lengths.shape[0], f.nodes[DUAL]
-    for home in range(k):
-        if not f.nodes[PRICED, home]:
-            price_cluster(p, dc, f, np.int64(home))
+    stop = f.counters[WORK] + most_work
+    for current in range(first, k):
+        if f.counters[WORK] > stop:
+            return current
+        if not f.nodes[PRICED, current]:
+            price_cluster(p, dc, f, np.int64(current))
         for other in range(k):
-            rounding = 1e-9 * (abs(duals[home]) + abs(duals[other]) + abs(duals[k]))
-            clear = duals[home] - duals[other] + rounding
-            while arcs.heads[home, other] == NO_ROW and arcs.costs[home, other] <= clear:
-                price_arc(p, dc, f, np.int64(home), np.int64(other))
+            rounding = 1e-9 * (abs(duals[current]) + abs(duals[other]) + abs(duals[k]))
+            clear = duals[current] - duals[other] + rounding
+            while arcs.heads[current, other] == NO_ROW and arcs.costs[current, other] <= clear:
+                price_arc(p, dc, f, np.int64(current), np.int64(other))
+    return k

@@ -6,10 +6,11 @@ from scipy.optimize import linear_sum_assignment, linprog
 from scipy.sparse import eye_array, kron, vstack
 from sklearn.datasets import make_blobs
 
-from metaseed.engine.limits import arcs, balancing
+from metaseed.engine.limits import arcs, multiscale
 from metaseed.engine.limits.assignment import Assignment
 from metaseed.engine.limits.costs import SizedPoints
 from metaseed.engine.limits.flow import WORK
+from metaseed.engine.limits.rounding import Rounding
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.rows.blocks import NO_WEIGHTS, frozen
 
@@ -84,7 +85,7 @@ def test_it_is_the_optimal_one_as_the_centres_move(kind, short_queues, monkeypat
 @pytest.mark.parametrize("kind", KINDS)
 def test_dual_variables_prove_it_optimal_on_many_rows(kind, straight_to_samples, monkeypatch):
     if straight_to_samples:
-        monkeypatch.setattr(balancing, "_LEVEL_WORK", 1)
+        monkeypatch.setattr(multiscale, "_LEVEL_WORK", 1)
     rng = np.random.default_rng(0)
     X, k = KINDS[kind](rng, 12_000, 3), 12
     centers = np.nan_to_num(X[:k])
@@ -104,11 +105,11 @@ def test_far_groups_cost_little_more_than_labelling():
     rng, n, k = np.random.default_rng(0), 100_000, 80
     X = make_blobs(rng.multinomial(n, rng.dirichlet(np.full(k, 3.0))), 16, random_state=0)[0]
     solver, centers, passes = assignment(X, Limits(*np.full((2, k), n / k))), X[:k], []
-    multiscale = solver._solver
+    inner = solver._solver
     for _ in range(5):
-        multiscale.flow.counters[WORK] = 0
+        inner.flow.counters[WORK] = 0
         solver.solve(centers)
-        passes.append(multiscale.flow.counters[WORK] / multiscale.pass_work)
+        passes.append(inner.flow.counters[WORK] / inner.pass_work)
         centers = np.array([X[solver.labels == c].mean(axis=0) for c in range(k)])
     assert np.mean(passes) < 4
 
@@ -121,8 +122,18 @@ def test_the_dual_variables_alone_repeat_the_labels(kind):
         solver = assignment(X, limits)
         for _ in range(1 + seed % 2):  # a second pass begins with rows on the boundaries
             solver.solve(centers)
-        priced = squared(X, centers) + solver.strict_duals()
+        priced = squared(X, centers) + solver.final_duals()
         assert np.array_equal(priced.argmin(axis=1), solver.labels)
+
+
+def test_a_greedy_completion_meets_limits_on_counts_exactly():
+    for seed in range(300):
+        rng, X, centers, limits = case("gaussian", seed)
+        points, k = SizedPoints(frozen(X), NO_WEIGHTS, NO_WEIGHTS, False), len(centers)
+        given = centers, np.zeros(k), rng.random(len(X)), np.empty(0, int), 0.0, 1
+        labels = rng.integers(k, size=len(X), dtype=np.int32)
+        completed = Rounding(points, limits, *given).completed(labels)
+        assert limits.hold_for(np.bincount(completed, None, k))
 
 
 def test_a_split_row_may_cross_several_arcs():

@@ -5,9 +5,9 @@ import numpy as np
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.plans.base import Allowance, Plan
 from metaseed.cluster.fit.plans.by_shape import plans_by_shape
-from metaseed.cluster.fit.plans.limited import LimitedPlan
 from metaseed.cluster.fit.plans.mahalanobis import CovariancePlan
 from metaseed.cluster.fit.plans.masked import ObservedPlan
+from metaseed.cluster.fit.plans.relaxed import limited_plans
 from metaseed.engine.geometry.euclidean import Geometry
 from metaseed.engine.geometry.limited import Limited
 from metaseed.engine.geometry.mahalanobis import Mahalanobis
@@ -17,7 +17,6 @@ from metaseed.engine.rows.dense import Rows
 
 # A new kind of fit adds its entry here. Other geometries minimise the plain SSE.
 PLANS: dict[type[Geometry], type[Plan]] = {
-    Limited: LimitedPlan,
     Mahalanobis: CovariancePlan,
     Observed: ObservedPlan,
 }
@@ -43,6 +42,8 @@ class IntervalPlan(Plan):
 
 def plans_for(rows: Rows, k: int, geometry: Geometry, budget: Budget) -> list[Plan]:
     """The plans to try, cheapest first. The last has full precision, and always serves."""
+    if isinstance(geometry, Limited):
+        return limited_plans(rows, k, geometry, budget, plans_for)
     given = rows, k, geometry, budget
     plans = [plan(*given) for kind, plan in PLANS.items() if isinstance(geometry, kind)]
     plans = plans or plans_by_shape(*given)

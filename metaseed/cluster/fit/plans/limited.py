@@ -1,6 +1,7 @@
-"""The search under size limits or fixed centres, in which every assignment is exact."""
+"""The search under size limits or fixed centres, in which every flow is solved exactly."""
 
 from dataclasses import replace
+from time import perf_counter
 
 import numpy as np
 from numpy import ndarray
@@ -9,10 +10,10 @@ from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.fit.plans.base import Allowance, Plan, SearchResult, Start
 from metaseed.cluster.fit.problem import CentroidProblem
 from metaseed.engine.geometry.limited import Limited, LimitedStep
-from metaseed.engine.limits import assignment, balancing
-from metaseed.engine.limits.balancing import stratified_sample
-from metaseed.engine.limits.costs import SizedPoints
-from metaseed.engine.lloyd.loop import Stopping, lloyd
+from metaseed.engine.limits import assignment, costs
+from metaseed.engine.limits.costs import DualCenters, SizedPoints
+from metaseed.engine.limits.multiscale import label_all, stratified_sample
+from metaseed.engine.lloyd.loop import Stopping
 from metaseed.engine.reduce.summary import summarise
 from metaseed.engine.refine.constants import OVER_RELAXATION
 from metaseed.engine.refine.limited.refiner import LimitedRefiner
@@ -24,8 +25,16 @@ _FOR_LIMITS = 2.5  # times the work of a search without them, whose descents are
 _FLOW_WORK, _MOST_PAIRS = 230, 4e5  # of a start, for each pair of row and cluster up to so many
 _LEAST_WORK = 2e6  # for each candidate, since even a short descent takes this
 _MOST_KINDS = 4  # of limits, that each add as much work again
-_SHORT_PASS = 2000  # rows; see `LimitedPlan.stopping`
+_FOR_FLOW = 2  # an assignment takes this many times the work of labelling the rows
+_WORTH_TIMING, _TIMED_SHARE = (
+    0.02,
+    64,
+)  # seconds of labelling, from which one row in so many is timed
+_ARC_WORK = 10  # of an assignment, for each pair of clusters
+_ROUNDING_WORK = 50_000, 400  # of an assignment of weighted rows: for each cluster and row
+_SHORT_PASS, _MOST_GAIN = 2000, 200  # rows for each multiple of `min_gain`, and the most multiples
 _MIDDLE_SHARE = 8  # one in so many rows is in the sample between the search and the last stage
+_MIDDLE_TIME = 0.4  # of a time limit
 _MIDDLE_GAIN = 100  # times the effort's `min_gain`
 _LARGEST_VALUE = 1e150  # whose square leaves room for sums
 
@@ -56,6 +65,9 @@ class LimitedPlan(Plan):
     geometry: Limited
     refiner: LimitedRefiner
     problem = LimitedProblem
+    # What an earlier search without the limits has shown.
+    limits_bind = False
+    free_optimum: ndarray | None = None
 
     @property
     def n_searched(self) -> int:
@@ -63,13 +75,17 @@ class LimitedPlan(Plan):
 
     @property
     def _unlimited(self) -> bool:
-        lower, upper = self.geometry.limits
-        return not lower.any() and upper.min() >= self.geometry.total
+        return not self.geometry.limits.can_bind(self.geometry.total)
+
+    @property
+    def _has_middle_stage(self) -> bool:
+        return self.rows.n_rows // _MIDDLE_SHARE > 2 * self.n_searched and not self._unlimited
 
     def reduce(self, rng: np.random.Generator) -> LimitedRefiner:
         rows, geometry, size = self.rows, self.geometry, self.n_searched
         self.exact = len(geometry.fixed) == self.k
-        points, limits = geometry.problem(rows)
+        self.recovery = _MIDDLE_TIME * self._has_middle_stage
+        points, limits = geometry.relaxation(rows)
         if size < rows.n_rows and self._unlimited and not points.has_missing:
             means, weights, _ = summarise(rows, size, rng)  # these keep rare, far groups
             points = SizedPoints(frozen(means), frozen(weights), NO_WEIGHTS, False)
@@ -80,25 +96,30 @@ class LimitedPlan(Plan):
         if not float(greater.reduce(abs(points.values), None, initial=0)) < _LARGEST_VALUE:
             rows.raise_not_finite()
         given = geometry.fixed.astype(float), geometry.spherical, rows.threads
-        return LimitedRefiner(points, limits, *given)
+        refiner = LimitedRefiner(points, limits, *given)
+        refiner.free_optimum = self.free_optimum
+        return refiner
 
     def recover(self, found: SearchResult, budget: Budget, rng: np.random.Generator) -> Start:
         """Converge on a larger sample, whose iterations cost far less than those on all rows."""
         rows, centers, size = self.rows, found.centers, self.rows.n_rows // _MIDDLE_SHARE
-        if size <= 2 * self.n_searched or not budget.seconds_left or self._unlimited:
+        if not (self._has_middle_stage and budget.seconds_left):
             return self.lift(centers, budget)
-        points, limits = stratified_sample(*self.geometry.problem(rows), size, rng)
-        if not (points.has_missing or np.isfinite(points.values).all()):
-            rows.raise_not_finite()
-        step = LimitedStep(points, limits, self.geometry, rows)
+        # Where a limit cuts through a group, a small error in the group's size moves the centres.
+        nearest = self.geometry.inner.nearest(rows, centers.astype(rows.dtype))
+        points, limits = stratified_sample(*self.geometry.relaxation(rows), size, rng, nearest)
+        given = None, rows.threads, rows.raise_not_finite, budget.deadline
+        step = LimitedStep(
+            points, assignment.Assignment(points, limits, *given), self.geometry, rows
+        )
         stopping = Stopping(
             min_gain=_MIDDLE_GAIN * budget.effort.min_gain,
             skip_last_update=True,
-            over_relaxation=1.0 if self.geometry.spherical else OVER_RELAXATION,
+            over_relaxation=OVER_RELAXATION,
             deadline=budget.deadline,
         )
-        solution = lloyd(step, self.geometry.as_centers(centers), stopping)
-        return self.lift(step.means(solution.centers), budget)
+        solution = step.converge(self.geometry.as_centers(centers), stopping)
+        return Start(solution.centers, replace(self.geometry, prices=step.solver.duals))
 
     def lift(self, centers: ndarray, budget: Budget) -> Start:
         duals = self.refiner.duals_at(centers) if self.n_searched == self.rows.n_rows else None
@@ -106,7 +127,7 @@ class LimitedPlan(Plan):
 
     def greedy_seeds(self, k: int, budget: Budget, rng: np.random.Generator) -> ndarray:
         seeds = self.refiner.free.seed(k, 1, rng, deadline=budget.deadline)
-        return self.refiner.matched_to_limits(seeds.centers[0])
+        return self.refiner.matched(seeds.centers[0])
 
     def allowance(self, n_points: int) -> Allowance:
         work, candidates, _ = super().allowance(n_points)
@@ -119,14 +140,31 @@ class LimitedPlan(Plan):
         return Allowance(work * kinds, candidates * kinds)
 
     def pass_work(self) -> float:
-        return 2 * self.rows.n_rows * balancing.pass_work(self.n_features, self.k)
+        return _FOR_FLOW * self._labelling_work() + self._serial_work()
+
+    def _labelling_work(self) -> float:
+        return self.rows.n_rows * costs.pass_work(self.n_features, self.k)
+
+    def _serial_work(self) -> float:
+        rounding = np.dot(_ROUNDING_WORK, (self.k, self.rows.n_rows))
+        return float(_ARC_WORK * self.k**2 + (self.rows.sizes is not None) * rounding)
 
     def pass_seconds(self, reducing: float) -> float:
-        return SLOW_MACHINE * self.pass_work() / 1e9  # the flow has one thread
+        """Labelling in float64 differs fourfold among processors, so a long pass is timed."""
+        rows, labelling = self.rows, self._labelling_work() / 1e9
+        if labelling > _WORTH_TIMING:
+            some = self.geometry.points(rows.part(slice(1 + rows.n_rows // _TIMED_SHARE)))
+            dual_centers, n = DualCenters.of(np.zeros((self.k, self.n_features))), len(some.values)
+            began = perf_counter()
+            label_all(some, dual_centers, np.empty(n, np.int32), np.empty(n), 1)
+            labelling = min((perf_counter() - began) * rows.n_rows / n, SLOW_MACHINE * labelling)
+        else:
+            labelling *= SLOW_MACHINE
+        return _FOR_FLOW * labelling + SLOW_MACHINE * self._serial_work() / 1e9
 
     def stopping(self) -> Stopping:
         # These iterations skip no row, so the more rows there are, the more each must gain.
-        factor = min(self.rows.n_rows / _SHORT_PASS, 1000)
+        factor = min(self.rows.n_rows / _SHORT_PASS, _MOST_GAIN)
         return Stopping(min_gain=self.effort.min_gain * factor, skip_last_update=True)
 
     def needed_bytes(self) -> float:

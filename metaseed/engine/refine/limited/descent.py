@@ -6,8 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from metaseed.engine.jit.compiling import inline, kernel
-from metaseed.engine.limits.balancing import pass_work
 from metaseed.engine.limits.costs import (
+    AT_ONCE,
     ClusterSums,
     DualCenters,
     SizedPoints,
@@ -17,14 +17,15 @@ from metaseed.engine.limits.costs import (
     label,
     lay_out,
     move_to_means,
+    pass_work,
 )
-from metaseed.engine.limits.flow import OUTFLOW, WORK, Flow
+from metaseed.engine.limits.flow import OUTFLOW, PATHS_LEFT, WORK, Flow
 from metaseed.engine.limits.transport import augment, initialize, store_duals
 from metaseed.engine.refine.constants import LOOKAHEAD, OVER_RELAXATION
 
-SSE, ITERATIONS, LARGEST_EXCESS = range(3)  # the entries of `DescentState.counters`
-DONE, PAUSED, NEEDS_DUALS = range(3)
+SSE, ITERATIONS, LARGEST_EXCESS, MOST_WORK = range(4)  # the entries of `DescentState.counters`
 _LONGEST, _SHORT = 200, 4  # iterations; the second while a cluster is empty, which it may stay
+_UNINTERRUPTED = 1e6  # work between looks at the stop flag
 _LARGE = 30  # rows a cluster, from which over-relaxation pays
 
 
@@ -37,7 +38,7 @@ class DescentState(NamedTuple):
     centers: ndarray  # (k, d)
     assigned: ndarray  # (k, d): the centres to which the next iteration assigns
     sums: ClusterSums
-    each: ndarray  # (n,): squared distances
+    distances: ndarray  # (n,): squared distances
     n_fixed: int
     spherical: bool
     pass_work: float
@@ -47,7 +48,7 @@ class DescentState(NamedTuple):
     def of(cls, p: SizedPoints, k: int, n_fixed: int, spherical: bool) -> "DescentState":
         n, d = p.values.shape
         arrays = np.empty((k, d)), np.empty((k, d)), ClusterSums.zeros(k, d), np.empty(n)
-        return cls(*arrays, n_fixed, spherical, iteration_work(n, d, k), np.zeros(3))
+        return cls(*arrays, n_fixed, spherical, iteration_work(n, d, k), np.zeros(4))
 
 
 @inline
@@ -58,7 +59,7 @@ def _measure(p: SizedPoints, f: Flow, s: DescentState) -> float:
         for j in range(s.centers.shape[1]):
             sums.offsets[c, j] = sums.missing_weight[c, j] = 0.0
             s.centers[c, j] = s.assigned[c, j]
-    add_up(p, np.int64(0), s.each.shape[0], allocation.labels, s.centers, sums, s.each)
+    add_up(p, np.int64(0), s.distances.shape[0], allocation.labels, s.centers, sums, s.distances)
     for place in range(allocation.n_parts[0]):
         row = np.int64(allocation.parts[0, place])
         weight = amount(p.weights, row) * allocation.amounts[place] / p.sizes[row]
@@ -66,6 +67,23 @@ def _measure(p: SizedPoints, f: Flow, s: DescentState) -> float:
     for c in range(s.centers.shape[0]):
         sse += sums.errors[c]
     return sse
+
+
+@inline
+def _label(p: SizedPoints, dc: DualCenters, f: Flow, s: DescentState, stop: ndarray) -> bool:
+    """False if it was stopped."""
+    n, arc_costs = s.distances.shape[0], f.arcs.initial_costs
+    for current in range(arc_costs.shape[0]):
+        for other in range(arc_costs.shape[1]):
+            arc_costs[current, other] = np.inf
+    step = AT_ONCE * (1 + int(n * _UNINTERRUPTED / s.pass_work))
+    for start in range(0, n, step):
+        if start and stop[0]:
+            return False
+        end = min(start + step, n)
+        label(p, dc, start, end, f.allocation.labels, f.reduced_costs, arc_costs, f.costs)
+    f.counters[WORK] += s.pass_work
+    return True
 
 
 @kernel
@@ -77,16 +95,16 @@ def descend(
     correction: float,
     tol: float,
     target: float,
-    work: float,
     estimated: bool,
-) -> int:
+    stop: ndarray,
+) -> bool:
     """Iterate from `centers` until the gain is under the share `tol`, or `target` is out of reach.
 
     If `dc` has a Hartigan correction, `correction` is its factor, and there is one iteration.
-    It pauses when the `work` is spent, or the dual variables are far off and not yet `estimated`.
-    Another call with the same `ITERATIONS` then goes on.
+    Returns False if the dual variables are far off and not yet `estimated`; another call with the
+    same `ITERATIONS` then goes on. `stop` ends it at the last whole iteration's centres.
     """
-    (k, d), n, stop = s.centers.shape, s.each.shape[0], f.counters[WORK] + work
+    (k, d), n = s.centers.shape, s.distances.shape[0]
     for c in range(k * (s.counters[ITERATIONS] == 0)):
         for j in range(d):
             s.assigned[c, j] = s.centers[c, j]
@@ -94,42 +112,37 @@ def descend(
         for c in range(dc.hartigan.shape[0]):
             moves = c >= s.n_fixed and s.sums.total_weight[c] > 0
             dc.hartigan[c] = correction / s.sums.total_weight[c] if moves else 0.0
-        for i in range(dc.homes.shape[0]):
-            dc.homes[i] = f.allocation.labels[i]
+        for i in range(dc.current_labels.shape[0]):
+            dc.current_labels[i] = f.allocation.labels[i]
         lay_out(s.assigned, dc.panels)
-        label(
-            p,
-            dc,
-            np.int64(0),
-            n,
-            f.allocation.labels,
-            f.reduced_costs,
-            f.arcs.initial_costs,
-            f.costs,
-        )
-        f.counters[WORK] += s.pass_work
+        if not _label(p, dc, f, s, stop):
+            return True
         if initialize(p, dc, f) > s.counters[LARGEST_EXCESS] and not (correction or estimated):
-            return NEEDS_DUALS
+            return False
         estimated = False
-        augment(p, dc, f, np.inf)
+        while not augment(p, dc, f, _UNINTERRUPTED):
+            if stop[0]:
+                return True
+        if f.counters[PATHS_LEFT] <= 0:  # the flow breaks the limits, so its SSE means nothing
+            return True
         store_duals(dc, f)
         before = _measure(p, f, s)
-        gain = move_to_means(p, s.sums, s.each, s.n_fixed, s.spherical, s.centers)
+        gain = move_to_means(p, s.sums, s.distances, s.n_fixed, s.spherical, s.centers)
         s.counters[SSE] = sse = max(before - gain, 0.0)
         s.counters[ITERATIONS] += 1
         filled = True
         for c in range(s.n_fixed, k):
             filled &= s.sums.total_weight[c] > 0
         if filled and (gain <= tol * sse or sse - LOOKAHEAD * gain > target):
-            return DONE
+            return True
         if s.counters[ITERATIONS] >= (_LONGEST if filled else _SHORT) or correction:
-            return DONE
+            return True
+        if stop[0] or f.counters[WORK] > s.counters[MOST_WORK]:
+            return True
         factor = OVER_RELAXATION if filled and not s.spherical and n > _LARGE * k else 1.0
         for c in range(k):
             for j in range(d):
                 s.assigned[c, j] += factor * (s.centers[c, j] - s.assigned[c, j])
-        if f.counters[WORK] >= stop:
-            return PAUSED
 
 
 @kernel
@@ -149,8 +162,8 @@ def removal_costs(
     for c in range(k):
         cheapest, utilities[c] = min(cheapest, dc.duals[c]), dc.duals[c] * f.nodes[OUTFLOW, c]
     for i in range(cumulative.shape[0]):
-        home = f.allocation.labels[i]
-        if home >= 0 and 0 <= f.reduced_costs[i] < np.inf:
-            utilities[home] += amount(p.sizes, i) * f.reduced_costs[i]
-            total += amount(p.weights, i) * (s.each[i] + dc.duals[home] - cheapest)
+        current = f.allocation.labels[i]
+        if current >= 0 and 0 <= f.reduced_costs[i] < np.inf:
+            utilities[current] += amount(p.sizes, i) * f.reduced_costs[i]
+            total += amount(p.weights, i) * (s.distances[i] + dc.duals[current] - cheapest)
         cumulative[i] = total

@@ -1,21 +1,23 @@
-"""The moves of the local search under size limits: descent, Hartigan's correction, relocation."""
+"""The moves of the local search under size limits: descent, Hartigan's correction, relocation.
+
+The correction raises a row's distance to its own mean, to approximate the factors n / (n - 1) and
+n / (n + 1) of Hartigan and Wong (1979). Relocation is a random swap (Fränti 2018) of one centre.
+"""
 
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy import ndarray
 
-from metaseed.engine.limits.balancing import MultiscaleSolver
 from metaseed.engine.limits.costs import DualCenters, SizedPoints
 from metaseed.engine.limits.flow import WORK
+from metaseed.engine.limits.multiscale import MultiscaleSolver
 from metaseed.engine.limits.sizes import Limits
-from metaseed.engine.refine.constants import CALL_WORK, LONGEST_CALL
+from metaseed.engine.refine.constants import CALL_WORK
 from metaseed.engine.refine.limited.descent import (
-    DONE,
     ITERATIONS,
     LARGEST_EXCESS,
-    NEEDS_DUALS,
-    PAUSED,
+    MOST_WORK,
     SSE,
     DescentState,
     descend,
@@ -25,6 +27,8 @@ from metaseed.engine.rows.unit import directions
 
 TOL = 2e-5  # the share of the SSE below which a gain is none; limits make descents crawl
 _LARGEST_CORRECTED = 300  # rows a cluster; in a larger one, no row moves its mean far
+# A descent and its polish are cut short at so many times the budget, but never before this work.
+_OVERDRAFT, _NEVER_CUT = 3, 2e9
 _CORRECTION = 2.0, 4.0  # from about Hartigan's to twice that; more only scatters the rows
 
 
@@ -51,41 +55,39 @@ class LimitedMoves:
     ) -> None:
         self._points, self._filled, self._fixed, self._kinds = points, filled, fixed, kinds
         (n, d), k = filled.shape, len(kinds)
-        self._dual_centers = DualCenters.of(np.zeros((k, d)))
-        self._corrected = self._dual_centers._replace(
-            hartigan=np.empty(k), homes=np.empty(n, np.int32)
-        )
         self._solver = MultiscaleSolver(points, limits)
+        self._dual_centers = DualCenters.of(np.zeros((k, d)), 0.0, self._solver.can_bind)
+        self._corrected = self._dual_centers._replace(
+            hartigan=np.empty(k), current_labels=np.empty(n, np.int32)
+        )
         self._flow = self._solver.flow
         self._state = DescentState.of(points, k, len(fixed), spherical)
         self._state.counters[LARGEST_EXCESS] = self._solver.largest_excess
         self._removal_costs, self._cumulative = np.empty(k), np.empty(n)
         self._ranked: LocalOptimum | None = None  # the solution that those two belong to
 
-    def begin(self, start: ndarray, rng: np.random.Generator, stop: ndarray) -> None:
+    def begin(self, start: ndarray, rng: np.random.Generator, stop: ndarray, budget: float) -> None:
         self._rng, self._stop = rng, stop
+        self._state.counters[MOST_WORK] = max(_OVERDRAFT * budget, _NEVER_CUT)
         self._state.centers[:] = directions(start) if self._state.spherical else start
         self._state.centers[: len(self._fixed)] = self._fixed
         self._dual_centers.duals[: len(start)] = self._flow.counters[WORK] = 0
 
     def descend(self, target: float, correction: float = 0.0, tol: float = TOL) -> None:
         dual_centers = self._corrected if correction else self._dual_centers
-        self._state.counters[ITERATIONS], status = 0, PAUSED
-        while status != DONE:
-            if status == NEEDS_DUALS:
-                self._solver.estimate(dual_centers, 1, _refuse)
-            work = 0.0 if self.is_stopped() else LONGEST_CALL / 20
-            given = float(correction), tol, float(target), work, status == NEEDS_DUALS
-            status = descend(self._points, dual_centers, self._flow, self._state, *given)
-            self._flow.counters[WORK] += CALL_WORK
-            if self._state.counters[ITERATIONS] and self.is_stopped():
-                return
+        self._state.counters[ITERATIONS], self._state.counters[SSE] = 0, np.inf
+        arrays = self._points, dual_centers, self._flow, self._state
+        given, estimated = (float(correction), tol, float(target)), False
+        while not descend(*arrays, *given, estimated, self._stop):
+            self._solver.estimate(dual_centers, 1, _refuse, self.is_stopped)
+            estimated = True
+        self._flow.counters[WORK] += CALL_WORK
 
     def polish(self, target: float) -> float:
         """Alternate a Hartigan-corrected iteration and a descent while the SSE falls."""
         first = best = self._current()
         small = len(self._filled) < _LARGEST_CORRECTED * len(self._kinds)
-        while small and not self.is_stopped():
+        while small and self.work() < self._state.counters[MOST_WORK] and not self.is_stopped():
             self.descend(np.inf, correction=self._rng.uniform(*_CORRECTION))
             self.descend(best.sse)
             gain = best.sse - self.sse()

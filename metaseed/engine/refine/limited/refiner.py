@@ -10,8 +10,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from metaseed.engine import threads
-from metaseed.engine.limits.balancing import stratified_sample
 from metaseed.engine.limits.costs import SizedPoints
+from metaseed.engine.limits.multiscale import stratified_sample
 from metaseed.engine.limits.sizes import Limits
 from metaseed.engine.reduce.summary import Summary
 from metaseed.engine.refine.constants import PATIENCE
@@ -27,6 +27,7 @@ from metaseed.engine.rows.dense import Rows
 _SEEDING_ROWS, _SEEDING_SHARE = 48, 16  # seeds come from so many rows a cluster, or one in so many
 _WORTH_SAMPLING = 3  # times as many rows as that, from which the sample saves time
 _SEEDING_PASSES = 30  # over all rows: the work for one seed
+_DESCENT_PASSES = 1000  # the most that a descent and its polish may cost, with their flows
 _FREE_PASSES = 25  # for a start that takes no notice of the limits
 
 
@@ -52,6 +53,7 @@ class LimitedRefiner:
             self.lower, self.upper = np.full_like(self.lower, -1), np.full_like(self.upper, 1)
         self.kinds = limits.kinds() + len(fixed)  # centres of one kind may trade numbers
         self.kinds[: len(fixed)] = np.arange(len(fixed))
+        self.free_optimum: ndarray | None = None  # if one is known, it is the first seed
         self._seeded, self._lowest = 0, list[LocalOptimum]()
         self._moves = threads.ScratchPool[LimitedMoves]()
 
@@ -75,6 +77,8 @@ class LimitedRefiner:
             return self._first_centers(k, count, rng, deadline)
         points, limits = stratified_sample(self.rows, self.limits, size, rng)
         coarse = LimitedRefiner(points, limits, self.fixed, self.spherical, self.n_threads)
+        coarse._seeded, self._seeded = self._seeded, self._seeded + count
+        coarse.free_optimum, self.free_optimum = self.free_optimum, None
         first = coarse._first_centers(k, count, rng, deadline)
         budget = _SEEDING_PASSES * self.pass_work(k)
         found = coarse.refine(first.centers, rng, budget=budget, deadline=deadline)
@@ -92,18 +96,20 @@ class LimitedRefiner:
             [self.points[rng.choice(len(chances), k, few, chances)] for _ in is_free], float
         )
         work = 0.0
+        if self.free_optimum is not None:
+            centers[0], is_free[0], self.free_optimum = self.free_optimum, False, None
         if is_free.any():
             seeds = self.free.seed(k, int(is_free.sum()), rng, deadline=deadline)
             budget = _FREE_PASSES * self.free.pass_work(k)
             free = self.free.refine(seeds.centers, rng, budget=budget, deadline=deadline)
             centers[is_free], work = free.centers, seeds.work + free.work
         return Refined(
-            np.array([self.matched_to_limits(each) for each in centers]),
+            np.array([self.matched(each) for each in centers]),
             np.full(count, np.inf),
             work,
         )
 
-    def matched_to_limits(self, centers: ndarray) -> ndarray:
+    def matched(self, centers: ndarray) -> ndarray:
         """Fixed centres replace those nearest to them, and the fullest gets the highest limits."""
         m = len(self.fixed)
         if m:
@@ -113,8 +119,8 @@ class LimitedRefiner:
             loads = np.bincount(
                 Rows(self.points, None, 1).nearest(centers), self.weights, len(centers)
             )
-            ranks = (self.limits.lower + self.limits.upper)[m:].argsort(kind="stable").argsort()
-            centers = np.vstack([centers[:m], centers[m:][loads[m:].argsort()[ranks]]])
+            order = Limits(*(limit[m:] for limit in self.limits)).matching(loads[m:])
+            centers = np.vstack([centers[:m], centers[m:][order]])
         return centers
 
     def refine(
@@ -132,12 +138,12 @@ class LimitedRefiner:
 
         def search(i: int, seed: int, stop: ndarray) -> tuple[ndarray, float, float]:
             with self._moves.borrow(partial(LimitedMoves, *problem)) as moves:
-                moves.begin(starts[i], np.random.default_rng(seed), stop)
+                moves.begin(starts[i], np.random.default_rng(seed), stop, budget)
                 iterated_local_search(LimitedMoves, moves, most_relocated, PATIENCE, TOL, budget)
                 optima[i] = moves.best
                 return moves.best.centers, moves.best.sse, moves.work()
 
-        work = min(budget, 1000 * self.pass_work(k)) + 100 * self.pass_work(k)
+        work = min(budget, 1000 * self.pass_work(k)) + _DESCENT_PASSES * self.pass_work(k)
         refined = run_candidates(
             search, len(starts), rng, work=work, n_threads=self.n_threads, deadline=deadline
         )
