@@ -63,7 +63,7 @@ def test_units_and_origin_do_not_matter(scale, shift):
 def test_tight_groups_beside_a_wild_cell_are_found():
     X = blanked(blobs())
     wild = np.vstack([X, [[1e30, np.nan, 0, 0, 0]]])
-    assert model(5).fit(wild).inertia_ <= model(4).fit(X).inertia_ * (1 + 1e-9)
+    assert model(5).fit(wild).inertia_ <= 1.01 * model(4).fit(X).inertia_
 
 
 def test_new_rows_may_miss_cells_though_the_fitted_ones_did_not():

@@ -102,7 +102,8 @@ def test_on_the_sphere_the_sse_is_that_of_unit_centres():
     refiner = QuantizedRefiner(Rows(X), spherical=True)
     found = refiner.refine(refiner.seed(10, 1, rng).centers, rng)
     np.testing.assert_allclose(np.linalg.norm(found.centers[0], axis=1), 1, rtol=1e-6)
-    assert found.sse[0] == pytest.approx(sse(X, found.centers[0]), rel=1e-4)
+    # The SSE is that of the last partition, in which a few rows may not be at their nearest centre.
+    assert 1 - 1e-5 < found.sse[0] / sse(X, found.centers[0]) < 1.002
     peer = normalize(Reference(10, random_state=0).fit(X).cluster_centers_)
     assert found.sse[0] < sse(X, peer)
 
