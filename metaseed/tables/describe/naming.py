@@ -5,11 +5,11 @@ import re
 import numpy as np
 import polars as pl
 
-from metaseed.tables.dictionary.entry import ID, TEXT
+from metaseed.tables.dictionary.entry import DESCRIBE, ID, TEXT
 from metaseed.tables.dictionary.plan import ColumnPlan
 from metaseed.tables.infer import names
 from metaseed.tables.infer.profile import ColumnProfile
-from metaseed.tables.infer.rules import ROW_NUMBER
+from metaseed.tables.infer.rules import ROW_NUMBER, are_names
 from metaseed.tables.read.cells import tidy
 from metaseed.tables.read.table import Table
 from metaseed.tables.read.vectors import as_text
@@ -37,10 +37,21 @@ def name_column(plan: ColumnPlan) -> str | None:
 
 
 def _candidates(plan: ColumnPlan, least_distinct: float) -> list[ColumnProfile]:
-    """The ids that the user chose, or else the proposed ones. Row numbers would pair strangers."""
-    proposed = plan.proposal.entries
-    ids = [plan.proposal.profiles[name] for name, e in plan.entries.items() if e.role == ID]
-    return [p for p in ids if proposed[p.name].role != ID] or [
+    """The ids that the user chose, or else the proposed ones, or else short text that describes.
+
+    Row numbers would pair strangers.
+    """
+    proposed, profiles = plan.proposal.entries, plan.proposal.profiles
+    ids = [profiles[name] for name, e in plan.entries.items() if e.role == ID]
+    if chosen := [p for p in ids if proposed[p.name].role != ID]:
+        return chosen
+    ids = ids or [
+        profiles[name]
+        for name, e in plan.entries.items()
+        if (e.role, e.type, proposed[name].role) == (DESCRIBE, TEXT, DESCRIBE)
+        and are_names(profiles[name])
+    ]
+    return [
         p
         for p in ids
         if p.cells.n_unique() >= least_distinct * len(p.cells)

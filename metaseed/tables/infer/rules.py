@@ -78,7 +78,7 @@ def _are_lettered_codes(p: Profile) -> bool:
     return is_counted or (is_evenly_spread(distinct) and not repeat_by_chance)
 
 
-def _are_names(p: Profile) -> bool:
+def are_names(p: Profile) -> bool:
     is_short = p.words.str.len_chars().sum() <= _LONGEST_NAME * len(p.words)
     return is_short and 2 * len(p.counts) >= len(p.cells)
 
@@ -130,7 +130,7 @@ WORD_RULES = [
     ),
     Rule(IDENTIFIER, ID, TEXT, lambda p: p.digit_excess > 0 and _are_lettered_codes(p)),
     Rule(TEXT, DESCRIBE, TEXT, lambda p: p.digit_excess > 0, doubt=_UNREADABLE),
-    Rule(TEXT, ID, TEXT, _are_names),
+    Rule(TEXT, ID, TEXT, are_names),
     Rule(TEXT, DESCRIBE, TEXT, lambda p: True),
 ]
 
