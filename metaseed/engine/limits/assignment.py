@@ -85,6 +85,7 @@ class Assignment:
 
     labels: ndarray
     duals: ndarray
+    _exhausted = False  # whether a later flow ran out of time or work, after which the labels stay
     finished = False  # whether the last call was not cut short
 
     def __init__(
@@ -109,6 +110,8 @@ class Assignment:
 
     def solve(self, centers: ndarray) -> None:
         """Set `labels` and `duals` for these centres."""
+        if self._exhausted:
+            return
         self._centers, earlier_duals = centers, self.duals
         end = self._deadline
         if self._last is None and (left := end - perf_counter()) < np.inf:
@@ -126,7 +129,7 @@ class Assignment:
         labels[self._pins.rows] = list(self._pins.clusters.values())
         self._rounded = bool(self._flow.allocation.n_parts[0]) or not self._is_valid(labels)
         if self._last is not None and not self.finished:
-            labels, self.duals = self._last, earlier_duals
+            labels, self.duals, self._exhausted = self._last, earlier_duals, True
         elif self._rounded:
             labels = self._repaired(labels)
         self.labels = self._last = labels

@@ -29,6 +29,9 @@ _FEWEST_SAMPLED = 4  # rows a cluster; fewer tell nothing about its dual variabl
 _MOST_ORDERED = 1 << 17  # rows; sorting more takes longer than it saves
 _LEVEL_WORK = 100_000  # of the calls for one sample
 _MOVE_WORK = 1000, 60  # of taking one row's excess away: so much, and so much more a cluster
+# Among many equal rows of unequal weight, paths may carry ever smaller parts. Such a flow is given
+# up after this work, plus so many labelling passes, plus so much times k³.
+_MOST_WEIGHTED_WORK = 2e9, 200, 5
 _NO_ARC_COSTS = np.empty((0, 0))
 
 
@@ -196,8 +199,10 @@ class MultiscaleSolver:
         if has_sample and excess > self.largest_excess:
             excess = self.estimate(dual_centers, n_threads, refuse, is_late, earlier)
             self._excess(dual_centers, n_threads, refuse)
+        most_work = np.dot(_MOST_WEIGHTED_WORK, (1, self.pass_work, len(self.limits.lower) ** 3))
+        most_work = self.flow.counters[WORK] + most_work if len(self.points.sizes) else np.inf
         while not transport.augment(self.points, dual_centers, self.flow, FLOW_CALL_WORK):
-            if is_late():
+            if is_late() or self.flow.counters[WORK] > most_work:
                 return excess, False
         return excess, bool(self.flow.counters[PATHS_LEFT] > 0)
 

@@ -72,7 +72,7 @@ def _gather(f: Flow, current: int, threshold: float) -> tuple[int, int]:
     for place in range(s.n_parts[0]):
         f.members[count] = s.parts[0, place]
         count += s.parts[1, place] == current
-    f.counters[WORK] += moved / 10 + beyond + count
+    f.counters[WORK] += moved / 10 + beyond + count + s.n_parts[0]
     return int(count), beyond
 
 

@@ -121,7 +121,7 @@ def descend(
             return False
         estimated = False
         while not augment(p, dc, f, _UNINTERRUPTED):
-            if stop[0]:
+            if stop[0] or (p.sizes.shape[0] and f.counters[WORK] > 2 * s.counters[MOST_WORK]):
                 return True
         if f.counters[PATHS_LEFT] <= 0:  # the flow breaks the limits, so its SSE means nothing
             return True
