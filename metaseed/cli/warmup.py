@@ -145,6 +145,10 @@ def _limits(dtype: Any) -> None:
     # A bin-packing instance that greedy rounding cannot solve.
     sizes = np.array([5.0, 5, 4, 4, 3, 3, 3, 3])
     KMeans(3, size_max=10, **_SEEDED).fit(X[:8], sample_weight=sizes)
+    # Balancing by dual ascent on 8-bit candidate lists, and an assignment that time cuts short.
+    X = np.random.default_rng(0).normal(size=(3000, 24)).astype(dtype)
+    for time_limit in None, 1e-6:
+        KMeans(300, equal_sizes=True, time_limit=time_limit, **_SEEDED).fit(X)
 
 
 def _objectives_and_published_methods() -> None:
