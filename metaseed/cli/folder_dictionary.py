@@ -68,7 +68,7 @@ class FolderDictionary:
         from metaseed.tables.dictionary.sheet import Checksums
 
         holder: Any = msgspec.defstruct("Holder", [("written", Checksums)])
-        with suppress(OSError, ValueError, RecursionError):
+        with suppress(OSError, msgspec.DecodeError, ValueError, RecursionError):
             if (model := self.path.with_name("model.json")).exists():
                 return msgspec.json.decode(model.read_bytes(), type=holder).written
             comment = self.path.with_name("report.html").read_text("utf-8").rpartition(_COMMENT)[2]

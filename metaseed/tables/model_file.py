@@ -74,7 +74,7 @@ def read_document(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is over the limit of 2 GB for a model file.")
     try:
         document = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a model file, or is cut off: it is not JSON.") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{path} is not a model file of metaseed.")
