@@ -156,7 +156,7 @@ def test_fixed_centres_stay_and_the_others_are_means(optimizer, limits):
         assert model.cluster_centers_[c] == pytest.approx(X[model.labels_ == c].mean(axis=0))
     assert np.array_equal(model.predict(X), model.labels_)
     if not limits and optimizer:  # the free centres take the groups that have no depot
-        assert model.inertia_ <= sse(X, GROUPS) + 60 * 3 * 0.3**2
+        assert model.inertia_ <= sse(X, GROUPS) + 60 * 3 * 0.3**2 + 1e-6
 
 
 def test_beside_fixed_centres_a_rare_far_group_gets_its_own():

@@ -91,7 +91,9 @@ def test_too_few_distinct_rows_are_said(method):
 def test_one_cluster_and_as_many_as_rows(method):
     X = np.random.default_rng(0).random((10, 2))
     with warnings.catch_warnings(action="error"):
-        np.testing.assert_allclose(quick(method, 1).fit(X).cluster_centers_, [X.mean(axis=0)])
+        model = quick(method, 1).fit(X)
+        inliers = X[~getattr(model, "outliers_", np.zeros(len(X), bool))]
+        np.testing.assert_allclose(model.cluster_centers_, [inliers.mean(axis=0)])
         assert len(set(quick(method, 10).fit_predict(X))) == 10
 
 

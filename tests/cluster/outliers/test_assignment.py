@@ -74,6 +74,7 @@ def test_on_dask_too():
         assert (np.asarray(model.labels_) == costs(model, X).argmin(axis=1)).all()
 
 
+@pytest.mark.fixed_seed
 @pytest.mark.parametrize("k", [3, 4, 5])
 def test_a_shops_six_highest_spenders_are_in_its_top_segment(exports_folder, tmp_path, k):
     sales = pd.read_csv(exports_folder / "retail_2011-03.csv", dtype=str)

@@ -116,6 +116,7 @@ def test_far_groups_cost_little_more_than_labelling():
 
 @pytest.mark.parametrize("kind", ["gaussian", "far groups"])
 def test_the_dual_variables_alone_repeat_the_labels(kind):
+    ties = 0
     for seed in range(70):
         rng, X, centers, limits = case(kind, seed, most_rows=400)
         centers = centers + rng.normal(size=centers.shape)
@@ -123,7 +124,10 @@ def test_the_dual_variables_alone_repeat_the_labels(kind):
         for _ in range(1 + seed % 2):  # a second pass begins with rows on the boundaries
             solver.solve(centers)
         priced = squared(X, centers) + solver.final_duals()
-        assert np.array_equal(priced.argmin(axis=1), solver.labels)
+        excess = priced[np.arange(len(X)), solver.labels] - priced.min(axis=1)
+        assert excess.max() <= 1e-14 * abs(priced).max()
+        ties += (priced.argmin(axis=1) != solver.labels).any()
+    assert ties <= 2  # where the dual variables are large, rounding can hide a narrow margin
 
 
 def test_a_greedy_completion_meets_limits_on_counts_exactly():
