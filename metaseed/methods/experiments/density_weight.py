@@ -122,9 +122,9 @@ def _noise_claim(bench: Bench) -> Claim:
     """The paper argues this and does not test it."""
     samples = bench.draw(partial(three_gaussians, 2, 3), 50)
     trials = bench.fit("Stray rows", {_METHOD: _DETERMINED[_METHOD]}, 3, samples)[_METHOD]
-    strays = mean([np.sum(trial.classes[trial.model.seed_rows_] == NOISE) for trial in trials])
-    evidence = f"{strays:.1f} of 3 stray rows beside three Gaussians become seeds, on average."
-    return Claim("A stray row is never chosen as a seed", strays == 0, evidence)
+    seeded = mean([np.sum(trial.classes[trial.model.seed_rows_] == NOISE) for trial in trials])
+    evidence = f"{seeded:.1f} of 3 stray rows beside three Gaussians become seeds, on average."
+    return Claim("A stray row is never chosen as a seed", seeded == 0, evidence)
 
 
 def _count_claim(results: _Results, classes: dict[str, int]) -> Claim:
@@ -136,9 +136,9 @@ def _count_claim(results: _Results, classes: dict[str, int]) -> Claim:
 def _claims(results: _Results, given: str) -> list[Claim]:
     """`given` ends the names of the methods that could find k but are given it."""
     own, claims = _METHOD + given, []
-    rivals = {name: name + given if name + given in _ORDER else name for name in _PUBLISHED_LEADS}
+    others = {name: name + given if name + given in _ORDER else name for name in _PUBLISHED_LEADS}
     for name, published in _PUBLISHED_LEADS.items():
-        ours, theirs = (mean(_column(results, m, "accuracy %")) for m in (own, rivals[name]))
+        ours, theirs = (mean(_column(results, m, "accuracy %")) for m in (own, others[name]))
         text = f"Its mean accuracy is {published:g} points above that of {name}"
         claims.append(Claim(text, ours - theirs >= published - 0.5, f"{ours - theirs:+.1f}."))
     for text, column, sign in (
@@ -153,7 +153,7 @@ def _claims(results: _Results, given: str) -> list[Claim]:
             for name, figures in results.items()
             if all(
                 sign * figures[own][column] <= sign * figures[rival][column]
-                for rival in rivals.values()
+                for rival in others.values()
             )
         ]
         evidence = f"true on {', '.join(won) or 'no data set'}."

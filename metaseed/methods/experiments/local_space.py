@@ -110,8 +110,8 @@ def _discs(bench: Bench) -> Plot:
 
 
 def _best_throughout(title: str, sweep: _Sweep, spectral: str) -> Claim:
-    rivals = PLAIN, spectral, "DLCKDT"
-    leads = [scores[_METHOD] - max(scores[rival] for rival in rivals) for scores in sweep.values()]
+    others = PLAIN, spectral, "DLCKDT"
+    leads = [scores[_METHOD] - max(scores[rival] for rival in others) for scores in sweep.values()]
     evidence = f"its lead over the best baseline runs from {min(leads):+.3f} to {max(leads):+.3f}."
     return Claim(f"It has the best Rand index: {title.lower()}", min(leads) > _TIE, evidence)
 
