@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy.cluster.hierarchy import fcluster, ward
-from scipy.spatial.distance import squareform
+from scipy.cluster.hierarchy import average, fcluster
+from scipy.spatial.distance import pdist
 
 from metaseed.cluster.fit.budget import Budget
 from metaseed.cluster.quick_fit import quick_fit
@@ -137,7 +137,7 @@ class _DiagonalMixture(NamedTuple):
         return posterior, float((highest + np.log(totals)) @ data.weights) / len(totals)
 
     def draw(self, data: _Observations, rng: np.random.Generator) -> ndarray:
-        """A component for each row, then its values args the observed ones.
+        """A component for each row, then its values given the observed ones.
 
         The residuals within components share one correlation matrix, unless the rows are wide.
         """
@@ -204,14 +204,14 @@ def _best_mixture(
     best = found = _em(data, labels == np.unique(labels)[:, None], budget)
     for k in counts[1:].tolist():
         if k < len(found.responsibilities) and (budget.seconds_left or k == 1):
-            found = _em(data, _merged(data, found.responsibilities, k), budget)
+            found = _em(data, _merged(found.responsibilities, k), budget)
             best = found if found.evidence > best.evidence else best
     best = _em(data, best.responsibilities, budget, _FINAL_ITERATIONS)
     # A redundant component may hold just the rows of a group that lack some columns, and know
     # nothing of those. Merge such components, twice as many each time until that fails, then fewer.
     merges, growing = 1, True
     while 0 < merges < (k := len(best.responsibilities)) and budget.seconds_left:
-        found = _em(data, _merged(data, best.responsibilities, k - merges), budget)
+        found = _em(data, _merged(best.responsibilities, k - merges), budget)
         if found.evidence < best.evidence:
             merges, growing = merges // 2, False
         else:
@@ -219,12 +219,12 @@ def _best_mixture(
     return best.mixture
 
 
-def _merged(data: _Observations, responsibilities: ndarray, k: int) -> ndarray:
-    """For k components: Ward's linkage of the means, on the features that both have observed."""
-    counts, sums = np.hsplit(responsibilities @ data.powers[:, : 2 * len(data.floors)], 2)
-    known = (counts > 0.5) * 1.0
-    means = known * sums / np.maximum(counts, 0.5)
-    cross = means**2 @ known.T - means @ means.T
-    squares = np.maximum(cross + cross.T, 0) / np.maximum(known @ known.T, 1)
-    labels = fcluster(ward(squareform(np.sqrt(squares), checks=False)), k, "maxclust")
+def _merged(responsibilities: ndarray, k: int) -> ndarray:
+    """For k components, by average linkage on the merge criterion of Ueda et al. (2000).
+
+    That is the cosine between two components' responsibilities. Their means would not serve, since
+    a component may have seen none of the features in which it differs from another.
+    """
+    cosines = 1 - pdist(responsibilities, "cosine")
+    labels = fcluster(average(-np.log(cosines.clip(1e-15, 1))), k, "maxclust")
     return np.asarray((labels == np.unique(labels)[:, None]) @ responsibilities)

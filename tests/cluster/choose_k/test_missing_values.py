@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from missing_values import blanked, blanked_in_blocks
+from scipy.spatial.distance import pdist
 from scipy.stats import multivariate_normal
 from sklearn.datasets import make_blobs
 
@@ -47,6 +48,17 @@ def test_unimodal_data_is_seldom_divided(blank, most):
 def test_separated_groups_are_counted(n, d, k, blank):
     sets = [blank(make_blobs(n, d, centers=k, random_state=seed)[0]) for seed in range(8)]
     assert sum(chosen_k(X) == k for X in sets) >= 6
+
+
+def test_incomplete_rows_of_a_group_make_no_group_of_their_own():
+    rng, right = np.random.default_rng(0), 0
+    for _ in range(40):
+        centers = rng.normal(size=(5, 3))
+        X = (centers * 8 / pdist(centers).min())[rng.integers(5, size=600)]
+        X += rng.normal(size=X.shape)
+        X[:400, 0] = X[400:, 2] = np.nan
+        right += chosen_k(X) == 5
+    assert right >= 29
 
 
 def test_columns_that_are_empty_or_nearly_so_make_no_groups():
