@@ -29,6 +29,7 @@ def assert_detects_as_fitted(model, X, fitted):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", [RobustKMeans(3, effort="fast"), OutlierDetector(0.1)])
+@pytest.mark.fixed_seed
 def test_scikit_learn_checks(estimator):
     reason = "a weighted row is drawn once, and a repeated one several times"
     names = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]

@@ -28,6 +28,7 @@ def quick(method, k=3, **options):
 
 @every
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.fixed_seed
 def test_scikit_learn_conventions(method):
     check_estimator(quick(method), on_skip=None)
 

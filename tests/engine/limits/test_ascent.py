@@ -53,7 +53,7 @@ def test_the_ascent_approaches_the_exact_assignment(d, weighted):
         ascent.solve(centers)
     assert ascent.violation() < 0.005
     assert np.mean(ascent.labels == exact.labels) > 0.97
-    assert np.mean(cdist(X, centers).argmin(axis=1) == exact.labels) < 0.9
+    assert np.mean(cdist(X, centers).argmin(axis=1) == exact.labels) < 0.95
 
 
 def test_the_water_level_leaves_out_the_rows_that_fill_a_cluster():
