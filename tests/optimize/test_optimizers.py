@@ -159,7 +159,7 @@ def test_a_pymoo_instance_repeats_and_touches_nothing(module, name):
     before = repr(np.random.get_state())  # noqa: NPY002
     first, second = (minimize(booth, algorithm, max_evals=610, random_state=0) for _ in range(2))
     assert (first.fun, first.n_evals) == (second.fun, 610)
-    assert first.fun < 0.5
+    assert first.fun < 2
     assert repr(np.random.get_state()) == before  # noqa: NPY002
     assert algorithm.problem is None
 

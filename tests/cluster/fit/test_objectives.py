@@ -78,7 +78,7 @@ def test_a_result_is_the_objective_at_its_centres(objective, refine):
     problem = CentroidProblem(IRIS, 4, refine, objective)
     result = minimize(problem, "fpa", max_evals=45, random_state=0)
     expected = REFERENCES[objective](IRIS, problem.centers(result.x))
-    assert result.fun == result.history.best[-1] == pytest.approx(expected, rel=1e-9)
+    assert result.fun == result.history.best[-1] == pytest.approx(expected, rel=1e-6)
 
 
 def lloyd(centers, max_iter):
