@@ -20,6 +20,9 @@ from metaseed.engine.rows.dense import Rows
 
 # Shares of the time left: for the outlier pre-filter, then the inliers' fit. Scoring has the rest.
 _PREFILTER, _CLUSTERING = 0.25, 0.5
+# A second search can gain no more than the rows that rejoin have added to the SSE. It runs if they
+# raise that by this factor.
+_REJOINED = 1.01
 
 
 class Detection(NamedTuple):
@@ -98,23 +101,33 @@ class RobustKMeans(KMeans):
         filtered = prefilter(rows, counts, self.contamination, unit_free, early)
         kept = filtered.model.inliers(rows)
         pipeline = self._pipeline(restricted(rows, kept), budget.share(_CLUSTERING), rng)
-        solution, geometry, history = pipeline.fit()
-        # Labels are cheap to recompute. Dropping them keeps peak memory to that of the result.
-        solution = solution if geometry.constrained else solution._replace(labels=None)
-        del pipeline
+        k, unfitted, settings = pipeline.k, pipeline.geometry, pipeline.settings
+        for may_repeat in settings.optimizer is not None and not unit_free, False:
+            solution, geometry, history = pipeline.fit()
+            # Labels are cheap to recompute. Dropping them keeps peak memory to that of the result.
+            solution = solution if geometry.constrained else solution._replace(labels=None)
+            del pipeline
 
-        # The pre-filter's clusters were a sample's. The final scores concern the final clusters.
-        sample = filtered.sample()
-        labels = geometry.nearest(sample.as_rows(), solution.centers)
-        model = filtered.refitted(sample, labels, solution.centers, self.contamination)
-        del sample, labels
-        model, scores = model.applied(rows, self.contamination)
-        unchanged = bool((kept == (scores <= model.threshold)).all())
+            # The pre-filter's clusters were a sample's. The final scores concern the final ones.
+            sample = filtered.sample()
+            labels = geometry.nearest(sample.as_rows(), solution.centers)
+            model = filtered.refitted(sample, labels, solution.centers, self.contamination)
+            del sample, labels
+            model, scores = model.applied(rows, self.contamination)
+            unchanged = bool((kept == (scores <= model.threshold)).all())
+            kept = scores <= model.threshold
+            if unchanged or not (may_repeat and budget.seconds_left):
+                break
+            # Rows that rejoin may deserve a centre, which Lloyd's algorithm would not give them.
+            if geometry.sse(restricted(rows, kept), solution.centers) < _REJOINED * solution.sse:
+                break
+            share = budget.share(_CLUSTERING)
+            pipeline = Pipeline(restricted(rows, kept), k, unfitted, settings, share, rng)
         del kept
         if not unchanged:  # converge again, on the slightly different inliers
             inliers = restricted(rows, scores <= model.threshold)
-            k, n_iter = len(solution.centers), solution.n_iter
-            pipeline = Pipeline(inliers, k, geometry, self._settings(), budget, rng)
+            pipeline = Pipeline(inliers, k, geometry, settings, budget, rng)
+            n_iter = solution.n_iter
             solution, geometry, order = pipeline.resume(solution.centers)
             del inliers, pipeline
             solution = solution._replace(n_iter=max(n_iter, solution.n_iter))
