@@ -32,30 +32,32 @@ def name_column(plan: ColumnPlan) -> str | None:
         is_named, is_wordy = bool(_NAME.search(p.name)), p.words_match(r"\p{Ll}\p{Ll}|\p{Lo}")
         return is_text & is_named, is_text & is_wordy, is_text, names.names_a_key(p.name)
 
-    candidates = _candidates(plan, _DISTINCT_NAMES)
+    candidates = _candidates(plan, _DISTINCT_NAMES) or _short_texts(plan)
     return max(candidates, key=rank).name if candidates else None
 
 
 def _candidates(plan: ColumnPlan, least_distinct: float) -> list[ColumnProfile]:
-    """The ids that the user chose, or else the proposed ones, or else short text that describes.
-
-    Row numbers would pair strangers.
-    """
+    """The ids that the user chose, or else the proposed ones. Row numbers would pair strangers."""
     proposed, profiles = plan.proposal.entries, plan.proposal.profiles
     ids = [profiles[name] for name, e in plan.entries.items() if e.role == ID]
     if chosen := [p for p in ids if proposed[p.name].role != ID]:
         return chosen
-    ids = ids or [
-        profiles[name]
-        for name, e in plan.entries.items()
-        if (e.role, e.type, proposed[name].role) == (DESCRIBE, TEXT, DESCRIBE)
-        and are_names(profiles[name])
-    ]
     return [
         p
         for p in ids
         if p.cells.n_unique() >= least_distinct * len(p.cells)
         and (proposed[p.name].reason != ROW_NUMBER or names.names_an_owner(p.name))
+    ]
+
+
+def _short_texts(plan: ColumnPlan) -> list[ColumnProfile]:
+    """These can name a row but not identify it, since they may be amounts that were not read."""
+    proposed, profiles = plan.proposal.entries, plan.proposal.profiles
+    return [
+        profiles[name]
+        for name, e in plan.entries.items()
+        if (e.role, e.type, proposed[name].role) == (DESCRIBE, TEXT, DESCRIBE)
+        and are_names(profiles[name])
     ]
 
 
