@@ -207,7 +207,7 @@ class Stream:
         clusters = masked.MaskedRows(np.where(known, self.means, np.nan), self.mass, 1)
         size = ObservedPlan(rows, k, Observed(), budget).size
         parts = clusters.draw(k, rng)[0], masked_coreset(rows, size, rng)
-        weights = [np.ones(part.n_rows) if part.weights is None else part.weights for part in parts]
+        weights = [part.weights_or_ones() for part in parts]
         values = np.vstack([part.values() for part in parts])
         refiner = MaskedRefiner(Rows(values, np.concatenate(weights), rows.threads))
         # The old centres cannot show groups that differ only in features which come now.
